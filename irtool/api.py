@@ -9,8 +9,9 @@ from typing import IO, TYPE_CHECKING, NamedTuple
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, located_in, suggest
 from irtool.ir.nodes import Buffer, Function, Module, Var
-from irtool.ir.target import parse_target, target_of
+from irtool.ir.target import Target, parse_target, target_of
 from irtool.ir.traverse import bind_sizes, replace
+from irtool.runtime.backends import TIME_LIMIT, Backend, Job, find_backend
 from irtool.syntax.coercion import literal
 from irtool.syntax.context import MAX_DEPTH
 from irtool.syntax.parser import MAX_BYTES
@@ -19,6 +20,7 @@ from irtool.syntax.reader import read_module
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some
     from irtool.passes.pipeline import Lowered
+    from irtool.runtime.timing import Timing
     from irtool.sim.numerics import Array
 
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "Module",
     "Results",
     "UsageError",
+    "bench",
     "bind",
     "emit",
     "load",
@@ -120,7 +123,7 @@ def lower(
     from irtool.passes.pipeline import run_passes
     from irtool.passes.registry import find_pass, parse_passes
 
-    steps = parse_passes("default" if passes is None else passes)
+    steps = parse_passes("default" if passes is None else passes, _targets(module, target))
     if stop_after:
         names, last = [step.what.name for step in steps], find_pass(stop_after).name
         if last not in names:
@@ -131,22 +134,24 @@ def lower(
         return run_passes(module, steps, machine, only_if_needed=passes is None, keep_stages=keep_stages)
 
 
+def _targets(module: Module, target: str | None) -> set[Target]:
+    with located_in(module.source):
+        return {parse_target(target)} if target else set(map(target_of, module.functions))
+
+
 def emit(module: Module, passes: str | None = None, target: str | None = None) -> str:
-    """Lower a module, and return it as one CUDA source file."""
-    from irtool.codegen.cuda import emit_cuda
+    """Lower a module, and return it as one source file: CUDA, or C for the target c."""
+    from irtool.codegen.emitting import emit_program
     from irtool.passes.order import require_lowered
 
+    machine, *others = _targets(module, target)
+    if others:
+        raise UsageError("the functions have different targets: choose one with --target")
+    functions = list(lower(module, passes, target).module.functions)
     with located_in(module.source):
-        targets = {parse_target(target)} if target else set(map(target_of, module.functions))
-        if len(targets) > 1:
-            raise UsageError("the functions have different targets: choose one with --target")
-        (machine,) = targets
-        if machine.kind != "cuda":
-            raise UsageError(f"irtool lowers and simulates for {machine}, but emits only for cuda")
-        functions = list(lower(module, passes, target).module.functions)
         for function in functions:
-            require_lowered(function)
-        return emit_cuda(functions, machine)
+            require_lowered(function, machine)
+        return emit_program(functions, machine).text
 
 
 def run(
@@ -155,33 +160,75 @@ def run(
     passes: str | None = None,
     target: str | None = None,
     *,
+    backend: str = "sim",
     seed: int = 0,
     allow_unwritten: bool = False,
+    time_limit: float = TIME_LIMIT,
 ) -> Results:
-    """Lower a module's function, and run it on the simulator. Without `inputs`, they are drawn from the seed.
+    """Lower a module's function, and run it on a backend. Without `inputs`, they are drawn from the seed.
 
-    An output that is neither given nor wholly written is a fault, unless `allow_unwritten`.
+    An output that is neither given nor wholly written is a fault, unless `allow_unwritten`. `time_limit` is the
+    seconds that compiled code may take.
     """
     from irtool.analysis.accesses import written
-    from irtool.runtime.arguments import drawn_arguments, given_arguments, require_written, sizes_of_blocks
-    from irtool.sim.simulator import simulate
+    from irtool.runtime.arguments import require_written
 
-    function = _entry(module)
+    function, runner = _entry(module), find_backend(backend)
     with located_in(module.source):
-        arguments = drawn_arguments(function, seed) if inputs is None else given_arguments(function, inputs)
-        fixed = {var: literal(arguments.scalars[var], var.dtype, (0, 0)) for var in sizes_of_blocks(function)}
-        (lowered,) = lower(replace(module, functions=(bind_sizes(function, fixed),)), passes, target).module.functions
-        buffers = {param.name: param for param in lowered.buffer_params}
-        arrays = {buffers[buffer.name]: array for buffer, array in arguments.arrays.items()}
-        contents = simulate(lowered, parse_target(target) if target else target_of(lowered), arguments.scalars, arrays)
+        job, chosen = _prepare(module, inputs, passes, target, runner, seed, time_limit)
+        contents = {buffer.name: each for buffer, each in runner.run(job).items()}
         stored = written(function.body)
         outputs = {param.name: param.dtype.name for param in function.params if param in stored}
-        unwritten = {name: contents[buffer].unwritten for name, buffer in buffers.items()}
+        unwritten = {name: each.unwritten for name, each in contents.items()}
         for name in () if allow_unwritten else outputs:
             require_written(function, name, unwritten[name])
-    return Results(
-        {name: contents[buffer].values for name, buffer in buffers.items()}, outputs, unwritten, arguments.chosen
-    )
+    return Results({name: each.values for name, each in contents.items()}, outputs, unwritten, chosen)
+
+
+def bench(
+    module: Module,
+    inputs: Mapping[str, Array] | None = None,
+    passes: str | None = None,
+    target: str | None = None,
+    *,
+    seed: int = 0,
+    check: bool = True,
+    time_limit: float = TIME_LIMIT,
+) -> Timing:
+    """Time a module's function on the GPU. Unless `check` is false, its result must first match the simulator's."""
+    from irtool.runtime.timing import time_job
+
+    with located_in(module.source):
+        job, chosen = _prepare(module, inputs, passes, target, find_backend("cuda"), seed, time_limit)
+        return time_job(job, check, chosen)
+
+
+def _prepare(
+    module: Module,
+    inputs: Mapping[str, Array] | None,
+    passes: str | None,
+    target: str | None,
+    runner: Backend,
+    seed: int,
+    time_limit: float,
+) -> tuple[Job, dict[str, float]]:
+    """Return a lowered function with its arguments, and the sizes that were left open."""
+    from irtool.passes.order import require_lowered
+    from irtool.runtime.arguments import drawn_arguments, given_arguments, sizes_of_blocks
+
+    function = _entry(module)
+    machine = runner.choose_target(function, parse_target(target) if target else None)
+    if inputs is None:
+        arguments = drawn_arguments(function, seed, runner.MAX_ELEMENTS)
+    else:
+        arguments = given_arguments(function, inputs)
+    fixed = {var: literal(arguments.scalars[var], var.dtype, (0, 0)) for var in sizes_of_blocks(function)}
+    (lowered,) = lower(replace(module, functions=(bind_sizes(function, fixed),)), passes, str(machine)).module.functions
+    if runner.COMPILES:
+        require_lowered(lowered, machine)
+    buffers = {param.name: param for param in lowered.buffer_params}
+    arrays = {buffers[buffer.name]: array for buffer, array in arguments.arrays.items()}
+    return Job(lowered, machine, arguments.scalars, arrays, time_limit), arguments.chosen
 
 
 def _entry(module: Module) -> Function:

@@ -13,6 +13,7 @@ Code: TypeAlias = Literal[
     "illegal",
     "unsupported",
     "limit",
+    "mismatch",
     "out-of-bounds",
     "uninitialized",
     "race",

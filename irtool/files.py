@@ -13,7 +13,7 @@ _OPEN_FILES = ("/dev/std", "/dev/fd/", "/proc/")
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a path to write to. It takes the place of `path` if the block succeeds."""
     real = Path(os.path.realpath(path))
-    draft = real.with_name(f".{real.name}.{os.getpid()}.tmp")
+    draft = real.with_name(f".{real.name}.{os.urandom(4).hex()}.tmp")
     try:
         yield draft
         with suppress(FileNotFoundError):

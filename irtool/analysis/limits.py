@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from math import prod
 
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_bound, kernels
-from irtool.diagnostics import Diagnostic
+from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.layout import aligned, footprint
-from irtool.ir.nodes import Alloc, Axis, Buffer, Call, For, Function, Let, Var
-from irtool.ir.ops import REDUX, SHUFFLES
-from irtool.ir.target import MAX_THREADS, Target
+from irtool.ir.nodes import Alloc, Axis, Barrier, Buffer, Call, For, Function, Let, Var
+from irtool.ir.ops import REDUX, SHUFFLES, WARP_OPERATORS
+from irtool.ir.target import CPU, MAX_THREADS, ROCM, Target, stated_target
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
 
 MAX_LOCAL_BYTES = 512 * 1024
@@ -60,6 +60,11 @@ def _check_nesting(loop: For, outers: list[For]) -> None:
             raise Diagnostic("illegal", message, loop.span, also=[(outer.span, "first bound here")])
 
 
+def require_known_size(buffer: Buffer, is_known: bool, span: Span | None) -> None:
+    if not is_known:
+        raise Diagnostic("unsupported", f"the size of `{buffer.name}` must be known before the kernel starts", span)
+
+
 def check_scopes(function: Function) -> None:
     for param in function.params:
         if isinstance(param, Buffer) and param.space != "global":
@@ -76,7 +81,7 @@ def byte_size(buffer: Buffer) -> int | None:
 
 def check_limits(function: Function, target: Target) -> None:
     """Check the launch and the on-chip memory of each kernel of a lowered function."""
-    allocations = [stmt for stmt in walk(function.body) if type(stmt) is Alloc]
+    allocations = [stmt for stmt in walk(function.body) if type(stmt) is Alloc and target != CPU]
     for kernel in kernels(function.body):
         check_launch(kernel, target)
         used = kernel.uses
@@ -96,9 +101,15 @@ def check_limits(function: Function, target: Target) -> None:
 def check_instructions(function: Function, target: Target) -> None:
     """Refuse, before running or emitting it, code that irtool cannot interpret or that is for another target."""
     for stmt in walk(function.body):
+        if type(stmt) is Barrier and stmt.scope == "warp" and target.kind == "cuda" and stated_target(function) == ROCM:
+            message = f"this barrier is not for the {target.warp_size}-lane warps of {target}"
+            raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
         for expr in subexpressions(*expressions(stmt)):
             if type(expr) is not Call:
                 continue
+            if expr.op in WARP_OPERATORS and target == CPU:
+                message = f"`{expr.op}` works on a warp's lanes, which the target c lacks"
+                raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
             if expr.op in SHUFFLES and build.int_value(expr.args[4]) != target.warp_size:
                 message = f"this shuffle is not for the {target.warp_size}-lane warps of {target}"
                 raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")

@@ -8,6 +8,7 @@ import click
 from irtool import api
 from irtool.cli import options
 from irtool.cli.console import Console
+from irtool.runtime.backends import BACKENDS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -103,7 +104,7 @@ def fmt(console: Console, /, output: Path | None, **source: Any) -> None:
 @options.color
 @click.pass_obj
 def emit(console: Console, /, passes: str | None, target: str | None, output: Path | None, **source: Any) -> None:
-    """Lower, then print one self-contained CUDA file."""
+    """Lower, then print one self-contained source file: CUDA, or C for --target c."""
     console.code(api.emit(options.load(console, **source), passes, target), "cuda", output)
 
 
@@ -112,12 +113,14 @@ def emit(console: Console, /, passes: str | None, target: str | None, output: Pa
 @options.passes
 @options.target
 @click.option(
-    "--backend", type=click.Choice(["sim"]), default="sim", expose_value=False, help="What runs it: the simulator."
+    "--backend",
+    type=click.Choice(BACKENDS),
+    default="sim",
+    help="What runs it: the simulator (default), a GPU, the emitted CUDA on the CPU, or the emitted C.",
 )
-@click.option(
-    "--inputs", type=options.PATH, metavar="IN.npz", help="Arrays by parameter name. By default they are drawn."
-)
-@click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed for drawn inputs.")
+@options.inputs
+@options.seed
+@options.time_limit
 @click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store every buffer parameter after the run.")
 @options.color
 @click.pass_obj
@@ -126,23 +129,32 @@ def run(
     /,
     passes: str | None,
     target: str | None,
+    backend: str,
     inputs: Path | None,
     seed: int,
+    time_limit: float,
     save: Path | None,
     **source: Any,
 ) -> None:
-    """Lower, then execute on the CPU, and summarise the outputs."""
-    from irtool.runtime.archives import archive_of, load_arrays
+    """Lower, then execute, and summarise the outputs."""
+    from irtool.runtime.archives import archive_of
     from irtool.views.summaries import outputs_table
 
     module = options.load(console, **source)
-    given = load_arrays(inputs) if inputs else None
-    console.inputs += [inputs.stat()] if inputs else []
-    results = api.run(module, given, passes, target, seed=seed, allow_unwritten=not (inputs or save))
+    given = options.load_inputs(console, inputs)
+    results = api.run(
+        module,
+        given,
+        passes,
+        target,
+        backend=backend,
+        seed=seed,
+        allow_unwritten=not (inputs or save),
+        time_limit=time_limit,
+    )
     if save:
         console.write(archive_of(results.arrays), save)
-    if results.chosen:
-        console.say("note", f"ran with {' '.join(f'-D {name}={value}' for name, value in results.chosen.items())}")
+    _note_sizes(console, results.chosen)
     if str(save) != "-":
         console.result(outputs_table(results.outputs, results.arrays, results.unwritten))
     for name in results.outputs:
@@ -150,3 +162,45 @@ def run(
             console.say(
                 "warning", f"{missing:,} of the {results.arrays[name].size:,} elements of `{name}` are never written"
             )
+
+
+@irtool.command()
+@options.source
+@options.passes
+@options.target
+@options.inputs
+@options.seed
+@options.time_limit
+@click.option("--no-check", is_flag=True, help="Do not first compare the result with the simulator's.")
+@click.option(
+    "--output-format", type=click.Choice(["text", "json"]), default="text", help="A table, or one JSON object."
+)
+@options.color
+@click.pass_obj
+def bench(
+    console: Console,
+    /,
+    passes: str | None,
+    target: str | None,
+    inputs: Path | None,
+    seed: int,
+    time_limit: float,
+    no_check: bool,
+    output_format: str,
+    **source: Any,
+) -> None:
+    """Check the result on a GPU, then time it there."""
+    import json
+
+    from irtool.views.summaries import timing_table
+
+    module = options.load(console, **source)
+    given = options.load_inputs(console, inputs)
+    timing = api.bench(module, given, passes, target, seed=seed, check=not no_check, time_limit=time_limit)
+    _note_sizes(console, timing.chosen)
+    console.result(timing_table(timing) if output_format == "text" else [(json.dumps(timing._asdict()) + "\n", "")])
+
+
+def _note_sizes(console: Console, chosen: dict[str, float]) -> None:
+    if chosen:
+        console.say("note", f"ran with {' '.join(f'-D {name}={value}' for name, value in chosen.items())}")

@@ -3,12 +3,16 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from irtool import api
 from irtool.cli.console import Console
+from irtool.runtime.backends import TIME_LIMIT
+
+if TYPE_CHECKING:
+    from irtool.sim.numerics import Array
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -41,7 +45,18 @@ color = click.option(
 output = click.option("-o", "--output", type=PATH, metavar="FILE", help="Write to a file, not to standard output.")
 passes = click.option("-p", "--passes", metavar="LIST", help="The passes, as 'a,b{key=value},c', 'default' or 'none'.")
 target = click.option(
-    "--target", metavar="TARGET", help="cuda, cuda:sm_NN or rocm. By default: the function's own, or cuda:sm_80."
+    "--target", metavar="TARGET", help="cuda, cuda:sm_NN, rocm or c. By default: the function's own, or cuda:sm_80."
+)
+inputs = click.option(
+    "--inputs", type=PATH, metavar="IN.npz", help="Arrays by parameter name. By default they are drawn."
+)
+seed = click.option("--seed", type=click.IntRange(0), default=0, metavar="N", help="The seed for drawn inputs.")
+time_limit = click.option(
+    "--time-limit",
+    type=click.FloatRange(0.001, 1e6),
+    default=TIME_LIMIT,
+    metavar="SECONDS",
+    help=f"How long compiled code may run. By default: {TIME_LIMIT:g}.",
 )
 
 
@@ -60,3 +75,10 @@ def load(console: Console, file: str, function: str | None, sizes: dict[str, flo
         module = api.load(opened)
     module = api.select(module, function) if function else module
     return api.bind(module, sizes) if sizes else module
+
+
+def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None":
+    from irtool.runtime.archives import load_arrays
+
+    console.inputs += [path.stat()] if path else []
+    return load_arrays(path) if path else None

@@ -6,12 +6,13 @@ from typing import Final
 from irtool.analysis.accesses import sources, targets, written
 from irtool.analysis.control import tests_of
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, is_bound
-from irtool.analysis.limits import byte_size, check_bindings
+from irtool.analysis.limits import byte_size, check_bindings, require_known_size
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.codegen.cuda_statements import ThreadWriter
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import ATOM, Code
-from irtool.codegen.statements import StatementWriter
+from irtool.codegen.program import Launch
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir import nodes as ir
@@ -19,21 +20,10 @@ from irtool.ir.equal import same_expr
 from irtool.ir.layout import ALIGNMENT, aligned, footprint
 from irtool.ir.ops import REDUX, SHUFFLES
 from irtool.ir.target import STATIC_SHARED_BYTES
-from irtool.ir.traverse import children, expressions, subexpressions, uses, walk
+from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, uses, walk
 from irtool.ir.types import BOOL, INT32, UINT32, DType
 
 _WARP: Final = 32
-
-
-@ir.node
-class Launch:
-    """How to start a kernel. Its expressions are the host's."""
-
-    name: str
-    arguments: tuple[ir.Var | ir.Buffer, ...]
-    grid: tuple[ir.Expr, ...]
-    block: tuple[ir.Expr, ...]
-    dynamic_shared_bytes: ir.Expr | None
 
 
 def _names_lanes(body: ir.Body) -> bool:
@@ -45,7 +35,7 @@ def _names_lanes(body: ir.Body) -> bool:
     return any(isinstance(call, ir.Call) and call.op == "tvm_warp_activemask" for call in calls)
 
 
-class KernelWriter(StatementWriter):
+class KernelWriter(ThreadWriter):
     """`visible` holds what the host has in scope, which is what the kernel can take as arguments."""
 
     def __init__(
@@ -63,6 +53,7 @@ class KernelWriter(StatementWriter):
         self.uniformity = Uniformity(kernel.body)
         self.lanes = ""
         """The mask of the lanes that run the current statement, if the kernel needs it."""
+        self.static_bytes = 0
         self._sides: dict[ir.If, tuple[str, str]] = {}
 
     def write(self, name: str, allocations: list[ir.Alloc]) -> tuple[str, Launch]:
@@ -91,7 +82,7 @@ class KernelWriter(StatementWriter):
         has_barrier = any(isinstance(stmt, ir.Barrier) for stmt in statements)
         parameters = ", ".join(self._parameter(symbol, written(kernel.body), has_barrier) for symbol in arguments)
         lines = [summary, f'extern "C" __global__ void{bounds} {name}({parameters}) {{', *self.finish(), "}"]
-        return "\n".join(lines), Launch(name, arguments, grid, block, dynamic)
+        return "\n".join(lines), Launch(name, arguments, grid, block, dynamic or build.ZERO, self.static_bytes)
 
     def _parameter(self, symbol: ir.Var | ir.Buffer, stored: set[ir.Buffer], has_barrier: bool) -> str:
         kind, name = self.dialect.type(symbol.dtype), self.names.of[symbol]
@@ -128,14 +119,10 @@ class KernelWriter(StatementWriter):
                 self.declare(
                     buffer, f"__shared__ __align__({ALIGNMENT}) {kind}", f"[{max(1, size * 8 // buffer.dtype.bits)}]"
                 )
+                self.static_bytes += aligned(size)
                 continue
             needed = build.mul(footprint(buffer, INT32), buffer.dtype.bytes)
-            if not needed.uses <= set(self.visible):
-                raise Diagnostic(
-                    "unsupported",
-                    f"the size of `{buffer.name}` must be known before the kernel starts",
-                    self.kernel.span,
-                )
+            require_known_size(buffer, needed.uses <= set(self.visible), self.kernel.span)
             if end is None:
                 self.line(f"extern __shared__ __align__({ALIGNMENT}) unsigned char dynamic_shared[];")
             start = self.arithmetic.index(
@@ -237,6 +224,8 @@ class KernelWriter(StatementWriter):
     def call(self, call: ir.Call) -> Code:
         if call.op == "tvm_warp_activemask":
             return self.lanes, ATOM
+        if call.op == "select" and has_warp_call(*call.args[1:]):  # every lane must make that call
+            return self.helped("choose", (call.dtype,), *map(self.code, call.args))
         if call.op in REDUX:
             mask, value = map(self.code, call.args)
             is_bitwise = REDUX[call.op] in "&|^"  # CUDA has those for unsigned only

@@ -1,10 +1,13 @@
 """What one language of the C family spells in its own way, and the helpers that a file turns out to need."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from string import Template
 from typing import Final
 
-from irtool.ir.types import DType
+from irtool.codegen.helpers import HELPERS
+from irtool.ir.ops import FLOAT_TESTS, MATH
+from irtool.ir.types import UINT32, UINT64, DType
 
 _KEYWORDS: Final = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
@@ -14,35 +17,84 @@ _KEYWORDS: Final = """
     requires restrict return short signed sizeof static static_assert static_cast struct switch template this
     thread_local throw true try typedef typeid typename typeof union unsigned using virtual void volatile wchar_t while
     xor xor_eq assert errno linux unix i386 stdin stdout stderr math_errhandling offsetof size_t std
+    typeof_unqual memcpy signbit status
 """
 
 
-class Dialect:
-    """`helpers` maps a name to its definition, each after those that it uses. Only the ones used are printed."""
+_CLAIMED: Final = re.compile(
+    r"""[A-Z][A-Z0-9_]+[A-Z]\d*                                      # macros
+      | [MLP]_(?:[A-Z0-9_]+[fl]?\d*x?|tmpnam|tmpdir|ctermid|cuserid)  # glibc's other macros
+      | [a-z][a-z0-9_]{2,}_(?:(?:[iuf]|bf)(?:8|16|32|64)|bool)        # helpers
+    """,
+    re.VERBOSE,
+)
 
-    def __init__(self, types: Mapping[str, str], helpers: Mapping[str, str], reserved: set[str]) -> None:
+
+class Dialect:
+    """`helpers` adds to the ones that all languages share. Only those that are used are printed.
+
+    `inline` begins a helper's definition, and `unused` marks a declaration, given its text and its name.
+    `has_halves` says that the language computes in float16 and bfloat16.
+    """
+
+    def __init__(
+        self,
+        types: Mapping[str, str],
+        helpers: Mapping[str, str],
+        reserved: Set[str],
+        *,
+        inline: str,
+        unused: str,
+        has_halves: bool,
+    ) -> None:
         self._types = types
-        self._helpers = helpers
-        self._used: set[str] = set()
+        self._helpers = {**HELPERS, **helpers}
+        self._inline = inline
+        self.unused = unused
+        self.has_halves = has_halves
+        self._defined: set[str] = set()
+        self.definitions: list[str] = []
         self.used_types: set[str] = set()
-        self.reserved = frozenset((*_KEYWORDS.split(), *reserved, *(name.partition(":")[0] for name in helpers)))
+        math = {name + suffix for name in MATH for suffix in ("", "f")}
+        untyped = {key for key, text in self._helpers.items() if ":" not in key and "$T" not in text}
+        self.reserved = frozenset((*_KEYWORDS.split(), *reserved, *math, *FLOAT_TESTS, *types.values(), *untyped))
 
     def type(self, dtype: DType) -> str:
         """Return the type of a scalar, or of a vector's lanes."""
         self.used_types.add(dtype.scalar.name)
         return self._types[dtype.scalar.name]
 
-    def helper(self, key: str) -> str:
-        """Return the name of a helper. A key such as "max_nan:float32" picks one overload."""
-        self._used.add(key)
-        return key.partition(":")[0]
+    def _template(self, name: str, dtype: DType | None) -> str | None:
+        kinds = (f"{name}:{dtype}", f"{name}:{'half' if dtype.is_half else dtype.kind}") if dtype else ()
+        return next((self._helpers[key] for key in (*kinds, name) if key in self._helpers), None)
 
-    def definitions(self) -> list[str]:
-        needed: list[str] = []
-        for key, text in reversed(list(self._helpers.items())):
-            if key in self._used or any(re.search(rf"\b{key}\b", user) for user in needed):
-                needed.append(text.strip())
-        return needed[::-1]
+    def has_helper(self, name: str, dtype: DType) -> bool:
+        return self._template(name, dtype) is not None
+
+    def helper(self, name: str, *dtypes: DType) -> str:
+        """Return the name of a helper for some types. The first use defines it, after those that it calls."""
+        spelled = "_".join([name, *map(_short, dtypes)])
+        if spelled not in self._defined:
+            self._defined.add(spelled)
+            template = self._template(name, dtypes[0] if dtypes else None)
+            assert template is not None
+            fields = {"inline": self._inline, "name": spelled}
+            if dtypes:
+                first, last = dtypes[0], dtypes[-1]
+                fields |= {"T": self.type(first), "To": self.type(last), "bits": str(first.bits)}
+                fields |= {"U": self.type(UINT64 if first.bits == 64 else UINT32)}
+                fields |= {
+                    "lowest": f"{last.lowest}.0",
+                    "limit": f"{last.highest + 1}.0",
+                    "highest": f"{last.highest}U",
+                }
+            text = re.sub(r"@(\w+)", lambda call: self.helper(call[1]), Template(template).substitute(fields))
+            self.definitions.append(text)
+        return spelled
+
+
+def _short(dtype: DType) -> str:
+    return "bool" if dtype.is_bool else f"{'bf' if dtype.kind == 'bfloat' else dtype.kind[0]}{dtype.bits}"
 
 
 def identifier(name: str) -> str:
@@ -50,8 +102,4 @@ def identifier(name: str) -> str:
     name = re.sub(r"[^A-Za-z0-9_]", lambda match: f"u{ord(match[0]):04x}", name)
     if name.startswith(("_", "cuda")):
         name = f"v{name}"
-    return (
-        f"{name}_"
-        if re.fullmatch(r"[A-Z][A-Z0-9_]+[A-Z]\d*|(M|L|P)_(?:[A-Z0-9_]+[fl]?\d*x?|tmpnam|tmpdir|ctermid|cuserid)", name)
-        else name
-    )
+    return f"{name}_" if _CLAIMED.fullmatch(name) else name

@@ -8,10 +8,11 @@ from irtool.analysis.arithmetic import INDEX_TYPES
 from irtool.analysis.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect, identifier
 from irtool.ir import build
+from irtool.ir.equal import same_expr
 from irtool.ir.layout import flat_index
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
-from irtool.ir.traverse import has_warp_call, reads_memory
+from irtool.ir.traverse import reads_memory
 from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
 from irtool.syntax.spelling import Names
 
@@ -38,6 +39,8 @@ _LEVELS: Final = {
 }
 _SYMBOLS: Final = {"or": "||", "and": "&&"}
 _RING: Final = ("+", "-", "*")
+_ON_HALVES: Final = (*_RING, "min", "max", "==", "!=", "<", "<=", ">", ">=")  # CUDA's own `/` is approximate
+_NARROWING: Final = ("cast", "&", "|", "popcount")
 _SUFFIXES: Final = {INT32: "", UINT32: "u", INT64: "LL", UINT64: "ULL"}
 
 Code = tuple[str, int]
@@ -115,7 +118,7 @@ class ExpressionWriter:
             return self._constant(expr.value, expr.dtype)
         if type(expr) is Access:
             self.loaded.add(expr.buffer.storage)
-            return self.element(expr), ATOM
+            return self.load(expr), ATOM
         assert type(expr) is Call
         return self.call(expr)
 
@@ -139,6 +142,9 @@ class ExpressionWriter:
             return self.name(access.buffer)
         return f"{self.pointer(access.buffer)}[{self.address(self.offset(access))[0]}]"
 
+    def load(self, access: Access) -> str:
+        return self.element(access)
+
     def place(self, access: Access) -> str:
         """Spell the address of an element."""
         offset = self.offset(access)
@@ -156,9 +162,7 @@ class ExpressionWriter:
             value = value if dtype is FLOAT64 else _shortest_float32(value)
             text = f"{value!r}{'f' * (dtype is FLOAT32)}"
             if not math.isfinite(value):
-                text = (
-                    f"{'-' * (value < 0)}{self.dialect.helper('not_a_number' if math.isnan(value) else 'infinity')}()"
-                )
+                text = f"{'-' * (value < 0)}{self.helped('not_a_number' if math.isnan(value) else 'infinity')[0]}"
                 text = text if dtype is FLOAT32 else f"(double){text}"
             return text, _PREFIX if text[0] in "-(" else ATOM
         if dtype not in _SUFFIXES:
@@ -174,6 +178,9 @@ class ExpressionWriter:
     def function(self, name: str, *args: Code) -> Code:
         return f"{name}({', '.join(text for text, _ in args)})", ATOM
 
+    def helped(self, name: str, dtypes: tuple[DType, ...] = (), *args: Code) -> Code:
+        return self.function(self.dialect.helper(name, *dtypes), *args)
+
     def convert(self, code: Code, source: DType, dtype: DType) -> Code:
         if source is dtype:
             return code
@@ -183,8 +190,11 @@ class ExpressionWriter:
             return self.convert(self.convert(code, source, FLOAT32), FLOAT32, dtype)
         if source.is_float and dtype.is_int:
             wide = dtype if dtype.bits >= 32 else INT32
-            code = self.function(f"{self.dialect.helper('saturate')}<{self.dialect.type(wide)}>", code)
-            return self.convert(code, wide, dtype)
+            return self.convert(self.helped("saturate", (source, wide), code), wide, dtype)
+        if not self.dialect.has_halves and (source.is_half or dtype.is_half):
+            return self.helped("widen", (source,), code) if source.is_half else self.helped("narrow", (dtype,), code)
+        if dtype.is_bool and code[1] < ATOM:  # compilers take a product or a choice that is cast to bool for a slip
+            return _infix("!=", code, self._constant(0, source))
         return self._cast(code, dtype)
 
     def _narrowed(self, code: Code, dtype: DType) -> Code:
@@ -213,25 +223,21 @@ class ExpressionWriter:
                 and self.arithmetic.fits(self.arithmetic.wrapped_form(call), dtype)
             ):
                 return self._sum(call, dtype)
-            unsigned = UINT64 if dtype.bits == 64 else UINT32  # whose overflow, alone in C, is defined
+            unsigned = _unsigned(dtype)
             return self.convert(self._sum(call, unsigned), unsigned, dtype)
-        if any(type(arg) is Const and not arg.value for arg in call.args) and (
-            op in build.DIVISIONS or (source.kind == "uint" and op[0] in "<>")
-        ):
-            self.dialect.helper("quiet")
-        if op in ("//", "%", "<<", ">>"):
-            return self._rounding_down(call)
+        if op in ("<<", ">>"):
+            return self._shift(call)
+        if op in build.DIVISIONS and not dtype.is_float:
+            return self._division(call)
         args = [self.code(arg) for arg in call.args]
         match op:
-            case "select" if has_warp_call(*call.args[1:]):  # every lane must make that call
-                return self.function(self.dialect.helper("choose"), *args)
             case "select" | "if_then_else":
                 test, then, otherwise = (_within(arg, _LEVELS["=="]) for arg in args)
                 return f"{test} ? {then} : {otherwise}", _CONDITIONAL
             case "cast":
                 return self.convert(args[0], source, dtype)
             case "reinterpret":
-                return self.function(f"{self.dialect.helper('bit_cast')}<{self.dialect.type(dtype)}>", *args)
+                return self.helped("bits", (source, dtype), *args)
             case "likely":
                 return args[0]
             case "not" | "~":
@@ -240,35 +246,66 @@ class ExpressionWriter:
                     if dtype.is_bool
                     else self._narrowed((f"~{_within(args[0], _PREFIX)}", _PREFIX), dtype)
                 )
-            case "min" | "max" if dtype.is_float:
-                return self.function(self.dialect.helper(f"{op}_nan:{dtype}"), *args)
-            case "min" | "max":
-                return self.function(self.dialect.helper("minimum" if op == "min" else "maximum"), *args)
-            case "popcount" | "abs":
-                return self.function(self.dialect.helper(op.replace("abs", "absolute")), *args)
+        if source.is_half and not (self.dialect.has_halves and op in _ON_HALVES):
+            widened = [self.convert(arg, source, FLOAT32) for arg in args]
+            code = self._operation(op, FLOAT32, widened)
+            return code if dtype.is_bool else self.convert(code, FLOAT32, dtype)
+        if OPERATORS[op].is_test and not source.is_float and self._is_foregone(call):
+            self.dialect.helper("quiet")
+        return self._operation(op, source, args)
+
+    def _operation(self, op: str, dtype: DType, args: list[Code]) -> Code:
+        """Apply an operator to operands of a type that the language computes in."""
+        if self.dialect.has_helper(op, dtype):
+            return self.helped(op, (dtype,), *args)
+        if op == "abs":  # of an unsigned
+            return args[0]
         if op in MATH or op in FLOAT_TESTS:
-            working = FLOAT32 if source.is_half else source
-            args = [self.convert(arg, source, working) for arg in args]
-            if op in FLOAT_TESTS:
-                return self.function(op, *args)
-            name = op.replace("round", "nearbyint") + "f" * (working is FLOAT32)
-            name = self.dialect.helper(f"sigmoid:{working}") if op == "sigmoid" else name
-            return self.convert(self.function(name, *args), working, dtype)
-        code = _infix(op.replace("truncmod", "%"), *args)
+            name = op.replace("round", "nearbyint") + "f" * (dtype is FLOAT32 and op in MATH)
+            return self.function(name, *args) if op in MATH else _infix("!=", self.function(name, *args), ("0", ATOM))
+        code = _infix(op, *args)
         return code if OPERATORS[op].is_test or op in _SYMBOLS else self._narrowed(code, dtype)
 
-    def _rounding_down(self, call: Call) -> Code:
-        """Spell a division, remainder or shift with C's own operator wherever that gives the same."""
+    def _is_foregone(self, test: Call) -> bool:
+        """Tell whether a compiler may see that a comparison of integers always comes out the same."""
+        if same_expr(*test.args):
+            return True
+        return any(
+            type(a) is Const
+            and (b.dtype not in INDEX_TYPES or abs(a.value) >= INT32.highest or getattr(b, "op", "") in _NARROWING)
+            for a, b in (test.args, test.args[::-1])
+        )
+
+    # C's own operators are used wherever they give the same. Elsewhere they could trap, or be undefined.
+
+    def _shift(self, call: Call) -> Code:
         op, (a, b), dtype = call.op, call.args, call.dtype
         left, right = self.code(a), self.code(b)
         low, high = self._bounds(b)
-        if op in ("<<", ">>"):
-            if low >= 0 and high < dtype.bits:
-                return self._narrowed(_infix(op, left, right), dtype)
-            return self.function(self.dialect.helper("shift_left" if op == "<<" else "shift_right"), left, right)
-        if low >= 0 and self._bounds(a)[0] >= 0:
-            return self._narrowed(_infix(op[0], left, right), dtype)
-        if low == high > 0 and int(low).bit_count() == 1:
-            operand = int(low).bit_length() - 1 if op == "//" else int(low) - 1
-            return self._narrowed(_infix(">>" if op == "//" else "&", left, self._constant(operand, dtype)), dtype)
-        return self.function(self.dialect.helper("floor_div" if op == "//" else "floor_mod"), left, right)
+        if low < 0 or high >= dtype.bits:
+            return self.helped("shift_left" if op == "<<" else "shift_right", (dtype,), left, right)
+        least, greatest = self._bounds(a)
+        if op == "<<" and (least < 0 or greatest * 2**high > max(dtype.highest, INT32.highest)):
+            unsigned = _unsigned(dtype)
+            return self.convert(_infix(op, self.convert(left, dtype, unsigned), right), unsigned, dtype)
+        return self._narrowed(_infix(op, left, right), dtype)
+
+    def _division(self, call: Call) -> Code:
+        op, (a, b), dtype = call.op, call.args, call.dtype
+        left, right = self.code(a), self.code(b)
+        low, high = self._bounds(b)
+        is_quotient, rounds_down = op[0] == "/", op in ("//", "%") and dtype.kind == "int"
+        # A value that is divided by zero may be kept and then dropped. An address or a test may not.
+        is_positive = low > 0 or (low == 0 < high and not self.arithmetic.strict)
+        if is_positive and (not rounds_down or self._bounds(a)[0] >= 0):
+            return self._narrowed(_infix("/" if is_quotient else "%", left, right), dtype)
+        if rounds_down and low == high > 0 and int(low).bit_count() == 1:
+            operand = int(low).bit_length() - 1 if is_quotient else int(low) - 1
+            return self._narrowed(_infix(">>" if is_quotient else "&", left, self._constant(operand, dtype)), dtype)
+        name = f"{'floor' if rounds_down else 'trunc'}_{'div' if is_quotient else 'mod'}"
+        return self.helped(name, (dtype,), left, right)
+
+
+def _unsigned(dtype: DType) -> DType:
+    """Return the type to compute in, since in C only unsigned overflow is defined."""
+    return UINT64 if dtype.bits == 64 else UINT32

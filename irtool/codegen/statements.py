@@ -7,7 +7,7 @@ from typing import Final
 from irtool.analysis.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import Code, ExpressionWriter
-from irtool.codegen.vectors import lane_of, picked, wide_start
+from irtool.codegen.vectors import lane_of, picked
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.equal import same_expr
@@ -22,7 +22,7 @@ class StatementWriter(ExpressionWriter):
         super().__init__(dialect, arithmetic)
         self.lines: list[str] = []
         self.depth = 1
-        self._arrays: dict[ir.Var, ir.Buffer] = {}
+        self.arrays: dict[ir.Var, ir.Buffer] = {}
         self._declarations: dict[ir.Var | ir.Buffer, int] = {}
 
     def line(self, text: str) -> None:
@@ -48,13 +48,18 @@ class StatementWriter(ExpressionWriter):
     def finish(self) -> list[str]:
         """Return the lines, with a mark on each declaration that nothing reads, so that no compiler warns of it."""
         for symbol, at in self._declarations.items():
-            if symbol not in (self.used if isinstance(symbol, ir.Var) else self.loaded):
+            if not self.is_read(symbol):
                 text = self.lines[at].lstrip()
-                self.lines[at] = self.lines[at].removesuffix(text) + f"[[maybe_unused]] {text}"
+                self.lines[at] = self.lines[at].removesuffix(text) + self.dialect.unused.format(
+                    text, self.names.of[symbol]
+                )
         return self.lines
 
+    def is_read(self, symbol: ir.Var | ir.Buffer) -> bool:
+        return symbol in (self.used if isinstance(symbol, ir.Var) else self.loaded)
+
     def call(self, call: ir.Call) -> Code:
-        return self.code(picked(call, self._arrays)[0]) if call.op == "pick" else super().call(call)
+        return self.code(picked(call, self.arrays)[0]) if call.op == "pick" else super().call(call)
 
     def body(self, body: ir.Body) -> None:
         for stmt in body:
@@ -63,11 +68,11 @@ class StatementWriter(ExpressionWriter):
     def statement(self, stmt: ir.Stmt) -> None:
         match stmt:
             case ir.Store(target, value) if value.dtype.lanes > 1:
-                self._store_vector(target, value)
+                self.store_vector(target, value)
             case ir.Store(target, value):
-                self._store(target, value)
+                self.store(target, value)
             case ir.Let(var, value) if var.dtype.lanes > 1:
-                self._arrays[var] = self._computed(var.name, value)
+                self.arrays[var] = self.computed(var.name, value)
             case ir.Let(var, value):
                 self.let(var, self.value(value))
                 self.arithmetic.strict = True  # it was written to wrap
@@ -82,14 +87,15 @@ class StatementWriter(ExpressionWriter):
             case ir.Attr():
                 self.body(stmt.body)
             case ir.Evaluate(value):
-                self.line(f"(void)({self.text(lane_of(value, build.ZERO, self._arrays))});")
+                self.line(f"(void)({self.text(lane_of(value, build.ZERO, self.arrays))});")
 
-    def _store(self, target: ir.Access, value: ir.Expr) -> None:
+    def store(self, target: ir.Access, value: ir.Expr) -> None:
         place = self.element(target)
         if (
             isinstance(value, ir.Call)
             and value.op in _COMPOUND
             and value.dtype.is_float
+            and not value.dtype.is_half
             and same_expr(value.args[0], target)
         ):
             self.line(f"{place} {value.op}= {self.value(value.args[1])};")
@@ -116,7 +122,7 @@ class StatementWriter(ExpressionWriter):
         if reads_memory(stop):  # it is read once
             stop = ir.Var(f"{loop.var.name}_end", stop.dtype)
             self.let(stop, self.text(loop.stop))
-        if pragma := _unroll_pragma(loop):
+        if pragma := self.pragma(loop):
             self.line(pragma)
         start, mark = self.text(loop.start), self.names.mark()
         name = self.define(loop.var)
@@ -127,30 +133,23 @@ class StatementWriter(ExpressionWriter):
         self.names.release(mark)
         self.arithmetic.facts = facts
 
+    def pragma(self, loop: ir.For) -> str:
+        return ""
+
     def repeat(self, loop: ir.For | ir.While, header: str, test: str) -> None:
         """Write a loop. `header` has "{}" where its test goes."""
         with self.braces(header.replace("{}", test)):
             self.body(loop.body)
 
-    # Vectors
+    # Vectors are arrays of their lanes.
 
-    def _vector_type(self, dtype: DType) -> str:
-        return f"{self.dialect.helper('Vector')}<{self.dialect.type(dtype)}, {dtype.lanes}>"
-
-    def _array(self, name: str, dtype: DType, value: str = "") -> ir.Buffer:
+    def array(self, name: str, dtype: DType) -> ir.Buffer:
         array = ir.Buffer(name, dtype.scalar, (ir.Const(dtype.lanes, INT32),), "local")
-        self.declare(array, "const " * bool(value) + self._vector_type(dtype), f" = {value}" * bool(value))
+        self.declare(array, self.dialect.type(dtype), f"[{dtype.lanes}]")
         return array
 
-    def _whole(self, vector: ir.Expr) -> str | None:
-        """Spell a vector as one value, if it is a wide load or a list of lanes."""
-        if isinstance(vector, ir.Access) and (start := wide_start(vector, self.arithmetic)):
-            self.loaded.add(start.buffer.storage)
-            return f"{self.dialect.helper('load')}<{vector.dtype.lanes}>({self.place(start)})"
-        if isinstance(vector, ir.Call) and vector.op == "pick":
-            return (
-                f"{self._vector_type(vector.dtype)}{{{{{', '.join(map(self.value, picked(vector, self._arrays)))}}}}}"
-            )
+    def at_once(self, vector: ir.Expr, guard: ir.Expr, name: str = "") -> ir.Buffer | None:
+        """Return an array that holds a vector where the guard holds, if the language can fill it in one step."""
         return None
 
     def _each_lane(self, target: ir.Access | ir.Var, value: ir.Expr) -> None:
@@ -160,54 +159,25 @@ class StatementWriter(ExpressionWriter):
             for other, array in known:
                 if same_expr(vector, other):
                     return array
-            if (text := self._whole(vector)) is None:
-                return None
-            if guard is not build.TRUE:
-                text = f"({self.text(guard)}) ? {text} : {self._vector_type(vector.dtype)}{{}}"
-            array = self._array(
-                f"{vector.buffer.storage.name}_lanes" if isinstance(vector, ir.Access) else "lanes", vector.dtype, text
-            )
-            known.extend([(vector, array)] if guard is build.TRUE else [])
-            return array
+            filled = self.at_once(vector, guard)
+            known.extend([(vector, filled)] if filled and guard is build.TRUE else [])
+            return filled
 
         lane = ir.Var("lane", INT32)
-        scalar, place = lane_of(value, lane, self._arrays, stash), lane_of(target, lane, self._arrays)
+        scalar, place = lane_of(value, lane, self.arrays, stash), lane_of(target, lane, self.arrays)
         assert isinstance(place, ir.Access)
         self.loop(build.loop(lane, value.dtype.lanes, (ir.Store(place, scalar),), None, "unroll"))
 
-    def _computed(self, name: str, value: ir.Expr) -> ir.Buffer:
-        if text := self._whole(value):
-            return self._array(name, value.dtype, text)
+    def computed(self, name: str, value: ir.Expr) -> ir.Buffer:
+        if array := self.at_once(value, build.TRUE, name):
+            return array
         var = ir.Var(name, value.dtype)
-        self._arrays[var] = self._array(name, value.dtype)
+        self.arrays[var] = self.array(name, value.dtype)
         self._each_lane(var, value)
-        return self._arrays[var]
+        return self.arrays[var]
 
-    def _store_vector(self, target: ir.Access, value: ir.Expr) -> None:
-        start = wide_start(target, self.arithmetic)
-        overlaps = any(
-            load.buffer.storage is target.buffer.storage and not same_expr(load, target) for load in loads(value)
-        )
-        if start is None and not overlaps:
-            self._each_lane(target, value)
-        elif start is None:
+    def store_vector(self, target: ir.Access, value: ir.Expr) -> None:
+        if any(load.buffer.storage is target.buffer.storage and not same_expr(load, target) for load in loads(value)):
             result = ir.Var("result", value.dtype)
-            self._arrays[result] = self._computed("result", value)
-            self._each_lane(target, result)
-        else:
-            if (text := self._whole(value)) is None:
-                array = self._computed("result", value)
-                self.loaded.add(array)
-                text = self.name(array)
-            self.line(f"{self.dialect.helper('store')}({self.place(start)}, {text});")
-
-
-def _unroll_pragma(loop: ir.For) -> str:
-    steps, limit = build.int_value(loop.stop), loop.annotations.get("pragma_auto_unroll_max_step")
-    wish = 1 if loop.annotations.get("disable_unroll") else loop.annotations.get("pragma_unroll")
-    if type(wish) is int and 0 < wish < 1 << 16:
-        return f"#pragma unroll {wish}"
-    is_wanted = (
-        wish is True or loop.kind in ("unroll", "vectorized") or (isinstance(limit, int) and (steps or 0) <= limit)
-    )
-    return "#pragma unroll" if steps and is_wanted else ""
+            self.arrays[result], value = self.computed("result", value), result
+        self._each_lane(target, value)

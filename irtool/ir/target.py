@@ -24,7 +24,7 @@ class Target(NamedTuple):
 
     @property
     def warp_size(self) -> int:
-        return 64 if self.kind == "rocm" else 32
+        return {"rocm": 64, "c": 1}.get(self.kind, 32)
 
     @property
     def has_redux(self) -> bool:
@@ -37,27 +37,30 @@ class Target(NamedTuple):
     def max_extent(self, thread: str) -> int:
         if thread.startswith("threadIdx"):
             return 64 if thread == "threadIdx.z" and self.kind == "cuda" else MAX_THREADS
-        return 2**31 - 1 if thread == "blockIdx.x" or self.kind == "rocm" else 65535
+        return 2**31 - 1 if thread == "blockIdx.x" or self.kind != "cuda" else 65535
 
 
 ROCM: Final = Target("rocm", 0)
+CPU: Final = Target("c", 0)
 
 
 def parse_target(text: str) -> Target:
-    if text == "rocm":
-        return ROCM
+    if text in ("rocm", "c"):
+        return ROCM if text == "rocm" else CPU
     if match := re.fullmatch(r"cuda(?::sm_([5-9]\d|1\d\d)[af]?)?", text):
         return Target("cuda", int(match[1] or 80))
-    raise UsageError(f"unknown target `{text}`: the targets are cuda, cuda:sm_NN (50 or later) and rocm")
+    raise UsageError(f"unknown target `{text}`: the targets are cuda, cuda:sm_NN (50 or later), rocm and c")
 
 
-def _stated_target(function: Function) -> Target | None:
+def stated_target(function: Function) -> Target | None:
     """Return the function's own target, the default if it has none, or None if irtool does not know it."""
     spec = function.attrs.get("target", TargetSpec("cuda"))
     config = spec.config if isinstance(spec, TargetSpec) else spec
     text = f"{config.get('kind')} {config.get('arch')}" if isinstance(config, Mapping) else str(config)
     if text.startswith("rocm"):
         return ROCM
+    if text.partition(" ")[0] in ("c", "llvm"):
+        return CPU
     if text.startswith(("cuda", "nvidia/", "nvptx")):
         arch = re.search(r"sm_(\d{2,3})", text)
         return Target("cuda", int(arch[1]) if arch else 80)
@@ -65,16 +68,16 @@ def _stated_target(function: Function) -> Target | None:
 
 
 def target_of(function: Function) -> Target:
-    target = _stated_target(function)
+    target = stated_target(function)
     if target is None:
-        message = f"`{function.name}` has a target other than CUDA and ROCm"
+        message = f"`{function.name}` has a target other than CUDA, ROCm and the CPU"
         raise Diagnostic("unsupported", message, function.span, help="choose one with `--target cuda`")
     return target
 
 
 def with_target(function: Function, target: Target) -> Function:
     """Record a target in a function whose code has come to depend on it."""
-    if "target" in function.attrs and _stated_target(function) == target:
+    if "target" in function.attrs and stated_target(function) == target:
         return function
     config = {"arch": f"sm_{target.sm}", "kind": "cuda"} if target.kind == "cuda" else {"kind": target.kind}
     return replace(function, attrs={**function.attrs, "target": TargetSpec(config)})

@@ -8,6 +8,8 @@ The group's digits are taken lowest first. One whose threads lie in a warp is re
 
 At the first digit that leaves the warp, each warp reduces its own piece and writes it to the workspace. After one
 barrier, every thread combines its group's pieces in the same order, so all get the same bits.
+
+On a CPU, where a warp is one thread and threads take turns, only the group's first does that, for all of them.
 """
 
 from collections.abc import Callable
@@ -30,6 +32,7 @@ from irtool.ir.nodes import (
     Expr,
     For,
     Let,
+    LoopKind,
     Reducer,
     Stmt,
     Store,
@@ -149,7 +152,8 @@ class Collective:
         elif count > start:
             var = Var(name, INT32)
             self.arithmetic.limit(var, start, count - 1)
-            self.code.append(For(var, Const(start, INT32), Const(count, INT32), make(var), self.span, "unroll"))
+            kind: LoopKind = "unroll" if self.warp > 1 else "serial"
+            self.code.append(For(var, Const(start, INT32), Const(count, INT32), make(var), self.span, kind))
 
     def _within_warp(self, digit: Digit, to_all: bool = True) -> None:
         """Give the total to every thread along a digit, or at least to its first."""
@@ -222,7 +226,7 @@ class Collective:
             piece = build.sub(build.binary("//", self.team.thread, warp), build.binary("//", self._number(own), warp))
 
         lines = prod(each.extent for each in own)
-        workspace, half = self._workspace(lines * most, is_repeated)
+        workspace, half = self._workspace("pieces", lines * most, is_repeated and warp > 1)
 
         def cells(line: dict[Digit, Expr], piece: Expr) -> tuple[Access, ...]:
             # Neighbouring lanes of different groups use neighbouring slots, and so different memory banks.
@@ -253,8 +257,23 @@ class Collective:
             )
             return build.guarded(exists, fold_into(self.reducer, self.state, cells(line, piece), self.span), self.span)
 
+        start = len(self.code)
         self._assign(list(cells(outer | dict.fromkeys(rest, build.ZERO), build.ZERO)))
         self._repeat("piece", most * prod(each.extent for each in rest), take, start=1)
+        if warp == 1:
+            self._leave_to_first(start, outer)
+
+    def _leave_to_first(self, start: int, group: dict[Digit, Expr]) -> None:
+        """Let each group's first thread alone run the code from `start` on, and pass its result to the others."""
+        workspace, _ = self._workspace("result", prod(each.extent for each in group), False)
+        results = [Access(buffer, (self._number(group, packed=True),), self.span) for buffer in workspace]
+        self.code += [Store(result, cell, self.span) for result, cell in zip(results, self.state, strict=True)]
+        is_first = build.all_of(build.binary("==", self._value_of(digit), 0) for digit in self.team.group.digits)
+        self.code[start:] = (
+            *build.guarded(is_first, tuple(self.code[start:]), self.span),
+            Barrier("shared", self.span),
+        )
+        self._assign(list(results))
 
     def _gather_by_lanes(self, pieces: int, cells: Callable[[Expr], tuple[Access, ...]]) -> None:
         """Let each warp read the pieces, one to a lane, and reduce them again."""
@@ -272,7 +291,7 @@ class Collective:
         )
         self._within_warp(lanes)
 
-    def _workspace(self, slots: int, is_repeated: bool) -> tuple[list[Buffer], Expr]:
+    def _workspace(self, role: str, slots: int, is_repeated: bool) -> tuple[list[Buffer], Expr]:
         """Return shared buffers for the pieces, and where this round's start in them.
 
         Rounds use two halves in turn. A half is written again only after the next round's barrier, by when every
@@ -281,7 +300,7 @@ class Collective:
         stem = [cell.buffer.name.removesuffix("_total") for cell in self.state]
         size = (Const(slots * (1 + is_repeated), INT32),)
         buffers = [
-            Buffer(f"{name}_pieces", cell.dtype, size, "shared") for name, cell in zip(stem, self.state, strict=True)
+            Buffer(f"{name}_{role}", cell.dtype, size, "shared") for name, cell in zip(stem, self.state, strict=True)
         ]
         self.setup += [Alloc(buffer, self.span, {SELF_SYNCHRONIZED: True}) for buffer in buffers]
         if not is_repeated:

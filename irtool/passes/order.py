@@ -7,6 +7,7 @@ from irtool.analysis.kernels import Kernel, is_bound, is_launch, kernels, thread
 from irtool.analysis.reductions import find_reductions
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Allreduce, Block, Body, For, Function
+from irtool.ir.target import CPU, Target
 from irtool.ir.traverse import walk
 
 
@@ -60,13 +61,20 @@ def require_thread_nest(kernel: Kernel) -> tuple[list[For], Body]:
     return nest
 
 
-def require_lowered(function: Function) -> None:
+def require_launches(function: Function) -> None:
+    require_allreduces_lowered(function)
+    for stmt in walk(function.body):
+        if type(stmt) is For and stmt.thread and not is_launch(stmt):
+            is_lifted = is_bound(stmt) and all(map(thread_nest, kernels(function.body)))
+            raise TooEarly(
+                "insert-barriers" if is_lifted else "lift-thread-binding", stmt.span, "this is not yet a launch"
+            )
+
+
+def require_lowered(function: Function, target: Target) -> None:
     """Refuse to emit a function that the chosen passes left unfinished."""
     with running("emitting"):
-        require_allreduces_lowered(function)
-        for stmt in walk(function.body):
-            if type(stmt) is For and stmt.thread and not is_launch(stmt):
-                is_lifted = is_bound(stmt) and all(map(thread_nest, kernels(function.body)))
-                raise TooEarly(
-                    "insert-barriers" if is_lifted else "lift-thread-binding", stmt.span, "this is not yet a launch"
-                )
+        require_launches(function)
+        for stmt in walk(function.body) if target == CPU else ():
+            if is_launch(stmt):
+                raise TooEarly("serialize-threads", stmt.span, "this is still a launch")

@@ -8,11 +8,11 @@ from irtool.analysis.kernels import needs_lowering
 from irtool.analysis.limits import check_limits, check_scopes
 from irtool.diagnostics import Diagnostic, InternalError
 from irtool.ir.nodes import Function, Module
-from irtool.ir.target import Target, target_of, with_target
+from irtool.ir.target import CPU, Target, target_of, with_target
 from irtool.ir.traverse import replace, unless_same
 from irtool.ir.verify import Verifier
 from irtool.passes.order import running
-from irtool.passes.registry import Step
+from irtool.passes.registry import CPU_ONLY, Step
 from irtool.syntax.printer import print_function
 
 
@@ -40,7 +40,10 @@ def run_passes(
     only_if_needed: bool = False,
     keep_stages: bool = False,
 ) -> Lowered:
-    """Run passes on each function. With `only_if_needed`, one that has nothing left to lower is taken as written."""
+    """Run passes on each function.
+
+    With `only_if_needed`, one that has nothing left to lower is taken as written, but that a CPU runs it in loops.
+    """
     seconds = [0.0] * len(steps)
     versions: list[list[Function]] = [[] for _ in steps]
     starts, results = [], []
@@ -49,10 +52,10 @@ def run_passes(
         verifier, is_skipped = Verifier(), only_if_needed and not needs_lowering(function)
         if steps:
             check_scopes(function)
-            function = with_target(function, target) if target and not is_skipped else function
+            function = with_target(function, target) if target and (target == CPU or not is_skipped) else function
         starts.append(function)
         for at, step in enumerate(steps):
-            if not is_skipped:
+            if step.suits(machine) and (step.what.name in CPU_ONLY or not is_skipped):
                 start = perf_counter()
                 function = _run_step(step, function, machine, verifier)
                 seconds[at] += perf_counter() - start

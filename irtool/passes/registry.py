@@ -5,14 +5,14 @@ docstring is its manual.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Set
 from importlib import import_module
 from textwrap import dedent
 from typing import Any, Final, NamedTuple, get_args
 
 from irtool.diagnostics import UsageError, suggest
 from irtool.ir.nodes import Function
-from irtool.ir.target import Target
+from irtool.ir.target import CPU, Target
 
 DEFAULT_CHAIN: Final = (
     "lower-cross-thread-reduction",
@@ -26,7 +26,10 @@ DEFAULT_CHAIN: Final = (
     "insert-barriers",
     "flatten-buffers",
     "vectorize-loops",
+    "serialize-threads",
 )
+GPU_ONLY: Final = ("privatize-buffers", "vectorize-loops")
+CPU_ONLY: Final = ("serialize-threads",)
 PASSES: Final = DEFAULT_CHAIN
 
 _STEP: Final = re.compile(r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
@@ -59,10 +62,14 @@ class Pass(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A pass with its options chosen."""
+    """A pass with its options chosen. `is_default` says that it was asked for only as a part of the chain."""
 
     what: Pass
     options: Mapping[str, Any]
+    is_default: bool = False
+
+    def suits(self, target: Target) -> bool:
+        return not self.is_default or _is_for(self.what.name, target)
 
     def __call__(self, function: Function, target: Target) -> Function:
         return self.what.run(function, target, **self.options)
@@ -85,8 +92,13 @@ def find_pass(name: str) -> Pass:
     raise UsageError(f"unknown pass `{name}`: {suggest(name, PASSES) or '`irtool passes` lists them'}")
 
 
-def parse_passes(text: str) -> list[Step]:
-    """Read `a,b{key=value},c`, in which `default` is the whole chain and `none` is no pass."""
+def _is_for(name: str, target: Target) -> bool:
+    return name not in (GPU_ONLY if target == CPU else CPU_ONLY)
+
+
+def parse_passes(text: str, targets: Set[Target]) -> list[Step]:
+    """Read `a,b{key=value},c`, in which `default` is the whole chain for the targets and `none` is no pass."""
+    chain = [name for name in DEFAULT_CHAIN if any(_is_for(name, target) for target in targets)]
     steps, at = [], 0
     while at < len(text) or not at:
         match = _STEP.match(text, at)
@@ -94,7 +106,7 @@ def parse_passes(text: str) -> list[Step]:
             raise UsageError(f"cannot read the passes `{text}`: write them as `a,b{{key=value}},c`")
         name, options, at = match[1], match[2], match.end()
         if name.lower() in ("default", "none") and not options:
-            steps += [Step(find_pass(each), {}) for each in (DEFAULT_CHAIN if name.lower() == "default" else ())]
+            steps += [Step(find_pass(each), {}, True) for each in (chain if name.lower() == "default" else ())]
         else:
             what = find_pass(name)
             steps.append(Step(what, dict(_option(what, each) for each in (options or "").split(",") if each.strip())))

@@ -1,1 +1,1 @@
-"""What running a function needs on any backend: its arguments, and the files that hold them."""
+"""Runs a function: its arguments, the files that hold them, and the four backends."""

@@ -108,14 +108,16 @@ def _converted(function: Function, name: str, array: Array, dtype: DType) -> Arr
     wanted = register_type(dtype)
     if array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
-            converted = array.astype(wanted)
+            converted = array.astype(wanted, copy=False)
+            if converted is array:
+                return array
             if np.array_equal(converted.astype(array.dtype), array, True) and np.array_equal(converted < 0, array < 0):
                 return converted
     message = f"`{name}` is {dtype}, which cannot hold the inputs' {array.dtype} values exactly"
     raise Diagnostic("type", message, function.span, help=f'convert them first, with `.astype("{wanted}")`')
 
 
-def drawn_arguments(function: Function, seed: int) -> Arguments:
+def drawn_arguments(function: Function, seed: int, max_elements: int) -> Arguments:
     """Draw values for the buffers that are read before they are written."""
     random = np.random.default_rng(seed)
     scalars: dict[Var, float] = {}
@@ -138,7 +140,7 @@ def drawn_arguments(function: Function, seed: int) -> Arguments:
     shortest = max(1, min((size for shape in shapes.values() for size in shape), default=1))
     arrays = {}
     for buffer, shape in shapes.items():
-        require_fits(buffer, prod(shape), function.span)
+        require_fits(buffer, prod(shape), function.span, max_elements)
         dtype = buffer.dtype
         if is_input.get(buffer, True):
             low, high = (0, shortest - 1) if buffer in is_index else (-9, 9)

@@ -25,7 +25,13 @@ def to_memory(values: Array, dtype: DType) -> Array:
 
 
 def from_memory(bits: Array, dtype: DType) -> Array:
-    return (bits.astype(np.uint32) << 16).view(np.float32) if dtype.kind == "bfloat" else bits
+    return np.asarray(bits.astype(np.uint32) << 16).view(np.float32) if dtype.kind == "bfloat" else bits
+
+
+def as_memory(values: Array, dtype: DType) -> Array:
+    """Return an argument, of any shape, as memory holds it."""
+    with np.errstate(all="ignore"):
+        return to_memory(convert(values.reshape(-1), dtype), dtype).reshape(values.shape)
 
 
 def from_scalar(value: float, dtype: DType) -> Array:

@@ -56,12 +56,16 @@ class Grid:
     def describe(self, number: int) -> str:
         """Return "thread 3 of block (0, 1)" for a thread numbered in the whole launch."""
 
-        def place(axes: tuple[str, ...]) -> str:
+        def place(axes: tuple[str, ...]) -> list[int]:
             rank = max((at + 1 for at, axis in enumerate(axes) if self.extents[axis] > 1), default=1)
-            values = [int(self.coordinate(axis, np.array(number))) for axis in axes[:rank]]
-            return str(values[0] if rank == 1 else tuple(values))
+            return [int(self.coordinate(axis, np.array(number))) for axis in axes[:rank]]
 
-        return f"thread {place(THREAD_AXES)} of block {place(BLOCK_AXES)}"
+        return describe_thread(place(THREAD_AXES), place(BLOCK_AXES))
+
+
+def describe_thread(thread: list[int], block: list[int]) -> str:
+    own, outer = (place[0] if len(place) == 1 else tuple(place) for place in (thread, block))
+    return f"thread {own} of block {outer}"
 
 
 class Threads:

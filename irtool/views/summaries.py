@@ -1,4 +1,4 @@
-"""Tables and pages: a run's outputs, the time of each pass, and the passes' manuals."""
+"""Tables and pages: a run's outputs and speed, the time of each pass, and the passes' manuals."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from collections.abc import Mapping, Sequence
 from textwrap import fill, indent
 from typing import TYPE_CHECKING, Final
 
+from irtool.diagnostics import count
 from irtool.passes.pipeline import Stage
-from irtool.passes.registry import DEFAULT_CHAIN, PASSES, Pass, find_pass
+from irtool.passes.registry import CPU_ONLY, DEFAULT_CHAIN, GPU_ONLY, PASSES, Pass, find_pass
 from irtool.views.code import highlight
 from irtool.views.styled import Styled, table
 
 if TYPE_CHECKING:
+    from irtool.runtime.timing import Timing
     from irtool.sim.numerics import Array
 
 _SHOWN: Final = 3
@@ -46,6 +48,23 @@ def times_table(stages: Sequence[Stage]) -> Styled:
     )
 
 
+def timing_table(timing: Timing) -> Styled:
+    low, high = (f"{seconds * 1e6:,.1f}" for seconds in timing.quartiles)
+    figures = {
+        "median us": f"{timing.seconds * 1e6:,.1f}",
+        "middle half": f"{low} to {high}",
+        "MB moved": f"{timing.bytes_moved / 1e6:,.2f}",
+        "GB/s": f"{timing.bytes_per_second / 1e9:,.1f}",
+        "of a copy": f"{timing.share_of_copy:.1%}",
+    }
+    footer = (
+        f"\n{timing.device} ({timing.target}) copies {timing.copy_bytes_per_second / 1e9:,.1f} GB/s.\n"
+        f"{count(timing.runs, 'run')} of {count(timing.launches, 'launch', 'launches')}. "
+        f"The result {'matches the simulator' if timing.is_checked else 'was not checked'}.\n"
+    )
+    return [*table(["function", *figures], [[timing.function, *figures.values()]], right=1), (footer, "")]
+
+
 def _wrapped(text: str) -> str:
     paragraphs = (fill(each, _WIDTH, break_on_hyphens=False) for each in text.strip().split("\n\n"))
     return "".join(f"\n{paragraph}\n" for paragraph in paragraphs if paragraph)
@@ -53,7 +72,11 @@ def _wrapped(text: str) -> str:
 
 def passes_table() -> Styled:
     listing = table(["pass", "job"], [[name, find_pass(name).summary] for name in PASSES], right=2)
-    footer = f"default: {', '.join(DEFAULT_CHAIN)}\n\n`irtool passes NAME` explains one, with an example."
+    footer = (
+        f"default: {', '.join(DEFAULT_CHAIN)}\n\n"
+        f"For the target c it leaves out {' and '.join(GPU_ONLY)}, and for a GPU {' and '.join(CPU_ONLY)}.\n\n"
+        "`irtool passes NAME` explains one, with an example."
+    )
     return [*listing, (_wrapped(footer), "")]
 
 

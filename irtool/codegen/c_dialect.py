@@ -1,0 +1,85 @@
+"""C11's types, and the helper functions that only it needs. It has no half precision, so a struct holds the bits."""
+
+from typing import Final
+
+from irtool.codegen.dialect import Dialect
+
+_TYPES: Final = {
+    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "float16": "float16",
+    "bfloat16": "bfloat16",
+    "float32": "float",
+    "float64": "double",
+    "bool": "bool",
+    "handle": "void*",
+}
+
+_HELPERS: Final = {
+    "quiet": """#if defined(__clang__)  // the source has a comparison that may always come out the same
+#pragma clang diagnostic ignored "-Wtautological-compare"
+#elif defined(__GNUC__)
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wbool-compare"
+#endif""",
+    "infinity": "$inline float $name(void) { return INFINITY; }",
+    "not_a_number": "$inline float $name(void) { return NAN; }",
+    "count_bits": """$inline int $name(unsigned long long a) {
+  int count = 0;
+  for (; a; a &= a - 1) ++count;
+  return count;
+}""",
+    "rsqrt:float32": "$inline float $name(float x) { return 1.0f / sqrtf(x); }",
+    "rsqrt:float64": "$inline double $name(double x) { return 1.0 / sqrt(x); }",
+    "exp10:float32": "$inline float $name(float x) { return powf(10.0f, x); }",
+    "exp10:float64": "$inline double $name(double x) { return pow(10.0, x); }",
+    "widen:float16": """$inline float $name(float16 half) {
+  uint32_t bits = (uint32_t)(half.bits & 0x7fff) << 13;
+  float size;
+  if (bits >= 0x7c00 << 13) bits |= 0x7f800000;  // infinite, or not a number
+  memcpy(&size, &bits, sizeof size);
+  return (half.bits >> 15 ? -size : size) * 0x1p112f;
+}""",
+    "narrow:float16": """$inline float16 $name(double x) {
+  const double size = fabs(x);
+  uint64_t bits;
+  memcpy(&bits, &size, sizeof bits);
+  if (!(size < 65520.0)) bits = size != size ? 0x7e00 : 0x7c00;
+  else if (size < 0x1p-14) bits = (uint64_t)nearbyint(size * 0x1p24);
+  else bits = ((bits + 0x1ffffffffffULL + (bits >> 42 & 1)) >> 42) - (1008 << 10);  // ties go to even
+  const float16 half = {(uint16_t)(signbit(x) ? bits | 0x8000 : bits)};
+  return half;
+}""",
+    "widen:bfloat16": """$inline float $name(bfloat16 half) {
+  const uint32_t bits = (uint32_t)half.bits << 16;
+  float x;
+  memcpy(&x, &bits, sizeof x);
+  return x;
+}""",
+    "narrow:bfloat16": """$inline bfloat16 $name(float x) {
+  uint32_t bits;
+  memcpy(&bits, &x, sizeof bits);
+  const bfloat16 half = {(uint16_t)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};  // ties go to even
+  return half;
+}""",
+    # Memory of one type may be used as another only through its bytes.
+    "read": """$inline $T $name(const void* memory, int64_t at) {
+  $T value;
+  memcpy(&value, (const char*)memory + at * sizeof value, sizeof value);
+  return value;
+}""",
+    "write": """$inline void $name(void* memory, int64_t at, $T value) {
+  memcpy((char*)memory + at * sizeof value, &value, sizeof value);
+}""",
+}
+
+
+def c_dialect() -> Dialect:
+    return Dialect(
+        _TYPES, _HELPERS, {"calloc", "free"}, inline="static inline", unused="{0} (void){1};", has_halves=False
+    )
+
+
+def half_types(dialect: Dialect) -> list[str]:
+    halves = (name for name in ("float16", "bfloat16") if name in dialect.used_types)
+    return [f"typedef struct {{ uint16_t bits; }} {name};" for name in halves]

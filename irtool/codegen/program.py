@@ -1,0 +1,52 @@
+"""An emitted file, with what a caller must know of it."""
+
+from irtool.analysis.accesses import written
+from irtool.codegen.dialect import Dialect
+from irtool.diagnostics import Diagnostic
+from irtool.ir.nodes import Assert, Buffer, Expr, Function, Stmt, Var, node
+from irtool.ir.traverse import needed_scalars
+
+
+@node
+class Launch:
+    """How to start a kernel. Its expressions are the host's."""
+
+    name: str
+    arguments: tuple[Var | Buffer, ...]
+    grid: tuple[Expr, ...]
+    block: tuple[Expr, ...]
+    shared_bytes: Expr
+    """Of dynamic shared memory."""
+    static_bytes: int
+
+
+@node
+class Entry:
+    """What stands for a function: its name, and the type of each parameter.
+
+    In CUDA, `launches` holds each kernel under its first statement. In C, the entry returns the number of the one
+    of `assertions` that fails, from 1.
+    """
+
+    name: str
+    parameters: dict[Var | Buffer, str]
+    launches: dict[Stmt, Launch]
+    assertions: list[Assert]
+
+
+@node
+class Program:
+    text: str
+    entries: list[Entry]
+
+
+def new_entry(function: Function, dialect: Dialect, name: str) -> Entry:
+    """Return an entry that takes the function's parameters, then its symbolic sizes."""
+    stored = written(function.body)
+    parameters: dict[Var | Buffer, str] = {}
+    for symbol in (*function.params, *needed_scalars(function)):
+        if isinstance(symbol, Var) and symbol.dtype.lanes > 1:
+            raise Diagnostic("unsupported", f"the parameter `{symbol.name}` is a vector", function.span)
+        kind = dialect.type(symbol.dtype)
+        parameters[symbol] = kind if isinstance(symbol, Var) else f"{'const ' * (symbol not in stored)}{kind}*"
+    return Entry(name, parameters, {}, [])

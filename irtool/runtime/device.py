@@ -1,0 +1,212 @@
+"""The process that holds the GPU. Only it imports PyCUDA.
+
+A wait for the GPU has no time limit and ignores Ctrl-C, and a fault spoils the whole context. So irtool sends its
+requests here, and starts a new process when this one has died or been killed.
+"""
+
+import os
+import pickle
+import signal
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from statistics import median
+from time import perf_counter
+from typing import Any, Final
+
+from irtool.runtime.messages import Call, Device, DriverFault, Unavailable, Work
+
+_FORMATS: Final = {1: "B", 2: "H", 4: "I", 8: "Q"}  # PyCUDA takes a scalar of any type as the bits of an unsigned
+_WARM_UP_SECONDS: Final = 0.025
+_TIMED_SECONDS: Final = 0.1
+_COPY_BYTES: Final = 512 << 20
+
+
+@cache
+def _driver() -> Any:
+    """Return PyCUDA's driver module, with the first device's context current."""
+    try:
+        import pycuda.driver as driver
+    except ModuleNotFoundError as error:
+        raise Unavailable(
+            f"the backend cuda needs PyCUDA ({error}): in irtool's folder, run `pip install '.[cuda]'`"
+        ) from None
+    except ImportError as error:
+        raise Unavailable(f"the NVIDIA driver cannot be loaded ({error}): install it, or use `--backend emu`") from None
+    try:
+        driver.init()
+        if not driver.Device.count():
+            raise driver.RuntimeError("the driver lists none")
+        driver.Device(0).retain_primary_context().push()
+    except driver.RuntimeError as error:
+        raise Unavailable(
+            f"there is no CUDA device ({error}): check CUDA_VISIBLE_DEVICES, or use `--backend emu`"
+        ) from None
+    except driver.Error as error:
+        raise Unavailable(
+            f"the NVIDIA driver does not start ({error}): check `nvidia-smi`, or use `--backend emu`"
+        ) from None
+    return driver
+
+
+@contextmanager
+def _at(call: int | None) -> Iterator[None]:
+    try:
+        yield
+    except _driver().Error as error:
+        raise DriverFault(str(error), call) from None
+
+
+@contextmanager
+def _within(seconds: float) -> Iterator[None]:
+    """End the process if the block takes longer. That works in the driver's own code too, and without irtool."""
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    yield
+    signal.setitimer(signal.ITIMER_REAL, 0)
+
+
+def describe() -> Device:
+    device = _driver().Device(0)
+    major, minor = device.compute_capability()
+    return Device(device.name(), major * 10 + minor)
+
+
+class _Loaded:
+    """Work that is on the device. PyCUDA frees its memory and its module with it."""
+
+    def __init__(self, work: Work) -> None:
+        driver = _driver()
+        try:
+            self.module = driver.module_from_buffer(work.cubin)
+        except driver.Error as error:
+            raise Unavailable(
+                f"the driver refuses NVRTC's code ({error}): update it, or install the NVRTC of its version"
+            ) from None
+        self.sizes = [each if isinstance(each, int) else len(each) for each in work.buffers]
+        self.memories = [driver.mem_alloc(max(1, size)) for size in self.sizes]
+        for memory, contents in zip(self.memories, work.buffers, strict=True):
+            if contents and isinstance(contents, int):
+                driver.memset_d8(memory, work.poison, contents)
+            elif contents:
+                driver.memcpy_htod(memory, contents)
+        self.kernels: dict[str, Any] = {}
+        for call in sorted(work.calls, key=lambda call: -call.shared_bytes):
+            if call.kernel not in self.kernels:
+                self.kernels[call.kernel] = self._kernel(call)
+        self.launches = list(map(self._launch, work.calls))
+
+    def _kernel(self, largest: Call) -> Any:
+        kernel = self.module.get_function(largest.kernel)
+        if largest.shared_bytes:
+            kernel.set_attribute(_driver().function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, largest.shared_bytes)
+        return kernel.prepare(["P" if isinstance(each, int) else _FORMATS[len(each)] for each in largest.arguments])
+
+    def _launch(self, call: Call) -> Callable[[], object]:
+        values = [
+            int(self.memories[each]) if isinstance(each, int) else int.from_bytes(each, sys.byteorder)
+            for each in call.arguments
+        ]
+        return partial(
+            self.kernels[call.kernel].prepared_call, call.grid, call.block, *values, shared_size=call.shared_bytes
+        )
+
+    def run_once(self, time_limit: float) -> None:
+        """Wait after each launch, so that a fault names its own."""
+        with _within(time_limit):
+            for number, launch in enumerate(self.launches):
+                with _at(number):
+                    launch()
+                    _driver().Context.synchronize()
+
+    def fetch(self, number: int) -> bytearray:
+        contents = bytearray(self.sizes[number])
+        if contents:
+            _driver().memcpy_dtoh(contents, self.memories[number])
+        return contents
+
+
+def execute(work: Work, time_limit: float) -> list[bytearray]:
+    """Run the calls, and return the outputs."""
+    loaded = _Loaded(work)
+    loaded.run_once(time_limit)
+    return list(map(loaded.fetch, work.outputs))
+
+
+def measure(work: Work, changed: list[int], time_limit: float) -> list[float]:
+    """Return the seconds that the calls took in each timed run. The inputs in `changed` are put back before each."""
+    driver, loaded = _driver(), _Loaded(work)
+    originals = {number: driver.to_device(work.buffers[number]) for number in changed if loaded.sizes[number]}
+
+    def restore() -> None:
+        for number, original in originals.items():
+            driver.memcpy_dtod(loaded.memories[number], original, loaded.sizes[number])
+
+    loaded.run_once(time_limit)
+    return _samples(restore, loaded.launches, time_limit)
+
+
+@cache
+def copy_bandwidth(time_limit: float) -> float:
+    """Return the bytes that a copy within the device reads and writes in a second."""
+    driver = _driver()
+    size = min(_COPY_BYTES, driver.mem_get_info()[0] // 4)
+    source, target = driver.mem_alloc(size), driver.mem_alloc(size)
+    driver.memcpy_htod(source, os.urandom(min(size, 1 << 20)))
+    filled = 1 << 20
+    while filled < size:  # not zeros, which a device may move faster
+        driver.memcpy_dtod(int(source) + filled, source, min(filled, size - filled))
+        filled *= 2
+    return float(
+        2 * size / median(_samples(lambda: None, [partial(driver.memcpy_dtod, target, source, size)], time_limit))
+    )
+
+
+def _samples(restore: Callable[[], None], steps: list[Callable[[], object]], time_limit: float) -> list[float]:
+    """Time some steps with events, after a warm-up.
+
+    Before each run, a write of twice the L2 cache's size drives the inputs out of it. That also keeps the GPU busy
+    while the launches are queued, so Python's own time stays out of the figure.
+    """
+    driver = _driver()
+    size = 2 * max(1 << 20, driver.Device(0).get_attribute(driver.device_attribute.L2_CACHE_SIZE))
+    sweep, start, end = driver.mem_alloc(size), driver.Event(), driver.Event()
+
+    def sample() -> float:
+        with _within(time_limit):
+            restore()
+            driver.memset_d32(sweep, 0x5A5A5A5A, size // 4)
+            start.record()
+            for step in steps:
+                step()
+            end.record()
+            end.synchronize()
+        return float(end.time_since(start)) / 1e3
+
+    def repeat(seconds: float, least: int) -> list[float]:
+        samples, deadline = list[float](), perf_counter() + seconds
+        while len(samples) < least or perf_counter() < deadline:
+            samples.append(sample())
+        return samples
+
+    repeat(_WARM_UP_SECONDS, 1)
+    return repeat(_TIMED_SECONDS, 9)
+
+
+def serve() -> None:
+    """Answer requests, each a function and its arguments, until irtool hangs up."""
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # whatever else is printed
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    with suppress(EOFError, BrokenPipeError):
+        while True:
+            function, arguments = pickle.load(sys.stdin.buffer)
+            try:
+                _driver()
+                with _at(None):
+                    reply = function(*arguments)
+            except Exception as error:
+                reply = error
+            pickle.dump(reply, replies, protocol=5)
+            replies.flush()
+    os._exit(0)  # PyCUDA aborts a process that ends while a context is current

@@ -1,0 +1,65 @@
+"""The backend `emu`: the emitted CUDA, launcher and all, compiled by the host's C++ compiler against a header."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Final
+
+from irtool.codegen.c_dialect import c_dialect, half_types
+from irtool.codegen.cuda import emit_cuda
+from irtool.codegen.cuda_dialect import HEADERS
+from irtool.ir.nodes import Buffer, Function
+from irtool.ir.target import Target, stated_target
+from irtool.ir.types import BFLOAT16, FLOAT16, FLOAT32
+from irtool.runtime import images, native
+from irtool.runtime.backends import Job, require_kind
+from irtool.runtime.images import Images
+from irtool.runtime.plan import plan_launches
+from irtool.sim.simulator import Contents
+
+MAX_ELEMENTS = images.MAX_ELEMENTS
+COMPILES = True
+
+# The two checks trap, so they need no library. A GPU faults on the first, and only by luck on the second.
+FLAGS: Final = ("-std=c++17", "-O1", "-fno-exceptions", "-fno-strict-aliasing")
+_CHECKS: Final = ("-fsanitize=alignment,bounds", "-fsanitize-undefined-trap-on-error")
+
+
+def choose_target(function: Function, asked: Target | None) -> Target:
+    require_kind("emu", "cuda", asked)
+    native.cpp_compiler()
+    own = stated_target(function)
+    return asked or (own if own and own.kind == "cuda" else Target())
+
+
+def build(text: str, caller: str, flags: Sequence[str]) -> Path:
+    """Compile CUDA, unchanged, with the C++ that calls it."""
+    dialect = c_dialect()
+    for name, dtype in (
+        *((name, half) for name in ("narrow", "widen") for half in (FLOAT16, BFLOAT16)),
+        ("max", FLOAT32),
+        ("min", FLOAT32),
+    ):
+        dialect.helper(name, dtype)
+    sources = {
+        "conversions.h": "\n".join([*half_types(dialect), *dialect.definitions]),
+        **dict.fromkeys(HEADERS.values(), '#include "halves.h"\n'),
+        "emitted.cu": text,
+        "main.cpp": f'#include "emulator.h"\n#include "emitted.cu"\n{caller}',
+    }
+    return native.cpp_compiler().build("main.cpp", sources, [*FLAGS, *flags])
+
+
+def run(job: Job) -> dict[Buffer, Contents]:
+    program, compiler = emit_cuda([job.function], job.target), native.cpp_compiler()
+    (entry,) = program.entries
+    spans = plan_launches(job, entry).spans  # which also reports what the launcher would only refuse
+    emulator = compiler.build("emulator.cpp", {}, [*FLAGS, "-O2", "-c"])
+    binary = build(program.text, native.caller(entry, "nullptr"), [*_CHECKS, str(emulator), native.harness(compiler)])
+
+    def execute(given: Images, poison: int) -> Images:
+        status, stored = native.execute(binary, entry, job, given, poison, spans)
+        if status:
+            raise RuntimeError(f"the emitted launcher returned the error {status}")
+        return stored
+
+    return images.run_poisoned(job, execute)

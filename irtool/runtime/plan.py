@@ -1,0 +1,71 @@
+"""Works out, from a function's host code, each launch that it makes: the kernel, its shape and its arguments."""
+
+from math import prod
+from typing import Final, NamedTuple
+
+from irtool.analysis.kernels import Kernel
+from irtool.codegen.program import Entry
+from irtool.diagnostics import Diagnostic, Span
+from irtool.ir.nodes import Alloc, Buffer, Var
+from irtool.ir.traverse import walk
+from irtool.runtime.backends import Job
+from irtool.runtime.messages import Argument, Call
+from irtool.sim.host import Host
+from irtool.sim.numerics import to_memory
+from irtool.sim.threads import Threads
+
+MAX_LAUNCHES: Final = 100_000
+
+
+class Plan(NamedTuple):
+    """Buffers are numbered: the parameters first, then the workspaces. `spans` says where each call stands."""
+
+    calls: list[Call]
+    spans: list[Span | None]
+    workspace_bytes: list[int]
+
+
+def plan_launches(job: Job, entry: Entry) -> Plan:
+    planner = _Planner(job, entry)
+    planner.start()
+    return Plan(planner.calls, planner.spans, list(planner.workspaces.values()))
+
+
+class _Planner(Host):
+    def __init__(self, job: Job, entry: Entry) -> None:
+        super().__init__(job.function, job.target, job.scalars)
+        self.entry = entry
+        self.calls: list[Call] = []
+        self.spans: list[Span | None] = []
+        self.numbers = {param: at for at, param in enumerate(job.function.buffer_params)}
+        self.workspaces: dict[Buffer, int] = {}
+
+    def allocate(self, alloc: Alloc, threads: Threads) -> None:
+        """One workspace serves every step of a loop, so it has the largest of their sizes."""
+        if (buffer := alloc.buffer).space == "global":
+            size = self.count(buffer, alloc.span) * buffer.dtype.scalar.bytes
+            self.workspaces[buffer] = max(size, self.workspaces.get(buffer, 0))
+            self.numbers.setdefault(buffer, len(self.numbers))
+
+    def launch(self, kernel: Kernel, extents: dict[str, int]) -> None:
+        for stmt in walk(kernel.body):
+            if isinstance(stmt, Alloc):
+                self.allocate(stmt, self.alone)
+        launch, span, target = self.entry.launches[kernel.body[0]], kernel.span, self.world.target
+        grid, block = (tuple(max(0, self.integer(each, span)) for each in part) for part in (launch.grid, launch.block))
+        if not prod(grid + block):
+            return
+        shared = self.integer(launch.shared_bytes, span)
+        if (total := shared + launch.static_bytes) > target.shared_bytes:
+            message = f"a block needs {total:,} bytes of shared memory, but {target} allows {target.shared_bytes:,}"
+            raise Diagnostic("limit", message, span)
+        if len(self.calls) == MAX_LAUNCHES:
+            raise Diagnostic("limit", f"`{self.function.name}` makes more than {MAX_LAUNCHES:,} launches", span)
+        arguments = tuple(map(self._argument, launch.arguments))
+        self.calls.append(Call(launch.name, (*grid, 1, 1)[:3], (*block, 1, 1)[:3], shared, arguments))
+        self.spans.append(span)
+
+    def _argument(self, symbol: Var | Buffer) -> Argument:
+        if isinstance(symbol, Buffer):
+            return self.numbers[symbol]
+        return to_memory(self.world.variables[symbol].data, symbol.dtype).tobytes()

@@ -1,0 +1,148 @@
+// As much of CUDA as irtool emits, for the host's C++ compiler. It includes few headers, so that it compiles quickly
+// and claims few names.
+#pragma once
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#include "harness.h"
+
+#define __CUDACC__
+#define __CUDA_ARCH__ 750  // a device, but none that is given inline PTX
+#define __global__
+#define __device__
+#define __host__
+#define __launch_bounds__(threads)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+#define __shared__ thread_local  // static, but unlike that word it may follow `extern`. Blocks run one at a time.
+
+struct dim3 {
+  unsigned x, y, z;
+  constexpr dim3(unsigned x = 1, unsigned y = 1, unsigned z = 1) : x(x), y(y), z(z) {}
+};
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+namespace __emulator {
+
+using Combine = uint32_t (*)(uint32_t, uint32_t);
+
+// Waits for the lanes of a mask, which must all name the same instruction. Returns the value that the lane `source`
+// gave, or with `combine` all of their values combined.
+uint64_t exchange(const char* instruction, unsigned mask, uint64_t value, int source, Combine combine = nullptr);
+void barrier(int line);
+int lane();
+
+// Returns false where a GPU would refuse the launch.
+bool launch(dim3 grid, dim3 block, size_t shared, size_t allowed, void (*run)(void*), void* kernel);
+
+template <class T>
+T shuffle(const char* instruction, unsigned mask, T value, int source) {
+  uint64_t bits = 0;
+  memcpy(&bits, &value, sizeof value);
+  bits = exchange(instruction, mask, bits, source);
+  memcpy((void*)&value, &bits, sizeof value);
+  return value;
+}
+
+// The dynamic shared memory that one kernel, the last to ask, may use.
+inline void* granted_to;
+inline size_t granted;
+
+}  // namespace __emulator
+
+// Threads
+
+inline void __syncthreads(int line = __builtin_LINE()) { __emulator::barrier(line); }
+inline void __syncwarp(unsigned mask) { __emulator::exchange(__func__, mask, 0, 0); }
+[[noreturn]] inline void __trap() { irtool_fail("illegal", "fails an assertion"); }
+
+inline unsigned __ballot_sync(unsigned mask, bool test) {
+  const auto either = [](uint32_t a, uint32_t b) { return a | b; };
+  return __emulator::exchange(__func__, mask, unsigned{test} << __emulator::lane(), 0, either);
+}
+
+// The overloads are CUDA's, so that a type which it lacks is promoted, or refused, as it is there.
+#define IRTOOL_SHUFFLE(T, name, source)                                                     \
+  inline T name(unsigned mask, T value, unsigned by, int width = 32) {                      \
+    const int own = __emulator::lane(), first = own / width * width;                        \
+    const int step = by % 32, other = source;                                               \
+    return __emulator::shuffle(__func__, mask, value, other < first + width ? other : own); \
+  }
+#define IRTOOL_SHUFFLES(T)                                                 \
+  IRTOOL_SHUFFLE(T, __shfl_sync, first + step % width)                     \
+  IRTOOL_SHUFFLE(T, __shfl_up_sync, own - step < first ? own : own - step) \
+  IRTOOL_SHUFFLE(T, __shfl_down_sync, own + step)                          \
+  IRTOOL_SHUFFLE(T, __shfl_xor_sync, own ^ step)
+IRTOOL_SHUFFLES(int)
+IRTOOL_SHUFFLES(unsigned)
+IRTOOL_SHUFFLES(long long)
+IRTOOL_SHUFFLES(unsigned long long)
+IRTOOL_SHUFFLES(float)
+IRTOOL_SHUFFLES(double)
+
+#define IRTOOL_REDUX(T, name, combined)                                               \
+  inline T __reduce_##name##_sync(unsigned mask, T value) {                           \
+    const auto combine = [](uint32_t a, uint32_t b) -> uint32_t { return combined; }; \
+    return (T)__emulator::exchange(__func__, mask, (uint32_t)value, 0, combine);      \
+  }
+IRTOOL_REDUX(int, add, a + b)
+IRTOOL_REDUX(int, min, (int)a < (int)b ? a : b)
+IRTOOL_REDUX(int, max, (int)a > (int)b ? a : b)
+IRTOOL_REDUX(unsigned, add, a + b)
+IRTOOL_REDUX(unsigned, min, a < b ? a : b)
+IRTOOL_REDUX(unsigned, max, a > b ? a : b)
+IRTOOL_REDUX(unsigned, and, a & b)
+IRTOOL_REDUX(unsigned, or, a | b)
+IRTOOL_REDUX(unsigned, xor, a ^ b)
+
+// Numbers
+
+inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+
+inline float __int_as_float(int bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// The host's side
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorInvalidConfiguration = 9 };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize = 8 };
+using cudaStream_t = struct CUstream_st*;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  size_t dynamicSmemBytes;
+  cudaStream_t stream;
+  struct cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
+};
+
+inline cudaError_t cudaMallocAsync(void** memory, size_t bytes, cudaStream_t) {
+  *memory = irtool_allocate(bytes);
+  return cudaSuccess;
+}
+
+inline cudaError_t cudaFreeAsync(void* memory, cudaStream_t) {
+  irtool_release(memory);
+  return cudaSuccess;
+}
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute, int bytes) {
+  __emulator::granted_to = (void*)kernel;
+  __emulator::granted = bytes;
+  return cudaSuccess;
+}
+
+template <class... Parameters, class... Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...), Arguments... all) {
+  auto call = [&] { kernel(all...); };
+  const auto run = [](void* closure) { (*(decltype(call)*)closure)(); };
+  const size_t allowed = __emulator::granted_to == (void*)kernel ? __emulator::granted : 48 * 1024;
+  const bool ran = __emulator::launch(config->gridDim, config->blockDim, config->dynamicSmemBytes, allowed, run, &call);
+  return ran ? cudaSuccess : cudaErrorInvalidConfiguration;
+}
