@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test test-runner lint bench gpu-test gpu-bench wheels clean
 
 demo: .venv/with-irtool
 	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
@@ -10,6 +10,11 @@ demo: .venv/with-irtool
 
 test: .venv/with-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8
+
+# Adds PyCUDA and NVRTC, with which `make test` also runs the backend cuda on a stand-in for the driver.
+test-runner: .venv/with-nvrtc
+	$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || { \
+		scripts/pycuda-wheel.sh $(BIN)/python build/pycuda && $(BIN)/python -m pip install --quiet build/pycuda/*.whl; }
 
 lint: .venv/with-dev
 	$(BIN)/ruff check
@@ -20,8 +25,19 @@ lint: .venv/with-dev
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/against_tvm.py
 
+gpu-test: .venv-gpu/ready
+	.venv-gpu/bin/python -m pytest -m gpu --require-gpu --numprocesses=auto --maxprocesses=6
+
+gpu-bench: .venv-gpu/ready
+	.venv-gpu/bin/python benchmarks/on_gpu.py
+
+# All that the two need, for a GPU machine with no network. PYTHON must have that machine's version.
+wheels:
+	scripts/pycuda-wheel.sh $(PYTHON) wheels
+	$(PYTHON) -m pip download --quiet --find-links wheels --prefer-binary --dest wheels setuptools '.[cuda,test]'
+
 clean:
-	rm -rf .venv build dist irtool.egg-info
+	rm -rf .venv .venv-gpu build dist irtool.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -32,4 +48,14 @@ $(BIN)/python:
 
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+# It also sees PYTHON's own packages, so only what the machine lacks is installed: from wheels/, if that exists.
+.venv-gpu/ready: export PIP_NO_INDEX = $(if $(wildcard wheels),1,0)
+.venv-gpu/ready: export PIP_FIND_LINKS = $(wildcard $(CURDIR)/wheels)
+.venv-gpu/ready: pyproject.toml
+	$(PYTHON) -m venv --without-pip .venv-gpu
+	$(PYTHON) -c 'import site; print(*site.getsitepackages(), sep="\n")' > "$$(echo .venv-gpu/lib/*/site-packages)/machine.pth"
+	.venv-gpu/bin/python -m pip install --quiet 'setuptools>=70.1'
+	.venv-gpu/bin/python -m pip install --quiet --no-build-isolation --editable '.[cuda,test]'
 	touch $@

@@ -27,15 +27,19 @@ LOWER = [
 TO_DEVICE = [flat.SplitHostDevice(), flat.Filter(lambda function: "calling_conv" in function.attrs), flat.LowerIntrin()]
 
 
-def main(command: str, file: str) -> None:
-    module = tvm.script.from_source(Path(file).read_text())
-    for step in LOWER + TO_DEVICE * (command == "emit"):
+def lower(module: tvm.IRModule) -> tvm.IRModule:
+    for step in LOWER:
         module = step(module)
-    if command == "emit":
-        print(tvm.get_global_func("target.build.cuda")(module, TARGET).inspect_source())
-    else:
-        print(module.script())
+    return module
+
+
+def emit(lowered: tvm.IRModule) -> str:
+    for step in TO_DEVICE:
+        lowered = step(lowered)
+    return str(tvm.get_global_func("target.build.cuda")(lowered, TARGET).inspect_source())
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    command, file = sys.argv[1:]
+    result = lower(tvm.script.from_source(Path(file).read_text()))
+    print(emit(result) if command == "emit" else result.script())

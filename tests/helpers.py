@@ -10,7 +10,7 @@ import pytest
 from irtool import api
 from irtool.ir.equal import structurally_equal
 from irtool.ir.nodes import Barrier
-from irtool.ir.traverse import walk
+from irtool.ir.traverse import replace, walk
 
 SAMPLES = sorted((Path(__file__).parent.parent / "samples").glob("*.tir"))
 
@@ -48,6 +48,13 @@ def nest(loops, body):
 def whole_numbers(shape, dtype="float32", seed=0, low=-9, high=9):
     """Return values whose sums are exact, so that one lost element shows."""
     return np.random.default_rng(seed).integers(low, high, shape, endpoint=True).astype(dtype)
+
+
+def one_module(texts):
+    """Join the first functions of several texts, as f0, f1 and so on."""
+    modules = list(map(api.parse, texts))
+    functions = (replace(module.functions[0], name=f"f{at}") for at, module in enumerate(modules))
+    return replace(modules[0], functions=tuple(functions))
 
 
 def reread(module):

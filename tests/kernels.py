@@ -2,6 +2,8 @@
 
 from helpers import kernel
 
+DOUBLE = kernel("for i in range(n):\n    B[i] = A[i] * T.float32(2.0)", A=("n",), B=("n",))
+
 OLD_STYLE = '''
 """A row sum, as people typed it for TVM 0.21."""
 import tvm
@@ -174,6 +176,87 @@ def main(A: T.Buffer(("n",), "float16"), B: T.Buffer((n,), "float16"), scale: T.
         A=(64,),
         steps="int32",
     ),
+    "symbolic_shared_memory": kernel(
+        """
+        ty = T.launch_thread("threadIdx.y", 2)
+        tx = T.launch_thread("threadIdx.x", 16)
+        flags = T.alloc_shared((3,), "int8")
+        row = T.alloc_shared((2, n * 200))
+        for i in range(tx, n * 200, 16):
+            row[ty, i] = A[i % n] + T.Cast("float32", i * ty)
+        if tx < 3 and ty == 1:
+            flags[tx] = tx
+        T.tvm_storage_sync("shared")
+        B[ty, tx] = row[1 - ty, n * 200 - 1 - tx] + flags[tx % 3]
+        """,
+        A=("n",),
+        B=(2, 16),
+    ),
+    "values_across_barriers": kernel(
+        """
+        bz = T.launch_thread("blockIdx.z", 2)
+        tx = T.launch_thread("threadIdx.x", 24)
+        row = T.alloc_shared((24,), "int32")
+        words = T.alloc_local((3,), "int16")
+        start: T.let = A[bz, tx] % 2
+        halves = T.decl_buffer((4,), "uint8", data=words.data, elem_offset=start, scope="local")
+        for i in range(3):
+            words[i] = A[bz, tx] * 300 + i
+        rounds = 0
+        while rounds < A[bz, 0] % 3 + 1:
+            row[tx] = halves[rounds] + tx
+            T.tvm_storage_sync("shared")
+            other: T.let = row[23 - tx]
+            T.tvm_storage_sync("shared")
+            if tx < 8:
+                row[tx] = other
+                T.tvm_storage_sync("warp")
+                halves[3] = row[7 - tx]
+            T.tvm_storage_sync("shared")
+            rounds += 1
+        B[bz, tx] = words[1] + words[2] + start
+        """,
+        A=((2, 24), "int32"),
+        B=((2, 24), "int32"),
+    ),
+    "strided_and_empty": """
+@T.prim_func(s_tir=True)
+def main(A: T.Buffer((3, 5), "float32", strides=(2, 8), elem_offset=3), B: T.Buffer((5, 3), "float32", strides=(4, 1)),
+         Nothing: T.Buffer((0, 4), "int32"), Total: T.Buffer((), "bfloat16"), unused: T.handle):
+    for i in T.thread_binding(3, thread="threadIdx.x"):
+        for j in T.thread_binding(5, thread="threadIdx.z"):
+            B[j, i] = A[i, j]
+    for i in T.thread_binding(0, thread="blockIdx.x"):
+        Nothing[i, 0] = 1
+    Total[()] = T.Cast("bfloat16", A[2, 4])
+""",
+    "workspace_that_grows": kernel(
+        """
+        for step in range(1, 4):
+            work = T.alloc_buffer((step * n * 1000,), "int64")
+            for b in T.thread_binding(step * n, thread="blockIdx.y"):
+                work[b * 1000 + 999] = A[b % n] * step
+            for b in T.thread_binding(n, thread="blockIdx.x"):
+                A[b] = work[(step * n - b) * 1000 - 1]
+        """,
+        A=(("n",), "int64"),
+    ),
+    "names_of_c": kernel(
+        """
+        for restrict in T.thread_binding(4, thread="threadIdx.x"):
+            int32_t = T.alloc_local((20000,), "float16")
+            max_f32: T.let = free[restrict]
+            launch: T.let = T.max(max_f32, status)
+            int32_t[0] = T.Cast("float16", launch)
+            for _Bool, float16, 变量 in T.grid(1, 2, 2):
+                EOF[restrict, float16 + _Bool, 变量] = T.Cast("float32", int32_t[0]) + calloc + irtool_fail
+        """,
+        free=(4,),
+        EOF=(4, 2, 2),
+        status="float32",
+        calloc="float32",
+        irtool_fail="float32",
+    ).replace("def main", "def größe"),
     "lanes_in_branches": kernel(
         """
         tx = T.launch_thread("threadIdx.x", 40)

@@ -2,46 +2,29 @@
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, barriers, check, whole_numbers
+from cases import sample
+from helpers import SAMPLES, barriers, check
 
 from irtool import api
 
-
-def softmax(A):
-    powers = np.exp(A - A.max(axis=1, keepdims=True))
-    return powers / powers.sum(axis=1, keepdims=True)
-
-
-def layer_norm(A, gamma, beta):
-    return (A - A.mean(axis=1, keepdims=True)) / np.sqrt(A.var(axis=1, keepdims=True) + 1e-5) * gamma + beta
-
-
-# For each sample: its outputs from its inputs, in the order of its parameters, and its block barriers once lowered.
-MEANINGS = {
-    "argmax": (lambda A: [A.argmax(axis=1), A.max(axis=1)], 1),
-    "column_sum": (lambda A: [A.sum(axis=0)], 1),
-    "gemv_float16": (lambda A, X: [A.astype("float32") @ X.astype("float32")], 1),
-    "layer_norm": (lambda A, gamma, beta: [layer_norm(A, gamma, beta)], 2),
-    "matmul": (lambda A, W: [A @ W], 2),
-    "row_sum_lowered_by_tvm": (lambda A: [A.sum(axis=1)], 4),
-    "row_sum_symbolic": (lambda A: [A.sum(axis=1)], 1),
-    "row_sum_tvm_0_21": (lambda A: [A.sum(axis=1)], 1),
-    "softmax": (lambda A: [softmax(A)], 2),
-    "softmax_three_kernels": (lambda A: [softmax(A)], 0),
+BLOCK_BARRIERS = {
+    "argmax": 1,
+    "column_sum": 1,
+    "gemv_float16": 1,
+    "layer_norm": 2,
+    "matmul": 2,
+    "row_sum_lowered_by_tvm": 4,
+    "row_sum_symbolic": 1,
+    "row_sum_tvm_0_21": 1,
+    "softmax": 2,
+    "softmax_three_kernels": 0,
 }
 
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_every_stage_computes_the_right_values(path):
-    meaning, block_barriers = MEANINGS[path.stem]
-    params, count = api.load(path).functions[0].params, meaning.__code__.co_argcount
-    inputs = {
-        param.name: whole_numbers([getattr(size, "value", 70) for size in param.shape], param.dtype.name, seed)
-        for seed, param in enumerate(params[:count])
-    }
-    expected = {param.name: value for param, value in zip(params[count:], meaning(*inputs.values()), strict=True)}
-    lowered = check(path.read_text(), inputs, expected, tolerance=1e-5)
-    assert barriers(lowered).count("shared") == block_barriers
+    lowered = check(*sample(path))
+    assert barriers(lowered).count("shared") == BLOCK_BARRIERS[path.stem]
     assert "warp" not in barriers(lowered) or path.stem.endswith("by_tvm")
 
 

@@ -165,6 +165,10 @@ class Arithmetic:
         return self._derived[atom]
 
     def _derive_bounds(self, atom: Expr) -> Bounds:
+        if type(atom) is Call and atom.op == "<<" and type(atom.args[0]) is Const:
+            base, (low, high) = atom.args[0].value, self.bounds(self.form(atom.args[1]))
+            if base > 0 and low >= 0 and high < 64 and base * 2**high <= atom.dtype.highest:
+                return base * 2**low, base * 2**high
         if atom not in self.parts:
             narrower = atom.args[0] if type(atom) is Call and atom.op == "cast" else atom
             dtype = (

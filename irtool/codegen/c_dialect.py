@@ -15,10 +15,11 @@ _TYPES: Final = {
 }
 
 _HELPERS: Final = {
-    "quiet": """#if defined(__clang__)  // the source has a comparison that may always come out the same
+    "quiet": """#if defined(__clang__)  // the source divides by 0, or has a test with one outcome
 #pragma clang diagnostic ignored "-Wtautological-compare"
 #elif defined(__GNUC__)
 #pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wdiv-by-zero"
 #pragma GCC diagnostic ignored "-Wtype-limits"
 #pragma GCC diagnostic ignored "-Wbool-compare"
 #endif""",

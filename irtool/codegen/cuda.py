@@ -1,5 +1,6 @@
 """A module as one CUDA file: helpers, then each function's kernels and a host function that launches them."""
 
+from contextlib import nullcontext
 from typing import Final
 
 from irtool.analysis.kernels import Kernel, divide, kernels
@@ -127,4 +128,5 @@ class _HostWriter(StatementWriter):
         call = f"if (const cudaError_t status = launch({', '.join(arguments)})) return status;"
         # CUDA refuses an empty launch.
         is_any = build.all_of(build.binary(">", extent, 0) for extent in launch.grid + launch.block)
-        self.line(call if is_any is build.TRUE else f"if ({self.text(is_any)}) {call}")
+        with nullcontext() if is_any is build.TRUE else self.braces(f"if ({self.text(is_any)})"):
+            self.line(call)

@@ -44,7 +44,7 @@ $inline float $name(float a, float b) {{
 
 
 _HELPERS: Final = {
-    "quiet": "#pragma nv_diag_suppress 186, 514  // the source has a comparison that may always come out the same",
+    "quiet": "#pragma nv_diag_suppress 39, 186, 514  // the source divides by 0, or has a test with one outcome",
     "infinity": _on_both("float $name()", "__int_as_float(0x7f800000)", "INFINITY"),
     "not_a_number": _on_both("float $name()", "__int_as_float(0x7fffffff)", "NAN"),
     **_extremes("max"),

@@ -48,7 +48,7 @@ class Dialect:
         has_halves: bool,
     ) -> None:
         self._types = types
-        self._helpers = {**HELPERS, **helpers}
+        self.helpers = {**HELPERS, **helpers}
         self._inline = inline
         self.unused = unused
         self.has_halves = has_halves
@@ -56,7 +56,7 @@ class Dialect:
         self.definitions: list[str] = []
         self.used_types: set[str] = set()
         math = {name + suffix for name in MATH for suffix in ("", "f")}
-        untyped = {key for key, text in self._helpers.items() if ":" not in key and "$T" not in text}
+        untyped = {key for key, text in self.helpers.items() if ":" not in key and "$T" not in text}
         self.reserved = frozenset((*_KEYWORDS.split(), *reserved, *math, *FLOAT_TESTS, *types.values(), *untyped))
 
     def type(self, dtype: DType) -> str:
@@ -64,19 +64,17 @@ class Dialect:
         self.used_types.add(dtype.scalar.name)
         return self._types[dtype.scalar.name]
 
-    def _template(self, name: str, dtype: DType | None) -> str | None:
-        kinds = (f"{name}:{dtype}", f"{name}:{'half' if dtype.is_half else dtype.kind}") if dtype else ()
-        return next((self._helpers[key] for key in (*kinds, name) if key in self._helpers), None)
-
-    def has_helper(self, name: str, dtype: DType) -> bool:
-        return self._template(name, dtype) is not None
+    def template(self, name: str, *dtypes: DType) -> str | None:
+        """Return a helper's text for the first of some types, if it has one."""
+        keys = [f"{name}:{kind}" for dtype in dtypes[:1] for kind in (dtype, "half" if dtype.is_half else dtype.kind)]
+        return next((self.helpers[key] for key in (*keys, name) if key in self.helpers), None)
 
     def helper(self, name: str, *dtypes: DType) -> str:
         """Return the name of a helper for some types. The first use defines it, after those that it calls."""
         spelled = "_".join([name, *map(_short, dtypes)])
         if spelled not in self._defined:
             self._defined.add(spelled)
-            template = self._template(name, dtypes[0] if dtypes else None)
+            template = self.template(name, *dtypes)
             assert template is not None
             fields = {"inline": self._inline, "name": spelled}
             if dtypes:
@@ -86,7 +84,7 @@ class Dialect:
                 fields |= {
                     "lowest": f"{last.lowest}.0",
                     "limit": f"{last.highest + 1}.0",
-                    "highest": f"{last.highest}U",
+                    "highest": f"{last.highest}{'U' * (last.kind == 'uint')}",
                 }
             text = re.sub(r"@(\w+)", lambda call: self.helper(call[1]), Template(template).substitute(fields))
             self.definitions.append(text)

@@ -250,31 +250,21 @@ class ExpressionWriter:
             widened = [self.convert(arg, source, FLOAT32) for arg in args]
             code = self._operation(op, FLOAT32, widened)
             return code if dtype.is_bool else self.convert(code, FLOAT32, dtype)
-        if OPERATORS[op].is_test and not source.is_float and self._is_foregone(call):
+        if _looks_like_a_slip(call):
             self.dialect.helper("quiet")
         return self._operation(op, source, args)
 
     def _operation(self, op: str, dtype: DType, args: list[Code]) -> Code:
         """Apply an operator to operands of a type that the language computes in."""
-        if self.dialect.has_helper(op, dtype):
+        if self.dialect.template(op, dtype):
             return self.helped(op, (dtype,), *args)
         if op == "abs":  # of an unsigned
             return args[0]
         if op in MATH or op in FLOAT_TESTS:
             name = op.replace("round", "nearbyint") + "f" * (dtype is FLOAT32 and op in MATH)
             return self.function(name, *args) if op in MATH else _infix("!=", self.function(name, *args), ("0", ATOM))
-        code = _infix(op, *args)
+        code = _infix("&" if op == "*" and dtype.is_bool else op, *args)
         return code if OPERATORS[op].is_test or op in _SYMBOLS else self._narrowed(code, dtype)
-
-    def _is_foregone(self, test: Call) -> bool:
-        """Tell whether a compiler may see that a comparison of integers always comes out the same."""
-        if same_expr(*test.args):
-            return True
-        return any(
-            type(a) is Const
-            and (b.dtype not in INDEX_TYPES or abs(a.value) >= INT32.highest or getattr(b, "op", "") in _NARROWING)
-            for a, b in (test.args, test.args[::-1])
-        )
 
     # C's own operators are used wherever they give the same. Elsewhere they could trap, or be undefined.
 
@@ -309,3 +299,15 @@ class ExpressionWriter:
 def _unsigned(dtype: DType) -> DType:
     """Return the type to compute in, since in C only unsigned overflow is defined."""
     return UINT64 if dtype.bits == 64 else UINT32
+
+
+def _looks_like_a_slip(call: Call) -> bool:
+    """Tell whether a compiler may warn that a float is divided by 0, or that a comparison has only one outcome."""
+    a, b = call.args[0], call.args[-1]
+    if a.dtype.is_float or not OPERATORS[call.op].is_test:
+        return call.op == "/" and type(b) is Const and not b.value
+    limits = () if call.op in ("==", "!=") else (a.dtype.lowest, a.dtype.highest)
+    return same_expr(a, b) or any(
+        type(one) is Const and (one.value in limits or getattr(other, "op", "") in _NARROWING)
+        for one, other in ((a, b), (b, a))
+    )

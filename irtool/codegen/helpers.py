@@ -30,8 +30,12 @@ HELPERS: Final = {
     "abs:int": "$inline $T $name($T a) { return a < 0 ? ($T)(0 - ($U)a) : a; }",
     "trunc_div": "$inline $T $name($T a, $T b) { return b ? a / b : 0; }",
     "trunc_mod": "$inline $T $name($T a, $T b) { return b ? a % b : 0; }",
-    "trunc_div:int": "$inline $T $name($T a, $T b) { return b == 0 || b == -1 ? ($T)(($U)a * ($U)b) : a / b; }",
-    "trunc_mod:int": "$inline $T $name($T a, $T b) { return b == 0 || b == -1 ? 0 : a % b; }",
+    "trunc_div:int": """$inline $T $name($T a, $T b) {
+  return b == 0 || b == -1 ? ($T)(($U)a * ($U)b) : a / b;
+}""",
+    "trunc_mod:int": """$inline $T $name($T a, $T b) {
+  return b == 0 || b == -1 ? 0 : a % b;
+}""",
     "floor_div": """$inline $T $name($T a, $T b) {
   if (b == 0 || b == -1) return ($T)(($U)a * ($U)b);  // a / b could trap
   return a / b - (a % b != 0 && (a < 0) != (b < 0));
@@ -40,13 +44,20 @@ HELPERS: Final = {
   if (b == 0 || b == -1) return 0;  // a % b could trap
   return a % b + (a % b != 0 && (a < 0) != (b < 0) ? b : 0);
 }""",
-    "shift_left": "$inline $T $name($T a, $T b) { return ($U)b < $bits ? ($T)(($U)a << b) : 0; }",
-    "shift_right": "$inline $T $name($T a, $T b) { return ($U)b < $bits ? a >> b : a >> ($bits - 1) >> 1; }",
-    "popcount": "$inline $T $name($T a) { return ($T)@count_bits((unsigned long long)a << (64 - $bits)); }",
+    "shift_left": """$inline $T $name($T a, $T b) {
+  return ($U)b < $bits ? ($T)(($U)a << b) : 0;
+}""",
+    "shift_right": """$inline $T $name($T a, $T b) {
+  return ($U)b < $bits ? a >> b : a >> ($bits - 1) >> 1;
+}""",
+    "popcount": """$inline $T $name($T a) {
+  return ($T)@count_bits((unsigned long long)a << (64 - $bits));
+}""",
     "sigmoid:float32": "$inline float $name(float x) { return 1.0f / (1.0f + expf(-x)); }",
     "sigmoid:float64": "$inline double $name(double x) { return 1.0 / (1.0 + exp(-x)); }",
     "saturate": """$inline $To $name($T x) {
-  return x != x ? 0 : x <= ($T)$lowest ? ($To)$lowest : x >= ($T)$limit ? ($To)$highest : ($To)x;
+  if (x >= ($T)$limit) return $highest;
+  return x != x ? 0 : ($To)(x < ($T)$lowest ? ($T)$lowest : x);
 }""",
     "bits": """$inline $To $name($T from) {
   $To to;

@@ -24,7 +24,12 @@ class Target(NamedTuple):
 
     @property
     def warp_size(self) -> int:
-        return {"rocm": 64, "c": 1}.get(self.kind, 32)
+        return 64 if self.kind == "rocm" else 32
+
+    @property
+    def usable_lanes(self) -> int:
+        """How many threads a pass may have work together as a warp."""
+        return 1 if self.kind == "c" else self.warp_size
 
     @property
     def has_redux(self) -> bool:

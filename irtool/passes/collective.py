@@ -9,7 +9,8 @@ The group's digits are taken lowest first. One whose threads lie in a warp is re
 At the first digit that leaves the warp, each warp reduces its own piece and writes it to the workspace. After one
 barrier, every thread combines its group's pieces in the same order, so all get the same bits.
 
-On a CPU, where a warp is one thread and threads take turns, only the group's first does that, for all of them.
+If only the group's first thread reads the result, the others are spared the broadcast and that last step. On a CPU,
+where threads take turns, the first always does it alone, and passes the result on.
 """
 
 from collections.abc import Callable
@@ -80,13 +81,14 @@ class Collective:
         self.code: list[Stmt] = []
         self._named_mask: Expr | None = None
 
-    def build(self, is_repeated: bool) -> Body:
+    def build(self, is_repeated: bool, to_all: bool) -> Body:
+        """Unless `to_all`, only the group's first thread gets the result."""
         group = self.team.group
         for at, digit in enumerate(group.digits):
             if group.warps_spanned(digit)[1] > 1:
-                self._across_warps(list(group.digits[:at]), digit, list(group.digits[at + 1 :]), is_repeated)
+                self._across_warps(list(group.digits[:at]), digit, list(group.digits[at + 1 :]), is_repeated, to_all)
                 break
-            self._within_warp(digit)
+            self._within_warp(digit, to_all)
         return tuple(self.code)
 
     # Arithmetic on thread numbers
@@ -202,7 +204,9 @@ class Collective:
 
     # Across warps
 
-    def _across_warps(self, done: list[Digit], digit: Digit, rest: list[Digit], is_repeated: bool) -> None:
+    def _across_warps(
+        self, done: list[Digit], digit: Digit, rest: list[Digit], is_repeated: bool, to_all: bool
+    ) -> None:
         warp = self.warp
         if digit.stride < warp and warp % digit.stride == 0 and digit.span % warp == 0:
             done.append(Digit(digit.stride, warp // digit.stride))
@@ -226,7 +230,7 @@ class Collective:
             piece = build.sub(build.binary("//", self.team.thread, warp), build.binary("//", self._number(own), warp))
 
         lines = prod(each.extent for each in own)
-        workspace, half = self._workspace("pieces", lines * most, is_repeated and warp > 1)
+        workspace, half = self._workspace("pieces", lines * most, is_repeated and (warp > 1 or not to_all))
 
         def cells(line: dict[Digit, Expr], piece: Expr) -> tuple[Access, ...]:
             # Neighbouring lanes of different groups use neighbouring slots, and so different memory banks.
@@ -240,8 +244,10 @@ class Collective:
             *build.guarded(self.arithmetic.simplify(build.all_of(writes)), stores, self.span),
             Barrier("shared", self.span),
         )
+        start = len(self.code)
         if most > _MAX_SERIAL_PIECES and not rest and done == [Digit(1, warp)]:
-            self._gather_by_lanes(most, lambda piece: cells(own, piece))
+            self._gather_by_lanes(most, lambda piece: cells(own, piece), to_all)
+            self._only_first(start, () if to_all else (digit,))
             return
 
         def take(number: Expr) -> Body:
@@ -257,30 +263,30 @@ class Collective:
             )
             return build.guarded(exists, fold_into(self.reducer, self.state, cells(line, piece), self.span), self.span)
 
-        start = len(self.code)
         self._assign(list(cells(outer | dict.fromkeys(rest, build.ZERO), build.ZERO)))
         self._repeat("piece", most * prod(each.extent for each in rest), take, start=1)
-        if warp == 1:
-            self._leave_to_first(start, outer)
+        if not to_all:
+            self._only_first(start, self.team.group.digits)
+        elif warp == 1:
+            workspace, _ = self._workspace("result", prod(each.extent for each in outer), False)
+            results = [Access(buffer, (self._number(outer, packed=True),), self.span) for buffer in workspace]
+            self.code += [Store(result, cell, self.span) for result, cell in zip(results, self.state, strict=True)]
+            self._only_first(start, self.team.group.digits)
+            self.code.append(Barrier("shared", self.span))
+            self._assign(list(results))
 
-    def _leave_to_first(self, start: int, group: dict[Digit, Expr]) -> None:
-        """Let each group's first thread alone run the code from `start` on, and pass its result to the others."""
-        workspace, _ = self._workspace("result", prod(each.extent for each in group), False)
-        results = [Access(buffer, (self._number(group, packed=True),), self.span) for buffer in workspace]
-        self.code += [Store(result, cell, self.span) for result, cell in zip(results, self.state, strict=True)]
-        is_first = build.all_of(build.binary("==", self._value_of(digit), 0) for digit in self.team.group.digits)
-        self.code[start:] = (
-            *build.guarded(is_first, tuple(self.code[start:]), self.span),
-            Barrier("shared", self.span),
-        )
-        self._assign(list(results))
+    def _only_first(self, start: int, digits: tuple[Digit, ...]) -> None:
+        """Leave the code from `start` on to the threads that are first along some digits."""
+        is_first = build.all_of(build.binary("==", self._value_of(digit), 0) for digit in digits)
+        self.code[start:] = build.guarded(is_first, tuple(self.code[start:]), self.span)
 
-    def _gather_by_lanes(self, pieces: int, cells: Callable[[Expr], tuple[Access, ...]]) -> None:
+    def _gather_by_lanes(self, pieces: int, cells: Callable[[Expr], tuple[Access, ...]], to_all: bool) -> None:
         """Let each warp read the pieces, one to a lane, and reduce them again."""
         if not self.operators:
             self._assign(list(cells(build.binary("min", self.lane, pieces - 1))))
             self._tree(Digit(1, pieces), self.lane)
-            self._assign([self._shuffled("", cell, build.ZERO) for cell in self.state])
+            if to_all:
+                self._assign([self._shuffled("", cell, build.ZERO) for cell in self.state])
             return
         lanes = Digit(1, self.warp if self.redux else 1 << (pieces - 1).bit_length())
         piece = self._value_of(lanes)

@@ -84,7 +84,7 @@ def insert_barriers(
             if any(is_update(load, last) for load in loads):
                 refuse_collision(arithmetic, last, fixed)
         if any(map(kernel.varies, THREAD_AXES)):
-            planner = Planner(kernel, nest, arithmetic, sites, target.warp_size if warp else 1)
+            planner = Planner(kernel, nest, arithmetic, sites, target.usable_lanes if warp else 1)
             alike = fixed | {loop.var for loop in nest if loop.var not in planner.threads}
             planner.sequence(planner.steps(body, alike), alike)
             body = _with_barriers(planner.barriers, nest, body, arithmetic)

@@ -1,7 +1,7 @@
 """Turn allreduces into shuffles and shared memory.
 
 A group within a warp needs no memory and no barrier, at any extent. A larger one, or one that straddles warps,
-takes one exchange through shared memory and one barrier, in a loop too. Masks come from the block's shape. If
+takes one exchange through shared memory and one barrier, in a loop too. A result that only the group's first thread reads is not sent to the others. Masks come from the block's shape. If
 threads that must work together are parted by a branch, the allreduce moves out of it, and those that did not take
 it give the identity.
 
@@ -38,6 +38,8 @@ Only the outermost axis may have a symbolic extent, and only if it is not reduce
 from collections.abc import Sequence
 from typing import Annotated
 
+from irtool.analysis.accesses import sources
+from irtool.analysis.control import conditions
 from irtool.analysis.kernels import Kernel, enclose, is_bound, map_kernels, outer_threads
 from irtool.analysis.limits import check_launch
 from irtool.analysis.reducers import plain_operators, plain_reducer
@@ -45,6 +47,7 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.equal import same_expr
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -60,7 +63,7 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.target import Target, with_target
-from irtool.ir.traverse import paths, rewrite, walk
+from irtool.ir.traverse import paths, rewrite, uses, walk
 from irtool.passes.collective import Collective
 from irtool.passes.guards import Hoister
 from irtool.passes.order import TooEarly, require_blocks_lowered, require_thread_reductions_lowered
@@ -90,13 +93,14 @@ class _Lowering:
         self.redux = redux
         self.arithmetic = Simplifier(function)
         self.uniformity = Uniformity(kernel.body)
+        self.statements = list(paths(kernel.body))
         self.setup: list[Stmt] = []
         self.escaping: set[Stmt] = set()
 
     def run(self) -> Body:
         check_launch(self.kernel, self.target)
         lowered: dict[Stmt, Body] = {
-            stmt: self._lower(stmt, above) for stmt, above in paths(self.kernel.body) if isinstance(stmt, Allreduce)
+            stmt: self._lower(stmt, above) for stmt, above in self.statements if isinstance(stmt, Allreduce)
         }
 
         def change(stmt: Stmt) -> Body | None:
@@ -111,13 +115,28 @@ class _Lowering:
         return enclose(nest, (*self.setup, *body))
 
     def _team(self, stmt: Allreduce, above: Body) -> Team:
-        finder = TeamFinder(self.kernel, stmt, above, self.target.warp_size)
+        finder = TeamFinder(self.kernel, stmt, above, self.target.usable_lanes)
         if not finder.sees_whole_block:
             require_blocks_lowered(self.function)
             raise TooEarly("lift-thread-binding", stmt.span, "not all of the block's threads are bound around this")
         for loop in finder.loops:
             self.arithmetic.learn(loop)
         return finder.find(self.uniformity)
+
+    def _is_for_first(self, stmt: Allreduce) -> bool:
+        """Tell whether the results are registers that only the group's first thread ever reads."""
+        storages = {result.buffer.storage for result in stmt.results}
+        if any(storage.space != "local" for storage in storages):
+            return False
+        for reader, above in self.statements:
+            if not storages.isdisjoint(uses(reader)) and any(
+                load.buffer.storage in storages for load in sources(reader)
+            ):
+                firsts = [build.binary("==", thread, 0) for thread in stmt.threads]
+                tests = conditions(above, reader)
+                if not all(any(same_expr(first, test) for test in tests) for first in firsts):
+                    return False
+        return True
 
     def _lower(self, stmt: Allreduce, above: Body) -> Body:
         team, span = self._team(stmt, above), stmt.span
@@ -128,7 +147,7 @@ class _Lowering:
             state = tuple(build.register(f"{a.buffer.name}_total", b.dtype) for a, b in zip(state, values, strict=True))
         collective = Collective(team, reducer, state, self.arithmetic, self.redux, span)
         is_repeated = any(isinstance(outer, (For, While)) and not is_bound(outer) for outer in above)
-        code = collective.build(is_repeated)
+        code = collective.build(is_repeated, to_all=not self._is_for_first(stmt))
         self.setup += collective.setup
 
         def copy(targets: Sequence[Access], sources: Sequence[Expr]) -> Body:

@@ -15,6 +15,7 @@ from irtool.ir.nodes import Function
 from irtool.ir.target import CPU, Target
 
 DEFAULT_CHAIN: Final = (
+    "trim-threads",
     "lower-cross-thread-reduction",
     "lower-init-block",
     "lower-blocks",

@@ -19,8 +19,8 @@ Before:
 After:
     @T.prim_func(s_tir=True)
     def main(A: T.Buffer((64,), "float32"), B: T.Buffer((60,), "float32")):
-        row = T.alloc_local((64,))
         own = T.alloc_local((64,))
+        row = T.alloc_local((64,))
         for tx in range(64):
             own[tx] = A[tx]
             row[tx] = own[tx]

@@ -4,6 +4,7 @@ A wait for the GPU has no time limit and ignores Ctrl-C, and a fault spoils the 
 requests here, and starts a new process when this one has died or been killed.
 """
 
+import atexit
 import os
 import pickle
 import signal
@@ -24,7 +25,7 @@ _COPY_BYTES: Final = 512 << 20
 
 
 @cache
-def _driver() -> Any:
+def find_driver() -> Any:
     """Return PyCUDA's driver module, with the first device's context current."""
     try:
         import pycuda.driver as driver
@@ -39,6 +40,7 @@ def _driver() -> Any:
         if not driver.Device.count():
             raise driver.RuntimeError("the driver lists none")
         driver.Device(0).retain_primary_context().push()
+        atexit.register(driver.Context.pop)  # PyCUDA aborts a process that ends while a context is current
     except driver.RuntimeError as error:
         raise Unavailable(
             f"there is no CUDA device ({error}): check CUDA_VISIBLE_DEVICES, or use `--backend emu`"
@@ -54,7 +56,7 @@ def _driver() -> Any:
 def _at(call: int | None) -> Iterator[None]:
     try:
         yield
-    except _driver().Error as error:
+    except find_driver().Error as error:
         raise DriverFault(str(error), call) from None
 
 
@@ -67,7 +69,7 @@ def _within(seconds: float) -> Iterator[None]:
 
 
 def describe() -> Device:
-    device = _driver().Device(0)
+    device = find_driver().Device(0)
     major, minor = device.compute_capability()
     return Device(device.name(), major * 10 + minor)
 
@@ -76,7 +78,7 @@ class _Loaded:
     """Work that is on the device. PyCUDA frees its memory and its module with it."""
 
     def __init__(self, work: Work) -> None:
-        driver = _driver()
+        driver = find_driver()
         try:
             self.module = driver.module_from_buffer(work.cubin)
         except driver.Error as error:
@@ -99,7 +101,7 @@ class _Loaded:
     def _kernel(self, largest: Call) -> Any:
         kernel = self.module.get_function(largest.kernel)
         if largest.shared_bytes:
-            kernel.set_attribute(_driver().function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, largest.shared_bytes)
+            kernel.set_attribute(find_driver().function_attribute.MAX_DYNAMIC_SHARED_SIZE_BYTES, largest.shared_bytes)
         return kernel.prepare(["P" if isinstance(each, int) else _FORMATS[len(each)] for each in largest.arguments])
 
     def _launch(self, call: Call) -> Callable[[], object]:
@@ -117,12 +119,12 @@ class _Loaded:
             for number, launch in enumerate(self.launches):
                 with _at(number):
                     launch()
-                    _driver().Context.synchronize()
+                    find_driver().Context.synchronize()
 
     def fetch(self, number: int) -> bytearray:
         contents = bytearray(self.sizes[number])
         if contents:
-            _driver().memcpy_dtoh(contents, self.memories[number])
+            find_driver().memcpy_dtoh(contents, self.memories[number])
         return contents
 
 
@@ -135,7 +137,7 @@ def execute(work: Work, time_limit: float) -> list[bytearray]:
 
 def measure(work: Work, changed: list[int], time_limit: float) -> list[float]:
     """Return the seconds that the calls took in each timed run. The inputs in `changed` are put back before each."""
-    driver, loaded = _driver(), _Loaded(work)
+    driver, loaded = find_driver(), _Loaded(work)
     originals = {number: driver.to_device(work.buffers[number]) for number in changed if loaded.sizes[number]}
 
     def restore() -> None:
@@ -143,13 +145,13 @@ def measure(work: Work, changed: list[int], time_limit: float) -> list[float]:
             driver.memcpy_dtod(loaded.memories[number], original, loaded.sizes[number])
 
     loaded.run_once(time_limit)
-    return _samples(restore, loaded.launches, time_limit)
+    return time_steps(restore, loaded.launches, time_limit)
 
 
 @cache
 def copy_bandwidth(time_limit: float) -> float:
     """Return the bytes that a copy within the device reads and writes in a second."""
-    driver = _driver()
+    driver = find_driver()
     size = min(_COPY_BYTES, driver.mem_get_info()[0] // 4)
     source, target = driver.mem_alloc(size), driver.mem_alloc(size)
     driver.memcpy_htod(source, os.urandom(min(size, 1 << 20)))
@@ -158,24 +160,24 @@ def copy_bandwidth(time_limit: float) -> float:
         driver.memcpy_dtod(int(source) + filled, source, min(filled, size - filled))
         filled *= 2
     return float(
-        2 * size / median(_samples(lambda: None, [partial(driver.memcpy_dtod, target, source, size)], time_limit))
+        2 * size / median(time_steps(lambda: None, [partial(driver.memcpy_dtod, target, source, size)], time_limit))
     )
 
 
-def _samples(restore: Callable[[], None], steps: list[Callable[[], object]], time_limit: float) -> list[float]:
+def time_steps(restore: Callable[[], None], steps: list[Callable[[], object]], time_limit: float) -> list[float]:
     """Time some steps with events, after a warm-up.
 
     Before each run, a write of twice the L2 cache's size drives the inputs out of it. That also keeps the GPU busy
     while the launches are queued, so Python's own time stays out of the figure.
     """
-    driver = _driver()
+    driver = find_driver()
     size = 2 * max(1 << 20, driver.Device(0).get_attribute(driver.device_attribute.L2_CACHE_SIZE))
     sweep, start, end = driver.mem_alloc(size), driver.Event(), driver.Event()
 
     def sample() -> float:
         with _within(time_limit):
             restore()
-            driver.memset_d32(sweep, 0x5A5A5A5A, size // 4)
+            driver.memset_d8(sweep, 0x5A, size)
             start.record()
             for step in steps:
                 step()
@@ -202,11 +204,10 @@ def serve() -> None:
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
             try:
-                _driver()
+                find_driver()
                 with _at(None):
                     reply = function(*arguments)
             except Exception as error:
                 reply = error
             pickle.dump(reply, replies, protocol=5)
             replies.flush()
-    os._exit(0)  # PyCUDA aborts a process that ends while a context is current

@@ -1,5 +1,6 @@
 """Compiles CUDA to machine code with NVRTC, which takes a tenth of nvcc's time and needs no host compiler."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -34,15 +35,11 @@ def require_compiler(sm: int) -> None:
         raise UsageError(f"NVRTC {version} cannot compile for this device's sm_{sm}: install a version that can")
 
 
-def compile_cuda(text: str, sm: int, *, fuses: bool = False) -> bytes:
-    """Return a cubin. Unless `fuses`, a product and a sum are each rounded, as on every backend."""
+def compile_cuda(text: str, sm: int, flags: Sequence[str] = ("--fmad=false",)) -> bytes:
+    """Return a cubin. By default a product and a sum are each rounded, as on every backend."""
     nvrtc, headers = _library()
-    options = [
-        f"--gpu-architecture=sm_{sm}",
-        "--std=c++17",
-        f"--fmad={str(fuses).lower()}",
-        f"--include-path={headers}",
-    ]
+    # NVRTC's own cache would start the driver in this process.
+    options = [f"--gpu-architecture=sm_{sm}", "--std=c++17", f"--include-path={headers}", "--no-cache", *flags]
 
     def make(output: Path) -> None:
         _, program = nvrtc.nvrtcCreateProgram(text.encode(), b"emitted.cu", 0, [], [])

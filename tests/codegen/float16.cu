@@ -3,13 +3,7 @@
 
 #include <cuda_fp16.h>
 
-__host__ __device__ inline float infinity() {
-#ifdef __CUDA_ARCH__
-  return __int_as_float(0x7f800000);
-#else
-  return INFINITY;
-#endif
-}
+__host__ __device__ inline float sigmoid_f32(float x) { return 1.0f / (1.0f + expf(-x)); }
 
 __host__ __device__ inline float not_a_number() {
 #ifdef __CUDA_ARCH__
@@ -19,38 +13,49 @@ __host__ __device__ inline float not_a_number() {
 #endif
 }
 
-__host__ __device__ inline __half max_nan(__half a, __half b) { return __hmax_nan(a, b); }
+__host__ __device__ inline __half max_f16(__half a, __half b) { return __hmax_nan(a, b); }
 
-__host__ __device__ inline __half min_nan(__half a, __half b) { return __hmin_nan(a, b); }
-
-template <class T>
-__host__ __device__ inline T choose(bool test, T a, T b) { return test ? a : b; }
-
-__host__ __device__ inline float sigmoid(float x) { return 1.0f / (1.0f + expf(-x)); }
-
-template <class To, class From>
-__host__ __device__ inline To saturate(From x) {
-  const To lowest = (To)-1 < (To)1 ? (To)(1ULL << (sizeof(To) * 8 - 1)) : (To)0, highest = ~lowest;
-  return x != x ? (To)0 : x <= (From)lowest ? lowest : x >= (From)highest ? highest : (To)x;
+__host__ __device__ inline float infinity() {
+#ifdef __CUDA_ARCH__
+  return __int_as_float(0x7f800000);
+#else
+  return INFINITY;
+#endif
 }
+
+__host__ __device__ inline __half min_f16(__half a, __half b) { return __hmin_nan(a, b); }
+
+__host__ __device__ inline int saturate_f32_i32(float x) {
+  if (x >= (float)2147483648.0) return 2147483647;
+  return x != x ? 0 : (int)(x < (float)-2147483648.0 ? (float)-2147483648.0 : x);
+}
+
+__host__ __device__ inline __half choose_f16(bool test, __half a, __half b) { return test ? a : b; }
 
 // Launch: grid (1), block (40)
 extern "C" __global__ void __launch_bounds__(40) main_kernel(const __half* A, __half* B) {
   const unsigned warp_lanes = (threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z)) / 32 < blockDim.x * blockDim.y * blockDim.z / 32 ? 0xffffffffu : (1u << blockDim.x * blockDim.y * blockDim.z % 32) - 1;
   const int tx = threadIdx.x;
   const __half a = A[tx];
-  B[tx] = (__half)expf((float)a) / (__half)sqrtf((float)((__half)fabsf((float)a) + (__half)0.1f)) - (__half)sigmoid((float)a) * (__half)tanhf((float)a);
-  B[tx + 40] = tx < 3 ? max_nan(a, (__half)not_a_number()) : min_nan(a, tx < 6 ? (__half)-infinity() : a * (__half)-1.0f);
+  B[tx] = (__half)((float)(__half)expf((float)a) / (float)(__half)sqrtf((float)((__half)fabsf((float)a) + (__half)0.1f))) - (__half)sigmoid_f32((float)a) * (__half)tanhf((float)a);
+  B[tx + 40] = tx < 3 ? max_f16(a, (__half)not_a_number()) : min_f16(a, tx < 6 ? (__half)-infinity() : a * (__half)-1.0f);
   B[tx + 80] = (__half)floorf((float)a) + (__half)nearbyintf((float)a) + (__half)erff((float)a) + (__half)powf((float)(__half)fabsf((float)a), (float)a) + (__half)rsqrtf((float)(a * a + (__half)1.0f));
-  B[tx + 120] = (__half)(float)(signed char)saturate<int>((float)(a * (__half)9.0f)) + (__half)(float)(isnan((float)a) || isfinite((float)a));
-  B[tx + 160] = choose(tx % 2 == 0, __shfl_xor_sync(warp_lanes, a, 1), a);
+  B[tx + 120] = (__half)(float)(signed char)saturate_f32_i32((float)(a * (__half)9.0f)) + (__half)(float)(isnan((float)a) != 0 || isfinite((float)a) != 0);
+  B[tx + 160] = choose_f16(tx % 2 == 0, __shfl_xor_sync(warp_lanes, a, 1), a);
 }
 
 #if defined(__CUDACC__) && !defined(__CUDACC_RTC__)  // host code
 
+template <class Kernel, class... Arguments>
+static cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, size_t shared, cudaStream_t stream, Arguments... all) {
+  if (shared) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared);
+  const cudaLaunchConfig_t config = {grid, block, shared, stream, nullptr, 0};
+  return cudaLaunchKernelEx(&config, kernel, all...);
+}
+
 extern "C" cudaError_t main_launch(const __half* A, __half* B, cudaStream_t stream) {
-  main_kernel<<<dim3(1), dim3(40), 0, stream>>>(A, B);
-  return cudaGetLastError();
+  if (const cudaError_t status = launch(main_kernel, dim3(1), dim3(40), 0, stream, A, B)) return status;
+  return cudaSuccess;
 }
 
 #endif

@@ -36,9 +36,16 @@ extern "C" __global__ void __launch_bounds__(40) main_kernel(unsigned* B) {
 
 #if defined(__CUDACC__) && !defined(__CUDACC_RTC__)  // host code
 
+template <class Kernel, class... Arguments>
+static cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, size_t shared, cudaStream_t stream, Arguments... all) {
+  if (shared) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared);
+  const cudaLaunchConfig_t config = {grid, block, shared, stream, nullptr, 0};
+  return cudaLaunchKernelEx(&config, kernel, all...);
+}
+
 extern "C" cudaError_t main_launch(unsigned* B, cudaStream_t stream) {
-  main_kernel<<<dim3(1), dim3(40), 0, stream>>>(B);
-  return cudaGetLastError();
+  if (const cudaError_t status = launch(main_kernel, dim3(1), dim3(40), 0, stream, B)) return status;
+  return cudaSuccess;
 }
 
 #endif

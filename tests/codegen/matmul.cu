@@ -38,9 +38,16 @@ extern "C" __global__ void __launch_bounds__(64) main_kernel(const float* __rest
 
 #if defined(__CUDACC__) && !defined(__CUDACC_RTC__)  // host code
 
+template <class Kernel, class... Arguments>
+static cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, size_t shared, cudaStream_t stream, Arguments... all) {
+  if (shared) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared);
+  const cudaLaunchConfig_t config = {grid, block, shared, stream, nullptr, 0};
+  return cudaLaunchKernelEx(&config, kernel, all...);
+}
+
 extern "C" cudaError_t main_launch(const float* A, const float* W, float* B, cudaStream_t stream) {
-  main_kernel<<<dim3(2, 2), dim3(8, 8), 0, stream>>>(A, W, B);
-  return cudaGetLastError();
+  if (const cudaError_t status = launch(main_kernel, dim3(2, 2), dim3(8, 8), 0, stream, A, W, B)) return status;
+  return cudaSuccess;
 }
 
 #endif

@@ -41,9 +41,18 @@ extern "C" __global__ void __launch_bounds__(8) main_kernel(const __half* A, __h
 
 #if defined(__CUDACC__) && !defined(__CUDACC_RTC__)  // host code
 
+template <class Kernel, class... Arguments>
+static cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, size_t shared, cudaStream_t stream, Arguments... all) {
+  if (shared) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared);
+  const cudaLaunchConfig_t config = {grid, block, shared, stream, nullptr, 0};
+  return cudaLaunchKernelEx(&config, kernel, all...);
+}
+
 extern "C" cudaError_t main_launch(const __half* A, __half* B, float scale, int n, cudaStream_t stream) {
-  if ((n + 63) / 64 > 0) main_kernel<<<dim3((n + 63) / 64), dim3(8), 0, stream>>>(A, B, scale, n);
-  return cudaGetLastError();
+  if ((n + 63) / 64 > 0) {
+    if (const cudaError_t status = launch(main_kernel, dim3((n + 63) / 64), dim3(8), 0, stream, A, B, scale, n)) return status;
+  }
+  return cudaSuccess;
 }
 
 #endif

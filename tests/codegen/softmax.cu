@@ -10,12 +10,12 @@ __host__ __device__ inline float not_a_number() {
 }
 
 // Unlike fmax, this keeps a NaN.
-__host__ __device__ inline float max_nan(float a, float b) {
+__host__ __device__ inline float max_f32(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 #else
-  return a != a || b != b ? not_a_number() : fmaxf(a, b);
+  return a != a || b != b ? (float)not_a_number() : a > b || (a == b && signbit(b)) ? a : b;
 #endif
 }
 
@@ -32,13 +32,13 @@ extern "C" __global__ void __launch_bounds__(128) main_kernel(const float* __res
   peak_partial = -3.4028235e+38f;
   for (int ax0_0 = 0; ax0_0 < 8; ++ax0_0) {
     if (ax0_0 * 128 + tx < 1000) {
-      peak_partial = max_nan(peak_partial, A[bx * 1000 + ax0_0 * 128 + tx]);
+      peak_partial = max_f32(peak_partial, A[bx * 1000 + ax0_0 * 128 + tx]);
     }
   }
   peak_total = peak_partial;
   #pragma unroll
   for (int step = 0; step < 5; ++step) {
-    peak_total = max_nan(peak_total, __shfl_xor_sync(0xffffffffu, peak_total, 1 << step));
+    peak_total = max_f32(peak_total, __shfl_xor_sync(0xffffffffu, peak_total, 1 << step));
   }
   if (tx % 32 == 0) {
     peak_pieces[tx / 32] = peak_total;
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(128) main_kernel(const float* __res
   peak_total = peak_pieces[0];
   #pragma unroll
   for (int piece = 1; piece < 4; ++piece) {
-    peak_total = max_nan(peak_total, peak_pieces[piece]);
+    peak_total = max_f32(peak_total, peak_pieces[piece]);
   }
   peak = peak_total;
   float total_partial;
@@ -82,9 +82,16 @@ extern "C" __global__ void __launch_bounds__(128) main_kernel(const float* __res
 
 #if defined(__CUDACC__) && !defined(__CUDACC_RTC__)  // host code
 
+template <class Kernel, class... Arguments>
+static cudaError_t launch(Kernel kernel, dim3 grid, dim3 block, size_t shared, cudaStream_t stream, Arguments... all) {
+  if (shared) cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)shared);
+  const cudaLaunchConfig_t config = {grid, block, shared, stream, nullptr, 0};
+  return cudaLaunchKernelEx(&config, kernel, all...);
+}
+
 extern "C" cudaError_t main_launch(const float* A, float* B, cudaStream_t stream) {
-  main_kernel<<<dim3(64), dim3(128), 0, stream>>>(A, B);
-  return cudaGetLastError();
+  if (const cudaError_t status = launch(main_kernel, dim3(64), dim3(128), 0, stream, A, B)) return status;
+  return cudaSuccess;
 }
 
 #endif

@@ -4,14 +4,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import SAMPLES, fault, kernel, nest
+from cases import CASES
+from helpers import SAMPLES, fault, kernel, nest, one_module
 from kernels import CORNERS
 
 from irtool import api
-from irtool.ir.traverse import replace
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 GOLDEN = Path(__file__).parent
+ROOT = GOLDEN.parent.parent
+
+
+def manual_program():
+    return re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/emitted.md").read_text(), re.DOTALL)[0]
 
 
 def nvcc(source, folder, *options):
@@ -38,14 +43,23 @@ def test_whole_files_of_corners(name):
 @needs_nvcc
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 def test_everything_compiles_without_a_warning(arch, tmp_path):
-    modules = [*map(api.load, SAMPLES), *map(api.parse, CORNERS.values())]
-    functions = [replace(module.functions[0], name=f"f{at}") for at, module in enumerate(modules)]
-    functions = [
-        f for f, module in zip(functions, modules, strict=True) if arch > "sm_75" or "16384" not in module.source.text
-    ]
-    source = api.emit(replace(modules[0], functions=tuple(functions)), target=f"cuda:{arch}")
-    compiled = nvcc(source, tmp_path, "-c", f"-arch={arch}")
-    assert all(f"{function.name}_launch".encode() in compiled for function in functions)
+    texts = [text for text, *_ in (make() for name, make in CASES.items() if not re.search(r"-\d+$", name))]
+    module = one_module(text for text in texts if arch > "sm_75" or not re.search("16384|__reduce_", text))
+    compiled = nvcc(api.emit(module, target=f"cuda:{arch}"), tmp_path, "-c", f"-arch={arch}")
+    assert all(f"{function.name}_launch".encode() in compiled for function in module.functions)
+
+
+@needs_nvcc
+@pytest.mark.gpu
+def test_the_manual_s_program_runs(gpu, tmp_path):
+    source = api.emit(api.load(ROOT / "samples/row_sum_symbolic.tir"), target="cuda:sm_75") + manual_program()
+    nvcc(source, tmp_path, "-arch=native")
+    assert subprocess.check_output([tmp_path / "out"], text=True) == "6 15\n"
+
+
+@needs_nvcc
+def test_the_manual_s_program_links(tmp_path):
+    assert nvcc(api.emit(api.load(ROOT / "samples/row_sum_symbolic.tir")) + manual_program(), tmp_path, "-arch=sm_80")
 
 
 @needs_nvcc

@@ -2,6 +2,7 @@ import pytest
 from helpers import SAMPLES, fault
 
 from irtool import api
+from irtool.ir.target import Target
 from irtool.passes.registry import PASSES, find_pass, parse_passes
 
 SOFTMAX = next(path for path in SAMPLES if path.stem == "softmax")
@@ -14,14 +15,14 @@ def test_the_example_is_what_the_pass_does(name):
 
 
 def test_names_ignore_case_and_dashes():
-    steps = parse_passes("LowerThreadAllreduce{redux=False}, none, insert_barriers")
+    steps = parse_passes("LowerThreadAllreduce{redux=False}, none, insert_barriers", {Target()})
     assert list(map(str, steps)) == ["lower-thread-allreduce{redux=false}", "insert-barriers"]
 
 
 @pytest.mark.parametrize("text", ["", "simplfy", "simplify{fast=true}", "insert-barriers{warp=7}", "simplify{", "a,,b"])
 def test_a_bad_list_is_a_usage_error(text):
     with pytest.raises(api.UsageError):
-        parse_passes(text)
+        parse_passes(text, {Target()})
 
 
 @pytest.mark.parametrize(
@@ -30,10 +31,10 @@ def test_a_bad_list_is_a_usage_error(text):
         (0, "lower-thread-allreduce", "lower-cross-thread-reduction"),
         (0, "lower-init-block", "lower-cross-thread-reduction"),
         (0, "flatten-buffers", "lower-cross-thread-reduction"),
-        (1, "lift-thread-binding", "lower-blocks"),
-        (3, "compact-buffers", "lift-thread-binding"),
-        (3, "privatize-buffers", "lift-thread-binding"),
-        (4, "insert-barriers", "lower-thread-allreduce"),
+        (2, "lift-thread-binding", "lower-blocks"),
+        (4, "compact-buffers", "lift-thread-binding"),
+        (4, "privatize-buffers", "lift-thread-binding"),
+        (5, "insert-barriers", "lower-thread-allreduce"),
     ],
 )
 def test_a_pass_run_too_early_names_the_one_that_it_needs(done, early, needed):
@@ -42,7 +43,7 @@ def test_a_pass_run_too_early_names_the_one_that_it_needs(done, early, needed):
 
 
 def test_emitting_too_early_names_the_pass_that_it_needs():
-    assert fault(api.emit, api.load(SOFTMAX), ",".join(PASSES[:8]))[1] == "emitting must come after insert-barriers"
+    assert fault(api.emit, api.load(SOFTMAX), ",".join(PASSES[:9]))[1] == "emitting must come after insert-barriers"
 
 
 def test_the_two_reduction_passes_work_without_the_others():

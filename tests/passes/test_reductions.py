@@ -69,7 +69,7 @@ def test_an_argmax_keeps_the_tie_that_it_would_serially(keeps, is_last, payload)
     )
     at = 129 - A[:, ::-1].argmax(axis=1) if is_last else A.argmax(axis=1)
     text = rows('J[vi] = -1\nB[vi] = T.min_value("float32")', update, J=((4,), "int32"), K=((4, 130), "int32"))
-    check(text, {"A": A, "K": k}, {"B": A.max(axis=1), "J": k[range(4), at]}, from_stage=1)
+    check(text, {"A": A, "K": k}, {"B": A.max(axis=1), "J": k[range(4), at]}, from_stage=2)
 
 
 def test_an_argmin_written_as_a_branch():
@@ -224,7 +224,7 @@ def test_ties_among_threads_that_no_axis_names():
     )
     a = np.zeros((4, 130))
     a[0, 77] = a[1, 0] = 1
-    check(kernel(body, A=(4, 130), B=(1,), J=((1,), "int32")), {"A": a}, {"J": [77]}, from_stage=1)
+    check(kernel(body, A=(4, 130), B=(1,), J=((1,), "int32")), {"A": a}, {"J": [77]}, from_stage=2)
 
 
 def test_a_histogram_takes_a_table():

@@ -1,0 +1,94 @@
+"""Launch no threads that have no work.
+
+A schedule with a fixed number of threads, used on a short row, guards most of them away. They would still be
+started, take the place of other blocks, and join every shuffle and barrier. Here an axis shrinks to the threads that
+can pass its guards, rounded up to a power of two or to whole warps.
+
+Before:
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((50,), "float32")):
+        for tx in T.thread_binding(1024, thread="threadIdx.x"):
+            if tx < 50:
+                A[tx] = T.float32(1.0)
+
+After:
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((50,), "float32")):
+        for tx in T.thread_binding(64, thread="threadIdx.x"):
+            if tx < 50:
+                A[tx] = T.float32(1.0)
+
+It leaves launches as they are, and a kernel in which threads are told to work together.
+"""
+
+from irtool.analysis.control import tests_of
+from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
+from irtool.analysis.limits import check_launch
+from irtool.analysis.simplifier import Simplifier
+from irtool.ir import build
+from irtool.ir.nodes import Allreduce, Barrier, Block, Body, Expr, For, Function, If, Stmt
+from irtool.ir.target import MAX_THREADS, Target
+from irtool.ir.traverse import children, expressions, has_warp_call, replace, rewrite, walk
+
+
+def trim_threads(function: Function, target: Target) -> Function:
+    arithmetic = Simplifier(function)
+
+    def trim(kernel: Kernel) -> Body:
+        widths = {axis: width for axis in THREAD_AXES if (width := _narrowest(kernel, axis, target, arithmetic))}
+        if not widths or any(map(_joins_threads, walk(kernel.body))):
+            return kernel.body
+        check_launch(kernel, target)
+
+        def narrow(stmt: Stmt) -> Body | None:
+            if not isinstance(stmt, For) or stmt.thread not in widths:
+                return None
+            stop = build.binary("min", stmt.stop, widths[stmt.thread])
+            return (replace(stmt, stop=stop, body=rewrite(stmt.body, narrow)),)
+
+        return rewrite(kernel.body, narrow)
+
+    return map_kernels(function, trim, arithmetic.learn)
+
+
+def _joins_threads(stmt: Stmt) -> bool:
+    return is_launch(stmt) or isinstance(stmt, (Allreduce, Barrier)) or has_warp_call(*expressions(stmt))
+
+
+def _narrowest(kernel: Kernel, axis: str, target: Target, arithmetic: Simplifier) -> int | None:
+    """Return the fewest threads that an axis needs, if that is fewer than it has."""
+    extent, warp, found = build.int_value(kernel.extent(axis)) or 0, target.warp_size, None
+    widths = [1 << power for power in range(warp.bit_length() - 1)] + list(range(warp, min(extent, MAX_THREADS), warp))
+    for width in reversed(widths):
+        if width < extent:
+            if not _is_idle(kernel.body, axis, width, arithmetic):
+                break
+            found = width
+    return found
+
+
+def _is_idle(body: Body, axis: str, first: int, arithmetic: Simplifier, is_inside: bool = False) -> bool:
+    """Tell whether the loops on an axis do nothing from the thread `first` on."""
+
+    def never(test: Expr) -> bool:
+        return build.int_value(arithmetic.simplify(test)) == 0
+
+    for stmt in body:
+        if isinstance(stmt, For):
+            if stmt.thread == axis and is_inside:  # all of the outer loop's threads share its work out
+                return False
+            facts = arithmetic.facts
+            arithmetic.learn(stmt)
+            if stmt.thread == axis:
+                arithmetic.assume(build.binary(">=", stmt.var, first))
+            is_idle = _is_idle(stmt.body, axis, first, arithmetic, is_inside or stmt.thread == axis)
+            arithmetic.facts = facts
+        elif is_inside:
+            is_idle = (
+                isinstance(stmt, (If, Block)) and not getattr(stmt, "orelse", ()) and any(map(never, tests_of(stmt)))
+            )
+        else:
+            is_idle = _is_idle(children(stmt), axis, first, arithmetic)
+        if not is_idle:
+            return False
+    return True

@@ -1,0 +1,41 @@
+"""One set of cases on every backend that is present."""
+
+import pytest
+from cases import CASES, uses_warps
+from helpers import assert_values, check, fault
+
+from irtool import api
+from irtool.codegen.c_dialect import c_dialect
+from irtool.codegen.cuda_dialect import cuda_dialect
+from irtool.codegen.dialect import Dialect
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_values(name, backend):
+    text, inputs, expected, tolerance = CASES[name]()
+    if backend == "c" and uses_warps(text):
+        code, message, _ = fault(api.run, api.parse(text), inputs, backend=backend)
+        assert (code, message.partition(" ")[2]) == ("unsupported", "works on a warp's lanes, which the target c lacks")
+    else:
+        assert_values(api.run(api.parse(text), inputs, backend=backend), expected, tolerance)
+
+
+@pytest.mark.parametrize("name", ["sample-softmax", "sample-matmul", "allreduce-3", "corner-values_across_barriers"])
+def test_every_stage_for_a_cpu_reads_back_and_runs(name):
+    text, inputs, expected, tolerance = CASES[name]()
+    assert "thread" not in api.text(check(text, inputs, expected, tolerance, target="c"))
+
+
+@pytest.mark.parametrize(("target", "dialect"), [("cuda", cuda_dialect), ("c", c_dialect)])
+def test_the_cases_reach_every_helper(target, dialect, monkeypatch):
+    used, helper = set(), Dialect.helper
+
+    def spy(self, name, *dtypes):
+        used.add(self.template(name, *dtypes))
+        return helper(self, name, *dtypes)
+
+    monkeypatch.setattr(Dialect, "helper", spy)
+    for text, *_ in (make() for make in CASES.values()):
+        if target == "cuda" or not uses_warps(text):
+            api.emit(api.parse(text), target=target)
+    assert [key for key, text in dialect().helpers.items() if text not in used] == []
