@@ -17,6 +17,5 @@ CUDA_INC_DIR = ["$(dirname "$headers")"]
 CUDA_ENABLE_CURAND = False
 CUDADRV_LIB_DIR = ["$scratch"]
 CXXFLAGS = ["-O1", "-g0", "-w"]
-LDFLAGS = ["-s", "-Wl,--no-as-needed", "-lcuda"]
 SETTINGS
-"$python" -m pip wheel --quiet --no-deps --wheel-dir "$folder" "$scratch"
+LDFLAGS="-s -Wl,--no-as-needed" "$python" -m pip wheel --quiet --no-deps --wheel-dir "$folder" "$scratch"
