@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from os import PathLike
 from typing import IO, TYPE_CHECKING, NamedTuple
 
-from irtool.diagnostics import Diagnostic, Source, UsageError, located_in, suggest
+from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
 from irtool.ir.nodes import Buffer, Function, Module, Var
 from irtool.ir.target import Target, parse_target, target_of
 from irtool.ir.traverse import bind_sizes, replace
@@ -54,6 +54,7 @@ class Results(NamedTuple):
     outputs: dict[str, str]
     unwritten: dict[str, Array]
     chosen: dict[str, float]
+    warnings: list[Diagnostic]
 
 
 def parse(text: str, name: str = "<text>") -> Module:
@@ -176,13 +177,15 @@ def run(
     function, runner = _entry(module), find_backend(backend)
     with located_in(module.source):
         job, chosen = _prepare(module, inputs, passes, target, runner, seed, time_limit)
-        contents = {buffer.name: each for buffer, each in runner.run(job).items()}
+        outcome = runner.run(job)
+        locate(outcome.warnings, module.source)
+        contents = {buffer.name: each for buffer, each in outcome.contents.items()}
         stored = written(function.body)
         outputs = {param.name: param.dtype.name for param in function.params if param in stored}
         unwritten = {name: each.unwritten for name, each in contents.items()}
         for name in () if allow_unwritten else outputs:
             require_written(function, name, unwritten[name])
-    return Results({name: each.values for name, each in contents.items()}, outputs, unwritten, chosen)
+    return Results({name: each.values for name, each in contents.items()}, outputs, unwritten, chosen, outcome.warnings)
 
 
 def bench(

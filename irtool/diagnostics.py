@@ -18,6 +18,7 @@ Code: TypeAlias = Literal[
     "uninitialized",
     "race",
     "divergent-barrier",
+    "deadlock",
     "bad-shuffle",
 ]
 
@@ -38,7 +39,11 @@ class Source:
 
 
 class Diagnostic(Exception):
-    """A fault in the input, or a finding about it."""
+    """A fault in the input, or a finding about it.
+
+    `times` counts the repeats that were folded into it, and `others` holds what else the same run found. Of several
+    sets of inputs that ran together, `trial` is the one that it showed on.
+    """
 
     def __init__(
         self,
@@ -49,12 +54,18 @@ class Diagnostic(Exception):
         *,
         also: Iterable[tuple[Span | None, str]] = (),
         help: str = "",
+        is_warning: bool = False,
     ) -> None:
         super().__init__(message)
         self.code = code
         self.message = message
         self.labels = [(place, text) for place, text in ((span, label), *also) if place]
         self.help = help
+        self.is_warning = is_warning
+        self.notes: list[str] = []
+        self.times = 1
+        self.trial = 0
+        self.others: list[Diagnostic] = []
         self.source: Source | None = None
 
 
@@ -77,8 +88,14 @@ def located_in(source: Source | None) -> Iterator[None]:
     try:
         yield
     except Diagnostic as error:
-        error.source = error.source or source
+        locate([error], source)
         raise
+
+
+def locate(findings: Iterable[Diagnostic], source: Source | None) -> None:
+    for finding in findings:
+        finding.source = finding.source or source
+        locate(finding.others, source)
 
 
 def suggest(word: str, known: Iterable[str], closeness: float = 0.6) -> str:

@@ -257,6 +257,45 @@ def main(A: T.Buffer((3, 5), "float32", strides=(2, 8), elem_offset=3), B: T.Buf
         calloc="float32",
         irtool_fail="float32",
     ).replace("def main", "def größe"),
+    "guards_as_bounds": kernel(
+        """
+        for bx in T.thread_binding(3, thread="blockIdx.x"):
+            for tx in T.thread_binding(64, thread="threadIdx.x"):
+                if bx > 0 and tx < 64 // bx:
+                    main_kernel_1[bx, tx] += 1
+        for tx in T.thread_binding(64, thread="threadIdx.x"):
+            if tx + (least - least // 2 * 2 + T.min_value("int32")) < 5:
+                main_kernel_1[0, tx] = 7
+        """,
+        main_kernel_1=((3, 64), "int32"),
+        least="int32",
+    ),
+    "what_compilers_warn_of": kernel(
+        """
+        tx = T.launch_thread("threadIdx.x", 8)
+        never = T.alloc_local((1,), "uint8")
+        same = T.alloc_local((1,), "uint8")
+        same[0] = never[0]
+        same[0] = A[tx]
+        same[0] = same[0]
+        if (tx > 5 and tx < 3) or ~A[tx] == same[0] or A[tx] >= 0:
+            for j in range(2147483600, 2147483647, 32):
+                A[tx] += T.uint8(1)
+        """,
+        A=((8,), "uint8"),
+    ),
+    "until_the_total_is_large": kernel(
+        """
+        tx = T.launch_thread("threadIdx.x", 48)
+        r = T.alloc_local((1,), "int32")
+        r[0] = 0
+        while r[0] < 100000:
+            with T.attr(T.comm_reducer(lambda x, y: x + y, [0]), "reduce_scope", 0):
+                T.tvm_thread_allreduce(T.uint32(1), r[0] + tx % 2, True, r[0], tx)
+        B[tx] = r[0]
+        """,
+        B=((48,), "int32"),
+    ),
     "lanes_in_branches": kernel(
         """
         tx = T.launch_thread("threadIdx.x", 40)

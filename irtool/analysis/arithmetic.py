@@ -363,7 +363,8 @@ class Arithmetic:
             total = Call("+" if coefficient > 0 else "-", (total, term), dtype) if total else term
         assert total is not None
         if constant:
-            return Call("+" if constant > 0 else "-", (total, Const(dtype.wrap(abs(constant)), dtype)), dtype)
+            is_added = constant > 0 or constant == dtype.lowest  # which has no negation
+            return Call("+" if is_added else "-", (total, Const(constant if is_added else -constant, dtype)), dtype)
         return total
 
 

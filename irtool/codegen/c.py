@@ -4,7 +4,7 @@ from typing import Final
 
 from irtool.analysis.limits import byte_size, check_instructions, check_scopes
 from irtool.analysis.simplifier import Simplifier
-from irtool.codegen.c_dialect import c_dialect, half_types
+from irtool.codegen.c_dialect import QUIET, c_dialect, half_types
 from irtool.codegen.dialect import Dialect, identifier
 from irtool.codegen.program import Program, new_entry
 from irtool.codegen.statements import StatementWriter
@@ -31,7 +31,7 @@ def emit_c(functions: list[ir.Function]) -> Program:
     ]
     texts = [writer.write() for writer in writers]
     includes = "\n".join(f"#include <{header}.h>" for header in ("math", "stdbool", "stdint", "stdlib", "string"))
-    parts = [_TOP, includes, "\n".join(half_types(dialect)), *dialect.definitions, *texts]
+    parts = [_TOP, includes, QUIET, "\n".join(half_types(dialect)), *dialect.definitions, *texts]
     return Program("\n\n".join(filter(None, parts)) + "\n", [writer.entry for writer in writers])
 
 

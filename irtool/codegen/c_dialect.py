@@ -14,15 +14,18 @@ _TYPES: Final = {
     "handle": "void*",
 }
 
-_HELPERS: Final = {
-    "quiet": """#if defined(__clang__)  // the source divides by 0, or has a test with one outcome
+QUIET: Final = """// The IR allows a test with one outcome, and a store that changes nothing.
+#if defined(__clang__)
 #pragma clang diagnostic ignored "-Wtautological-compare"
+#pragma clang diagnostic ignored "-Wself-assign"
 #elif defined(__GNUC__)
 #pragma GCC diagnostic ignored "-Wtautological-compare"
-#pragma GCC diagnostic ignored "-Wdiv-by-zero"
 #pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wsign-compare"
 #pragma GCC diagnostic ignored "-Wbool-compare"
-#endif""",
+#endif"""
+
+_HELPERS: Final = {
     "infinity": "$inline float $name(void) { return INFINITY; }",
     "not_a_number": "$inline float $name(void) { return NAN; }",
     "count_bits": """$inline int $name(unsigned long long a) {

@@ -21,6 +21,7 @@ _TYPES: Final = {
     "bool": "bool",
     "handle": "void*",
 }
+QUIET: Final = "#pragma nv_diag_suppress 39, 186, 514, 549  // what the IR allows: x / 0, a sure test, a dropped value"
 HEADERS: Final = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 
 
@@ -44,7 +45,6 @@ $inline float $name(float a, float b) {{
 
 
 _HELPERS: Final = {
-    "quiet": "#pragma nv_diag_suppress 39, 186, 514  // the source divides by 0, or has a test with one outcome",
     "infinity": _on_both("float $name()", "__int_as_float(0x7f800000)", "INFINITY"),
     "not_a_number": _on_both("float $name()", "__int_as_float(0x7fffffff)", "NAN"),
     **_extremes("max"),

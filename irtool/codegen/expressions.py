@@ -8,7 +8,6 @@ from irtool.analysis.arithmetic import INDEX_TYPES
 from irtool.analysis.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect, identifier
 from irtool.ir import build
-from irtool.ir.equal import same_expr
 from irtool.ir.layout import flat_index
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
@@ -40,7 +39,6 @@ _LEVELS: Final = {
 _SYMBOLS: Final = {"or": "||", "and": "&&"}
 _RING: Final = ("+", "-", "*")
 _ON_HALVES: Final = (*_RING, "min", "max", "==", "!=", "<", "<=", ">", ">=")  # CUDA's own `/` is approximate
-_NARROWING: Final = ("cast", "&", "|", "popcount")
 _SUFFIXES: Final = {INT32: "", UINT32: "u", INT64: "LL", UINT64: "ULL"}
 
 Code = tuple[str, int]
@@ -250,8 +248,6 @@ class ExpressionWriter:
             widened = [self.convert(arg, source, FLOAT32) for arg in args]
             code = self._operation(op, FLOAT32, widened)
             return code if dtype.is_bool else self.convert(code, FLOAT32, dtype)
-        if _looks_like_a_slip(call):
-            self.dialect.helper("quiet")
         return self._operation(op, source, args)
 
     def _operation(self, op: str, dtype: DType, args: list[Code]) -> Code:
@@ -299,15 +295,3 @@ class ExpressionWriter:
 def _unsigned(dtype: DType) -> DType:
     """Return the type to compute in, since in C only unsigned overflow is defined."""
     return UINT64 if dtype.bits == 64 else UINT32
-
-
-def _looks_like_a_slip(call: Call) -> bool:
-    """Tell whether a compiler may warn that a float is divided by 0, or that a comparison has only one outcome."""
-    a, b = call.args[0], call.args[-1]
-    if a.dtype.is_float or not OPERATORS[call.op].is_test:
-        return call.op == "/" and type(b) is Const and not b.value
-    limits = () if call.op in ("==", "!=") else (a.dtype.lowest, a.dtype.highest)
-    return same_expr(a, b) or any(
-        type(one) is Const and (one.value in limits or getattr(other, "op", "") in _NARROWING)
-        for one, other in ((a, b), (b, a))
-    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import inf
 from typing import Final
 
 from irtool.analysis.simplifier import Simplifier
@@ -128,6 +129,9 @@ class StatementWriter(ExpressionWriter):
         name = self.define(loop.var)
         test = self.text(build.apply("<", loop.var, stop))
         advance = f"++{name}" if loop.step == 1 else f"{name} += {loop.step}"
+        if loop.var.dtype.highest < self.arithmetic.bounds(self.arithmetic.form(stop))[1] + loop.step - 1 < inf:
+            end = f"({self.text(stop)})"  # which a whole step could overflow on its way past
+            advance = f"{name} = (unsigned long long){end} - {name} > {loop.step} ? {name} + {loop.step} : {end}"
         self.arithmetic.learn(loop)
         self.repeat(loop, f"for ({self.dialect.type(loop.var.dtype)} {name} = {start}; {{}}; {advance})", test)
         self.names.release(mark)

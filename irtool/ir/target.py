@@ -72,6 +72,12 @@ def stated_target(function: Function) -> Target | None:
     return None
 
 
+def is_bound_by_tvm(function: Function) -> bool:
+    """Tell whether TVM has given a function its target, with all of that target's settings."""
+    spec = function.attrs.get("target")
+    return isinstance(spec, TargetSpec) and isinstance(spec.config, Mapping) and "keys" in spec.config
+
+
 def target_of(function: Function) -> Target:
     target = stated_target(function)
     if target is None:

@@ -26,7 +26,7 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.ops import misuse
-from irtool.ir.traverse import children, expressions
+from irtool.ir.traverse import children, expressions, reads_memory
 from irtool.ir.types import BOOL
 
 
@@ -90,6 +90,9 @@ class Verifier:
         self._visible((*buffer.layout, buffer.base) if buffer.base else buffer.layout, span)
         for expr in buffer.layout:
             _require_integer(expr, f"a size of `{buffer.name}`", span)
+            if reads_memory(expr):
+                message = f"the layout of `{buffer.name}` reads memory"
+                raise Diagnostic("unsupported", message, span, help="name the value first: `x: T.let = ...`")
         if buffer.strides and len(buffer.strides) != len(buffer.shape):
             raise Diagnostic("type", f"`{buffer.name}` needs one stride for each dimension", span)
 

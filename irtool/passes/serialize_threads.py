@@ -27,18 +27,18 @@ After:
         for tx in range(60):
             B[tx] = row[63 - tx] - own[tx]
 
-It needs barriers to be inserted first. It refuses shuffles, and a barrier in a loop whose length depends on what a
-thread has read.
+It needs barriers to be inserted first. It refuses shuffles, and a warp barrier in a loop whose length depends on what
+each thread has read.
 """
 
 from collections import Counter
 
-from irtool.analysis.control import tests_of
+from irtool.analysis.control import controls, tests_of
 from irtool.analysis.kernels import THREAD_AXES, Kernel, enclose, is_launch, map_kernels
 from irtool.analysis.limits import check_instructions
 from irtool.analysis.linear import Linear
 from irtool.analysis.simplifier import Simplifier
-from irtool.analysis.uniformity import Uniformity
+from irtool.analysis.uniformity import Axes, Uniformity
 from irtool.ir import build
 from irtool.ir.nodes import (
     NOTHING,
@@ -57,9 +57,23 @@ from irtool.ir.nodes import (
     Symbols,
     Var,
     View,
+    While,
 )
 from irtool.ir.target import CPU, Target
-from irtool.ir.traverse import children, expressions, map_parts, reads_memory, replace, rewrite, substitute, uses, walk
+from irtool.ir.traverse import (
+    children,
+    expressions,
+    map_parts,
+    paths,
+    reads_memory,
+    replace,
+    rewrite,
+    subexpressions,
+    substitute,
+    uses,
+    walk,
+)
+from irtool.ir.types import INT64
 from irtool.passes.blocks import repeat_loops
 from irtool.passes.guards import Hoister
 from irtool.passes.lift_thread_binding import lift_thread_binding
@@ -92,6 +106,22 @@ def _with_layouts(symbols: Symbols) -> Symbols:
     return symbols.union(*[size.uses for each in symbols if isinstance(each, Buffer) for size in each.layout])
 
 
+class _Agreement(Uniformity):
+    """Also knows that threads agree on when to leave a loop that holds a block barrier: they must."""
+
+    def __init__(self, body: Body) -> None:
+        super().__init__(body)
+        self._agreed: set[Expr] = set()
+        for stmt, above in paths(body):
+            is_loop = type(stmt) is While or (type(stmt) is For and stmt.step == 1 and not self.of(stmt.start))
+            is_joint = is_loop and any(type(each) is Barrier and each.scope != "warp" for each in children(stmt))
+            if is_joint and not self.of(*controls(above)):
+                self._agreed.update(tests_of(stmt))
+
+    def of(self, *exprs: Expr) -> Axes:
+        return super().of(*(expr for expr in exprs if expr not in self._agreed))
+
+
 class _Cutter:
     def __init__(self, kernel: Kernel, arithmetic: Simplifier) -> None:
         self.arithmetic = arithmetic
@@ -100,7 +130,7 @@ class _Cutter:
         axes = {loop.thread: each for loop, each in zip(self.nest, serial, strict=True)}
         self.blocks = [loop for axis, loop in axes.items() if axis not in THREAD_AXES]
         self.threads = [axes[axis] for axis in reversed(THREAD_AXES) if axis in axes]
-        self.uniformity = Uniformity(kernel.body)
+        self.uniformity = _Agreement(kernel.body)
         self.pieces: set[Stmt] = set()
         self.users: Counter[Var | Buffer] = Counter()
         """How many pieces, and statements around pieces, mention each symbol."""
@@ -114,7 +144,7 @@ class _Cutter:
         for loop in self.nest:
             self.arithmetic.learn(loop)
         body = Hoister(barriers, self.uniformity, self.arithmetic).hoist(self.body)
-        self.uniformity = Uniformity(enclose(self.nest, body))
+        self.uniformity = _Agreement(enclose(self.nest, body))
         self.own = {loop.var for loop in self.threads}
         body = self._cut(body)
         slots = Slots(self.threads, body, {symbol for symbol in self.own if self.users[symbol] > 1})
@@ -192,12 +222,18 @@ class _Cutter:
         """Make a test such as `tx == 0` or `k * 32 + tx < n` the end of a thread's loop, if it can be."""
         if type(test) is not Call or reads_memory(test) or not (gap := self.arithmetic.gap(test)):
             return False
+        if any(
+            type(each) is Call and each.op in build.DIVISIONS and each.args[1].uses for each in subexpressions(test)
+        ):
+            return False  # an earlier test may keep the divisor from 0
         for var, loop in loops.items():
             room = Linear({var: 1}).plus(gap, -1)
             if loops.keys().isdisjoint(room.uses()) and (
                 test.op == "<" or (test.op == "==" and gap.lone_atom() is var)
             ):
-                end = build.ONE if test.op == "==" else self.arithmetic.expr(room, test.args[0].dtype)
+                end = (
+                    build.ONE if test.op == "==" else self.arithmetic.expr(room, self.arithmetic.narrowest(INT64, room))
+                )
                 loops[var] = replace(
                     loop, stop=build.cast(build.binary("min", loop.stop, build.binary("max", end, 0)), var.dtype)
                 )

@@ -12,7 +12,7 @@ from irtool.ir.target import Target
 
 if TYPE_CHECKING:
     from irtool.sim.numerics import Array
-    from irtool.sim.simulator import Contents
+    from irtool.sim.simulator import Outcome
 
 BACKENDS: Final = ("sim", "cuda", "emu", "c")
 TIME_LIMIT: Final = 60.0
@@ -37,7 +37,7 @@ class Backend(Protocol):
     def choose_target(self, function: Function, asked: Target | None) -> Target:
         """Return the target to lower for. Raise `UsageError` if the backend is missing, or cannot run that one."""
 
-    def run(self, job: Job) -> dict[Buffer, Contents]:
+    def run(self, job: Job) -> Outcome:
         """Return every buffer parameter after the run."""
 
 

@@ -2,12 +2,12 @@
 
 from irtool.codegen.c import NO_MEMORY, emit_c
 from irtool.diagnostics import Diagnostic
-from irtool.ir.nodes import Buffer, Function
+from irtool.ir.nodes import Function
 from irtool.ir.target import CPU, Target
 from irtool.runtime import images, native
 from irtool.runtime.backends import Job, require_kind
 from irtool.runtime.images import Images
-from irtool.sim.simulator import Contents
+from irtool.sim.simulator import Outcome
 
 MAX_ELEMENTS = images.MAX_ELEMENTS
 COMPILES = True
@@ -19,7 +19,7 @@ def choose_target(function: Function, asked: Target | None) -> Target:
     return CPU
 
 
-def run(job: Job) -> dict[Buffer, Contents]:
+def run(job: Job) -> Outcome:
     program, compiler = emit_c([job.function]), native.c_compiler()
     (entry,) = program.entries
     sources = {"emitted.c": program.text, "main.c": f'#include "emitted.c"\n{native.caller(entry)}'}

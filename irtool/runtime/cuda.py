@@ -8,14 +8,14 @@ import numpy as np
 from irtool.analysis.accesses import written
 from irtool.codegen.cuda import emit_cuda
 from irtool.diagnostics import Code, Diagnostic, UsageError
-from irtool.ir.nodes import Buffer, Function
+from irtool.ir.nodes import Function
 from irtool.ir.target import Target
 from irtool.runtime import device, images, nvrtc, remote
 from irtool.runtime.backends import Job, require_kind
 from irtool.runtime.images import LOCATE, Images
 from irtool.runtime.messages import Device, DriverFault, Work
 from irtool.runtime.plan import plan_launches
-from irtool.sim.simulator import Contents
+from irtool.sim.simulator import Outcome
 
 MAX_ELEMENTS = images.MAX_ELEMENTS
 COMPILES = True
@@ -85,5 +85,5 @@ class Compiled:
         return {self.params[at]: np.frombuffer(data, np.uint8) for at, data in zip(self.outputs, results, strict=True)}
 
 
-def run(job: Job) -> dict[Buffer, Contents]:
+def run(job: Job) -> Outcome:
     return images.run_poisoned(job, Compiled(job).execute)

@@ -39,8 +39,9 @@ def find_driver() -> Any:
         driver.init()
         if not driver.Device.count():
             raise driver.RuntimeError("the driver lists none")
-        driver.Device(0).retain_primary_context().push()
-        atexit.register(driver.Context.pop)  # PyCUDA aborts a process that ends while a context is current
+        context = driver.Device(0).retain_primary_context()
+        context.push()
+        atexit.register(lambda: (context.pop(), context.detach()))  # or else PyCUDA aborts the process
     except driver.RuntimeError as error:
         raise Unavailable(
             f"there is no CUDA device ({error}): check CUDA_VISIBLE_DEVICES, or use `--backend emu`"

@@ -7,14 +7,14 @@ from typing import Final
 from irtool.codegen.c_dialect import c_dialect, half_types
 from irtool.codegen.cuda import emit_cuda
 from irtool.codegen.cuda_dialect import HEADERS
-from irtool.ir.nodes import Buffer, Function
+from irtool.ir.nodes import Function
 from irtool.ir.target import Target, stated_target
 from irtool.ir.types import BFLOAT16, FLOAT16, FLOAT32
 from irtool.runtime import images, native
 from irtool.runtime.backends import Job, require_kind
 from irtool.runtime.images import Images
 from irtool.runtime.plan import plan_launches
-from irtool.sim.simulator import Contents
+from irtool.sim.simulator import Outcome
 
 MAX_ELEMENTS = images.MAX_ELEMENTS
 COMPILES = True
@@ -49,7 +49,7 @@ def build(text: str, caller: str, flags: Sequence[str]) -> Path:
     return native.cpp_compiler().build("main.cpp", sources, [*FLAGS, *flags])
 
 
-def run(job: Job) -> dict[Buffer, Contents]:
+def run(job: Job) -> Outcome:
     program, compiler = emit_cuda([job.function], job.target), native.cpp_compiler()
     (entry,) = program.entries
     spans = plan_launches(job, entry).spans  # which also reports what the launcher would only refuse

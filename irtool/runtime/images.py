@@ -16,7 +16,7 @@ from irtool.ir.nodes import Buffer
 from irtool.runtime.backends import Job
 from irtool.sim.host import Host
 from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
-from irtool.sim.simulator import Contents, require_fits
+from irtool.sim.simulator import Contents, Outcome, require_fits
 
 MAX_ELEMENTS: Final = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 32  # a run holds several copies
 POISONS: Final = (0xFF, 0x5A)  # NaN or -1; then a large number, which a maximum or a sum keeps
@@ -42,7 +42,7 @@ def images_of(job: Job, poison: int) -> Images:
     return images
 
 
-def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> dict[Buffer, Contents]:
+def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> Outcome:
     """`execute` takes the parameters and the poison, and returns those that the function stores to."""
     function, host = job.function, Host(job.function, job.target, job.scalars)
     stored = [param for param in function.buffer_params if param in written(function.body)]
@@ -68,7 +68,10 @@ def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> dict[Buf
         for param in stored:
             unwritten[param] &= is_poison(second[param], POISONS[1])
             _require_same(param, (first[param] != second[param]) & ~unwritten[param], function.span)
-    return {param: Contents(_values(param, bits, unwritten[param]), unwritten[param]) for param, bits in first.items()}
+    contents = {
+        param: Contents(_values(param, bits, unwritten[param]), unwritten[param]) for param, bits in first.items()
+    }
+    return Outcome(contents, [])
 
 
 def _require_same(param: Buffer, differs: Array, span: Span | None) -> None:

@@ -1,10 +1,10 @@
 """The backend `sim`: the IR itself, on the simulator."""
 
-from irtool.ir.nodes import Buffer, Function
+from irtool.ir.nodes import Function
 from irtool.ir.target import Target, target_of
 from irtool.runtime.backends import Job
 from irtool.sim import simulator
-from irtool.sim.simulator import Contents
+from irtool.sim.simulator import Contents, Outcome
 
 MAX_ELEMENTS = simulator.MAX_ELEMENTS
 COMPILES = False
@@ -14,5 +14,7 @@ def choose_target(function: Function, asked: Target | None) -> Target:
     return asked or target_of(function)
 
 
-def run(job: Job) -> dict[Buffer, Contents]:
-    return simulator.simulate(job.function, job.target, job.scalars, job.arrays)
+def run(job: Job) -> Outcome:
+    one_trial = {param: array[None] for param, array in job.arrays.items()}
+    contents, warnings = simulator.simulate(job.function, job.target, job.scalars, one_trial)
+    return Outcome({param: Contents(*(array[0, ...] for array in each)) for param, each in contents.items()}, warnings)

@@ -39,7 +39,7 @@ def time_job(job: Job, check: bool, chosen: dict[str, float]) -> Timing:
     compiled, function = cuda.Compiled(job), job.function
     if check:
         expected = _simulated(job)
-        for param, contents in images.run_poisoned(job, compiled.execute).items():
+        for param, contents in images.run_poisoned(job, compiled.execute).contents.items():
             _require_close(job, param, contents, expected[param])
     given = images.images_of(job, images.POISONS[0])
     stored = written(function.body)
@@ -70,7 +70,7 @@ def time_job(job: Job, check: bool, chosen: dict[str, float]) -> Timing:
 
 def _simulated(job: Job) -> dict[Buffer, Contents]:
     try:
-        return sim.run(job)
+        return sim.run(job).contents
     except Diagnostic as error:
         if error.code == "limit":
             error.help = "the simulator checks the result: check it at a smaller size, then time it with --no-check"

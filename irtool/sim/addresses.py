@@ -1,18 +1,26 @@
 """Where each thread's access lands, once it has been checked against the buffer's bounds."""
 
 from collections.abc import Callable
+from typing import Any, Final
 
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span
-from irtool.ir.nodes import Access, Expr
+from irtool.ir.build import int_value
+from irtool.ir.layout import ALIGNMENT
+from irtool.ir.nodes import Access, Call, Expr
 from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array
 from irtool.sim.threads import Threads
 
+_ZERO: Final = np.zeros(1, np.int64)
+
 
 class Address:
-    """`elements` holds each thread's scalar elements of `memory`, with a row for each lane of a vector."""
+    """`elements` holds each thread's scalar elements of `memory`, with a row for each lane of a vector.
+
+    If there is a `fault`, that is not set, and `outside` marks the threads that make it.
+    """
 
     def __init__(
         self,
@@ -27,15 +35,17 @@ class Address:
         self.memory = memory
         self.threads = threads
         self.span = span
+        self.verb = verb
+        self.fault: Diagnostic | None = None
         self.indices = [integer(index) for index in access.indices]
         shape = [integer(size) for size in buffer.shape]
 
-        offsets = np.zeros(1, np.int64)
+        offsets = _ZERO
         for axis, (index, size) in enumerate(zip(self.indices, shape, strict=True)):
-            if (outside := (index < 0) | (index >= size)).any():
-                at = threads.first(outside)[0]
-                sizes = tuple(int(threads.each(each)[at[-1]]) for each in shape)
-                raise self._fault(outside, verb, f"whose shape is {sizes}")
+            if (outside := index.view(np.uint64) >= np.maximum(size, 0).view(np.uint64)).any():  # or negative
+                sizes = tuple(int(threads.each(each)[threads.first(outside)[-1]]) for each in shape)
+                self._refuse(outside, f"is outside `{buffer.name}`, whose shape is {sizes}")
+                return
             if buffer.strides:
                 offsets = offsets + index * integer(buffer.strides[axis])
             else:
@@ -44,20 +54,45 @@ class Address:
             offsets = offsets + integer(buffer.offset)
         if len(buffer.layout) > len(shape) or buffer.base:
             capacity = memory.size // buffer.dtype.bytes
-            if (outside := (offsets < 0) | (offsets >= capacity)).any():
-                raise self._fault(outside, verb, f"whose memory holds only {capacity:,} such elements")
+            if (outside := offsets.view(np.uint64) >= capacity).any():
+                self._refuse(outside, f"is outside `{buffer.name}`, whose memory holds only {capacity:,} such elements")
+                return
 
+        self.offsets = offsets
         self.elements = threads.each(offsets)
         if (lanes := buffer.dtype.lanes) > 1:
             firsts = self.elements.reshape(-1, 1, threads.count) * lanes
             self.elements = (firsts + np.arange(lanes)[:, None]).reshape(-1, threads.count)
         if memory.owners is not None:
-            self.elements = self.elements + threads.pick(memory.owners) * (memory.pitch * 8 // buffer.dtype.bits)
+            self.elements = self.elements + threads.pick(memory.starts(buffer.dtype))
 
-    def _fault(self, outside: Array, verb: str, limit: str) -> Diagnostic:
-        at, who = self.threads.first(outside)
-        message = f"{self._spelled((0, *at)[-2:])} is outside `{self.buffer.name}`, {limit}"
-        return Diagnostic("out-of-bounds", message, self.span, f"{who} {verb} it")
+    def _refuse(self, outside: Array, problem: str) -> None:
+        self.outside: Array = self.threads.each(outside).reshape(-1, self.threads.count).max(axis=0)
+        self.fault = self._diagnostic(outside, problem)
+
+    def _diagnostic(self, flags: Array, problem: str, **more: Any) -> Diagnostic:
+        message = f"{self._spelled((0, *self.threads.first(flags))[-2:])} {problem}"
+        return self.threads.fault("out-of-bounds", message, self.span, flags, f"{{}} {self.verb} it", **more)
+
+    def misalignment(self, access: Access, is_split: bool) -> tuple[Diagnostic, int] | None:
+        """Return the fault, and its count, if a vector of adjacent lanes does not start at a multiple of its size."""
+        lanes, last = len(self.offsets), access.indices[-1]
+        is_ramp = isinstance(last, Call) and last.op == "ramp" and int_value(last.args[1]) == 1
+        if (
+            not is_ramp
+            or lanes.bit_count() != 1
+            or self.buffer.space == "local"
+            or (self.offsets[1] != self.offsets[0] + 1).any()
+        ):
+            return None
+        size = min(ALIGNMENT, access.dtype.bytes)
+        if not (flags := self.offsets[0] * self.buffer.dtype.bytes % size != 0).any():
+            return None
+        advice = (
+            "TVM loads such a vector lane by lane" if is_split else "a GPU faults on that: move the lanes one by one"
+        )
+        problem = f"starts a vector of {access.dtype.bytes} bytes, but is not aligned to {size}"
+        return self._diagnostic(flags, problem, help=advice, is_warning=is_split), int(self.threads.each(flags).sum())
 
     def _spelled(self, lane_and_thread: tuple[int, ...]) -> str:
         values = [str(self.threads.each(index)[lane_and_thread[-index.ndim :]]) for index in self.indices]

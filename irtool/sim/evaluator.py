@@ -11,10 +11,11 @@ from irtool.ir.target import Target
 from irtool.ir.types import UINT32, UINT64
 from irtool.sim import numerics, warps
 from irtool.sim.addresses import Address
+from irtool.sim.findings import Findings
 from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array
 from irtool.sim.poison import UNWRITTEN, Poisons
-from irtool.sim.races import RaceDetector
+from irtool.sim.races import RaceDetector, Shadow, Touch
 from irtool.sim.threads import Threads, Values, worst
 
 
@@ -27,6 +28,12 @@ class World:
     memories: dict[Buffer, Memory] = field(default_factory=dict)
     variables: dict[Var, Values] = field(default_factory=dict)
     poisons: Poisons = field(default_factory=Poisons)
+    findings: Findings = field(default_factory=Findings)
+    splits_loads: bool = False
+    """Whether the code is TVM's, whose generator loads a vector lane by lane unless it is surely aligned."""
+    watchers: set[object] = field(default_factory=set)
+    changes: int = 0
+    """Counts the stores that change memory, as long as there are `watchers`."""
     constants: dict[Const, Values] = field(default_factory=dict)
 
 
@@ -39,10 +46,19 @@ class Evaluator:
         """Where the statement that is running stands."""
         self.others_have_left = False
         """Whether the threads that are not running this statement have nothing more to do."""
+        self.is_interleaved = False
+        """Whether other threads are elsewhere in the kernel, and will need their variables again."""
 
     def bind(self, var: Var, values: Values, threads: Threads) -> None:
-        poison = None if values.poison is None else threads.spread(values.poison)
-        self.world.variables[var] = Values(threads.spread(values.data), poison)
+        variables = self.world.variables
+        new = Values(threads.spread(values.data), None if values.poison is None else threads.spread(values.poison))
+        if self.is_interleaved and (old := variables.get(var)) and old.data.shape[-1] in (1, threads.grid.size):
+            is_own = np.zeros(threads.grid.size, np.bool_)
+            is_own[threads.ids] = True
+            poisons = (np.uint32(0) if each.poison is None else each.poison for each in (new, old))
+            is_clean = new.poison is None and old.poison is None
+            new = Values(np.where(is_own, new.data, old.data), None if is_clean else np.where(is_own, *poisons))
+        variables[var] = new
 
     def defined(self, expr: Expr, threads: Threads, what: str) -> Array:
         """Evaluate an expression that must not be poison."""
@@ -119,39 +135,66 @@ class Evaluator:
 
     def _address(self, access: Access, threads: Threads, verb: str) -> Address:
         def integer(expr: Expr) -> Array:
-            return self.defined(expr, threads, "an address").astype(np.int64)
+            return self.defined(expr, threads, "an address").astype(np.int64, copy=False)
 
-        memory = self.world.memories[access.buffer.storage]
-        return Address(access, memory, threads, integer, verb, access.span or self.span)
+        world = self.world
+        address = Address(
+            access, world.memories[access.buffer.storage], threads, integer, verb, access.span or self.span
+        )
+        if address.fault:
+            world.findings.add(address.fault, int(address.outside.sum()))
+        elif address.offsets.ndim > 1 and (
+            found := address.misalignment(access, world.splits_loads and verb == "reads")
+        ):
+            world.findings.add(*found)
+        return address
 
     def load(self, access: Access, threads: Threads) -> Values:
+        """A load that is at fault gives some value, and no poison, so that it causes no second report."""
         address = self._address(access, threads, "reads")
+        if address.fault:
+            shape = (access.dtype.lanes, threads.count)[access.dtype.lanes == 1 :]
+            data = np.zeros(shape, numerics.register_type(access.dtype))
+            if (inside := threads.where(~address.outside)).count:
+                data[..., ~address.outside] = self.load(access, inside).data
+            return Values(data)
         memory, elements = address.memory, address.elements
-        if self.races and memory.shadow:
-            units = memory.units(elements, access.dtype)
-            self.races.read(memory.shadow, units.ravel(), _across(units, threads.ids), address.span, address.name)
         poison = memory.poison_at(elements, access.dtype)
+        if self.races and memory.shadow and self.races.read(_touch(address, memory.shadow, access)) is not None:
+            poison = None
         if poison is not None:
             cause = f"this reads an element of `{access.buffer.name}` that has not been written"
             poison = worst(poison, self.poisons.mark(poison == UNWRITTEN, address.span, cause))
         return Values(memory.load(elements, access.dtype), poison)
 
     def store(self, target: Access, values: Values, threads: Threads) -> None:
-        address, dtype = self._address(target, threads, "writes"), target.dtype
-        memory, elements = address.memory, address.elements
-        if target.buffer.storage in self.world.parameters:
-            self.poisons.forbid(values, threads, address.span, f"the output `{target.buffer.storage.name}`")
-        if not (self.races and memory.shadow):
+        world, address, dtype = self.world, self._address(target, threads, "writes"), target.dtype
+        if address.fault:
+            if (inside := threads.where(kept := ~address.outside)).count:
+                poison = None if values.poison is None else threads.each(values.poison)[..., kept]
+                self.store(target, Values(threads.each(values.data)[..., kept], poison), inside)
+            return
+        memory, elements, storage = address.memory, address.elements, target.buffer.storage
+        if values.poison is not None and storage in world.parameters:
+            if found := self.poisons.fault(values, threads, address.span, f"the output `{storage.name}`"):
+                world.findings.add(found, int(np.count_nonzero(threads.each(values.poison))))
+            values = Values(values.data)
+        if not (world.watchers or (self.races and memory.shadow)):
             memory.store(elements, dtype, *values)
             return
         before, was_poison = memory.bits(dtype)[elements], memory.poison_at(elements, dtype)
         memory.store(elements, dtype, *values)
         own = np.ascontiguousarray(numerics.to_memory(values.data, dtype)).view(before.dtype)
         changes = (own != before) if was_poison is None else (own != before) | (was_poison != 0)
-        stays = own == memory.bits(dtype)[elements]
-        units = memory.units(elements, dtype)
-        ids, changes, stays = (_across(units, each) for each in (threads.ids, changes, stays))
-        self.races.write(memory.shadow, units.ravel(), ids, changes, stays, address.span, address.name)
+        world.changes += bool(world.watchers and changes.any())
+        if self.races and memory.shadow:
+            units, stays = memory.units(elements, dtype), own == memory.bits(dtype)[elements]
+            self.races.write(_touch(address, memory.shadow, target), _across(units, changes), _across(units, stays))
+
+
+def _touch(address: Address, shadow: Shadow, access: Access) -> Touch:
+    units = address.memory.units(address.elements, access.dtype)
+    return Touch(shadow, units.ravel(), _across(units, address.threads.ids), address.span, address.name)
 
 
 def _across(units: Array, values: Array) -> Array:

@@ -2,7 +2,7 @@
 
 A branch narrows the set of threads, and runs its sides one after the other. That is the meaning of thread-bound
 loops. For launches it is only one of the orders that a GPU may take, so there the race detector checks that no
-other order could give another result.
+other order could give another result. Block barriers are left to the scheduler.
 """
 
 from typing import Final
@@ -13,6 +13,8 @@ from irtool.analysis.groups import allreduce_group
 from irtool.analysis.kernels import GPU_AXES, THREAD_AXES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import nodes as ir
+from irtool.ir.traverse import loads
+from irtool.progress import advance
 from irtool.sim.evaluator import Evaluator, World
 from irtool.sim.numerics import Array, register_type
 from irtool.sim.poison import UNWRITTEN
@@ -22,6 +24,43 @@ from irtool.sim.threads import Threads, Values
 
 MAX_STEPS: Final = 1 << 24
 MAX_WHILE_STEPS: Final = 100_000
+_MAX_WHILE_WORK: Final = 1 << 28  # steps of all the threads together
+
+
+class Spin:
+    """Tests the condition of one run of a `while`, and notices if that will never end."""
+
+    def __init__(self, evaluator: Evaluator, loop: ir.While) -> None:
+        self.evaluator = evaluator
+        self.loop = loop
+        self.steps = self.work = 0
+        self.state = (-1, 0)
+
+    def test(self, threads: Threads) -> Array:
+        evaluator, loop, world = self.evaluator, self.loop, self.evaluator.world
+        evaluator.span = loop.span
+        goes_on = evaluator.defined(loop.condition, threads, "a `while`")
+        if not goes_on.any():
+            world.watchers.discard(self)
+            return goes_on
+        world.watchers.add(self)
+        state, self.state = self.state, (world.changes, int(threads.each(goes_on).sum()))
+        if state == self.state and not evaluator.is_interleaved:  # a whole step has changed nothing
+            if any(load.buffer.space != "local" for load in loads(loop.condition)):
+                advice = "threads can wait for each other only at barriers"
+                raise threads.fault(
+                    "deadlock",
+                    "this loop waits for memory that nothing changes",
+                    loop.span,
+                    goes_on,
+                    "{} spins here",
+                    help=advice,
+                )
+            raise threads.fault("limit", "this loop never ends: its steps change nothing", loop.span, goes_on)
+        self.steps, self.work = self.steps + 1, self.work + threads.count
+        if self.steps > MAX_WHILE_STEPS or self.work > _MAX_WHILE_WORK:
+            raise threads.fault("limit", f"this loop has not ended after {self.steps - 1:,} steps", loop.span, goes_on)
+        return goes_on
 
 
 class Machine(Evaluator):
@@ -66,53 +105,61 @@ class Machine(Evaluator):
                 self.run(stmt.body, threads, is_last)
             case ir.Alloc():
                 self.allocate(stmt, threads)
-            case ir.Barrier():
-                self._barrier(stmt, threads)
+            case ir.Barrier("warp") if self.races:
+                self.races.warp_barrier(threads)
             case ir.Allreduce():
                 self._allreduce(stmt, threads)
             case ir.Evaluate():
                 self.evaluate(stmt.value, threads)
             case ir.Assert() if (fails := ~self.defined(stmt.condition, threads, "an assertion")).any():
-                raise Diagnostic("illegal", "this assertion fails", stmt.span, f"in {threads.first(fails)[1]}")
+                raise threads.fault("illegal", "this assertion fails", stmt.span, fails)
 
     def allocate(self, alloc: ir.Alloc, threads: Threads) -> None:
         memory = self.world.memories.get(alloc.buffer)
         if memory and alloc.buffer.space != "shared":  # a block's threads may reach a shared one at different times
-            memory.poison[0 if memory.owners is None else threads.pick(memory.owners)] = UNWRITTEN
+            memory.poison[... if memory.owners is None else threads.pick(memory.owners)] = UNWRITTEN
 
-    def _loop(self, loop: ir.For, threads: Threads) -> None:
+    def range_of(self, loop: ir.For, threads: Threads) -> tuple[Array, Array]:
+        """Return where each thread starts a loop, and how many steps it takes."""
         start, stop = (self.defined(bound, threads, "a loop's bound") for bound in (loop.start, loop.stop))
         steps = -((start.astype(np.int64) - stop.astype(np.int64)) // loop.step)
-        most, around = int(steps.max()), self._steps_around
-        if most * around > MAX_STEPS:
-            message = f"this loop's body would run {most * around:,} times, and the simulator's limit is {MAX_STEPS:,}"
+        if (most := int(steps.max()) * self._steps_around) > MAX_STEPS:
+            message = f"this loop's body would run {most:,} times, and the simulator's limit is {MAX_STEPS:,}"
             raise Diagnostic("limit", message, loop.span, help="bind loops to threads, or try a smaller size")
+        return start, steps
+
+    def _loop(self, loop: ir.For, threads: Threads) -> None:
+        (start, steps), around = self.range_of(loop, threads), self._steps_around
+        most = int(steps.max())
         self._steps_around = most * around
         self.reductions.restart(loop)
         for step in range(most):
+            if around == 1:
+                advance(step / most)
             self.bind(loop.var, Values((start + np.int64(step * loop.step)).astype(start.dtype)), threads)
-            self.run(loop.body, threads.where(step < steps))
+            self.run(loop.body, threads if steps.size == 1 else threads.where(step < steps))
         self._steps_around = around
 
     def _while(self, loop: ir.While, threads: Threads) -> None:
-        for _ in range(MAX_WHILE_STEPS):
-            self.span = loop.span
-            threads = threads.where(self.defined(loop.condition, threads, "a `while`"))
-            if not threads.count:
-                return
+        spin = Spin(self, loop)
+        while (threads := threads.where(spin.test(threads))).count:
             self.run(loop.body, threads)
-        raise Diagnostic("limit", f"this loop has not ended after {MAX_WHILE_STEPS:,} steps", loop.span)
+
+    def bind_thread(self, loop: ir.For, threads: Threads, start: int = 0) -> Array:
+        """Give a bound loop's variable its value, and return which threads are within its extent."""
+        position = threads.pick(threads.grid.positions(loop.thread)) + start
+        self.bind(loop.var, Values(position.astype(register_type(loop.var.dtype))), threads)
+        is_inside: Array = position < self.defined(loop.stop, threads, "a loop's bound")
+        return is_inside
 
     def _thread_loop(self, loop: ir.For, threads: Threads, is_last: bool) -> None:
         """Run a bound loop. Inside a narrower one on the same axis, that takes several rounds."""
-        grid, outer = threads.grid, dict(self._widths)
+        outer = dict(self._widths)
         stop = int(self.defined(loop.stop, threads, "a loop's bound")[0])
         width = self._widths[loop.thread] = min(stop, outer.get(loop.thread, stop))
         self._axes[loop.var] = loop.thread
-        position = grid.coordinate(loop.thread, threads.ids + grid.start)
         for start in range(0, stop, max(1, width)):
-            self.bind(loop.var, Values((position + start).astype(register_type(loop.var.dtype))), threads)
-            self.run(loop.body, threads.where(position + start < stop), is_last and width == stop)
+            self.run(loop.body, threads.where(self.bind_thread(loop, threads, start)), is_last and width == stop)
         del self._axes[loop.var]
         self._widths = outer
 
@@ -126,26 +173,6 @@ class Machine(Evaluator):
         for turn, starting in self.reductions.turns(block, threads, self):
             self.run(block.init, starting)
             self.run(block.body, turn)
-
-    def _barrier(self, barrier: ir.Barrier, threads: Threads) -> None:
-        if not self.races:
-            return
-        if barrier.scope == "warp":
-            self.races.warp_barrier(threads)
-            return
-        grid = threads.grid
-        arrived = np.bincount(threads.blocks)[threads.blocks]
-        if (short := arrived < grid.block_size).any():
-            at, who = threads.first(short)
-            message = f"only {arrived[at]} of a block's {grid.block_size} threads reach this barrier"
-            raise Diagnostic(
-                "divergent-barrier",
-                message,
-                barrier.span,
-                f"{who} waits here",
-                help="move it out of the branch or loop",
-            )
-        self.races.block_barrier(threads)
 
     def _allreduce(self, stmt: ir.Allreduce, threads: Threads) -> None:
         grid, reducer = threads.grid, stmt.reducer

@@ -26,12 +26,14 @@ class Poisons:
             self._causes.append((span, cause))
         return where * np.uint32(self._numbers[span, cause])
 
+    def fault(self, values: Values, threads: Threads, span: Span | None, what: str) -> Diagnostic | None:
+        if values.poison is None or not values.poison.any():
+            return None
+        origin = self._causes[threads.each(values.poison)[threads.first(values.poison)]]
+        return threads.fault("uninitialized", f"an undefined value reaches {what}", span, values.poison, also=[origin])
+
     def forbid(self, values: Values, threads: Threads, span: Span | None, what: str) -> Array:
         """Return the data, unless some of it is poison."""
-        if values.poison is None or not values.poison.any():
-            return values.data
-        at, who = threads.first(values.poison)
-        origin, cause = self._causes[threads.each(values.poison)[at]]
-        raise Diagnostic(
-            "uninitialized", f"an undefined value reaches {what}", span, f"in {who}", also=[(origin, cause)]
-        )
+        if values.poison is not None and (found := self.fault(values, threads, span, what)):
+            raise found
+        return values.data

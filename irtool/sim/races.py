@@ -1,19 +1,28 @@
 """Finds races by happens-before, whatever order the simulator ran the threads in.
 
-Every access gets the next tick of a clock. Each element remembers its last writer and two of its readers. An
-earlier access comes before a thread's own if that thread made it, or a barrier that both passed lies between.
+Every access gets the next tick of a clock. An earlier access comes before a thread's own if that thread made it, or
+barriers lead from the one to the other. Each element remembers its last writer, and the lowest and the highest of the
+threads that have read it since. If both of those are ordered by a block's or a whole warp's barrier, so are all
+between. Where a barrier may join only some lanes, the latest reads are kept whole as well.
+
+A store of the value that an element already holds changes nothing, whatever its order. It counts as a read, and what
+would otherwise be a race is a warning.
 """
 
+from collections import deque
 from collections.abc import Callable
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span
+from irtool.sim.findings import Findings
 from irtool.sim.numerics import Array
 from irtool.sim.threads import Grid, Threads
 
-_TICK_BITS = 32
-_TICK = (1 << _TICK_BITS) - 1
+_TICK_BITS: Final = 32
+_TICK: Final = (1 << _TICK_BITS) - 1
+_KEPT_READS: Final = 64
 
 
 class Shadow:
@@ -21,13 +30,32 @@ class Shadow:
 
     def __init__(self, size: int) -> None:
         self.writer, self.low_reader, self.high_reader = (np.zeros(size, np.int64) for _ in range(3))
+        self.is_read = False
+        self.reads: deque[tuple[Array, Array]] = deque(maxlen=_KEPT_READS)
+        """The places and records of the latest reads."""
+        self.echoes: deque[tuple[Array, Array]] = deque(maxlen=_KEPT_READS)
+        """Those of the latest stores that repeated another thread's, and so may be read back as well."""
+        self.has_idle_stores = False
+
+
+class Touch(NamedTuple):
+    """One access, as flat arrays: each unit of memory, and the thread that touches it. `name` names a position."""
+
+    shadow: Shadow
+    places: Array
+    ids: Array
+    span: Span | None
+    name: Callable[[int], str]
 
 
 class RaceDetector:
     """Watches one launch. `enter` moves it on to the next blocks."""
 
-    def __init__(self) -> None:
+    def __init__(self, findings: Findings, joins_some_lanes: bool) -> None:
+        self._findings = findings
+        self._keeps_reads = joins_some_lanes
         self._spans: list[Span | None] = [None]
+        self._is_store = bytearray(1)
 
     def enter(self, grid: Grid) -> None:
         self._grid = grid
@@ -48,69 +76,128 @@ class RaceDetector:
 
     def _is_before(self, records: Array, ids: Array) -> Array:
         size, warp_size = self._grid.block_size, self._grid.warp_size
-        others, ticks = (records >> _TICK_BITS) - self._grid.start, records & _TICK
+        others = (records >> _TICK_BITS) - self._grid.start
         ordered: Array = (others == ids) | (records == 0)
         if ordered.all():
             return ordered
-        same_block = others // size == ids // size
-        ordered |= same_block & (ticks < self._block_barrier[ids // size])
-        if self._warp_barrier is not None:
+        blocks, ticks = ids // size, records & _TICK
+        same_block = others // size == blocks
+        ordered |= same_block & (ticks < self._block_barrier[blocks])
+        if self._warp_barrier is not None and not ordered.all():
             same_warp = same_block & (others % size // warp_size == ids % size // warp_size)
             ordered |= same_warp & (ticks < self._warp_barrier[ids, others % size % warp_size])
         return ordered
 
-    def _records(self, ids: Array, span: Span | None) -> Array:
-        self._spans.append(span)
-        records: Array = (ids + self._grid.start) << _TICK_BITS | len(self._spans) - 1
+    def _records(self, touch: Touch, is_store: bool) -> Array:
+        self._spans.append(touch.span)
+        self._is_store.append(is_store)
+        records: Array = (touch.ids + self._grid.start) << _TICK_BITS | len(self._spans) - 1
         return records
 
-    def _require(
-        self, ordered: Array, earlier: Array, own: Array, verbs: tuple[str, str], name: Callable[[int], str]
+    def _are_stores(self, records: Array) -> Array:
+        stores: Array = np.frombuffer(self._is_store, np.bool_)[records & _TICK]
+        return stores
+
+    def _label(self, record: int) -> tuple[Span | None, str]:
+        verb = "writes" if self._is_store[record & _TICK] else "reads"
+        return self._spans[record & _TICK], f"{self._grid.describe(record >> _TICK_BITS)} {verb} it"
+
+    def _report(
+        self, racing: Array, earlier: Array, own: Array, name: Callable[[int], str], is_idle: bool = False
     ) -> None:
-        if ordered.all():
+        """Report each statement that an access races with."""
+        positions = np.flatnonzero(racing)
+        if not positions.size:
             return
-        at = int(np.argmin(ordered))
-        first, second = (
-            (self._spans[record & _TICK], f"{self._grid.describe(record >> _TICK_BITS)} {verb} it")
-            for record, verb in zip((int(earlier[at]), int(own[at])), verbs, strict=True)
-        )
-        blocks = {(int(record[at]) >> _TICK_BITS) // self._grid.block_size for record in (earlier, own)}
-        advice = (
-            "no barrier lies between the two"
-            if len(blocks) == 1
-            else "blocks run in no order, and no barrier joins them"
-        )
-        raise Diagnostic("race", f"two threads race on {name(at)}", *second, also=[first], help=advice)
+        _, firsts, counts = np.unique(earlier[positions] & _TICK, return_index=True, return_counts=True)
+        for at, times in zip(positions[firsts].tolist(), counts.tolist(), strict=True):
+            records = int(earlier[at]), int(own[at])
+            first, second = map(self._label, records)
+            is_one_block = len({(record >> _TICK_BITS) // self._grid.block_size for record in records}) == 1
+            advice = (
+                "no barrier lies between the two"
+                if is_one_block
+                else "blocks run in no order, and no barrier joins them"
+            )
+            message = f"two threads race on {name(at)}"
+            if is_idle:
+                message += ", though only to store the value that it holds"
+                advice = "no order of theirs changes the result, but one store would do"
+            finding = Diagnostic("race", message, *second, also=[first], help=advice, is_warning=is_idle)
+            self._findings.add(self._grid.blame(finding, records[1] >> _TICK_BITS), times)
 
-    def read(self, shadow: Shadow, places: Array, ids: Array, span: Span | None, name: Callable[[int], str]) -> None:
-        own, writers = self._records(ids, span), shadow.writer[places]
-        self._require(self._is_before(writers, ids), writers, own, ("writes", "reads"), name)
-        # A reader is forgotten only for one that comes after it. Of repeated places, the last assignment stays.
-        low, high = shadow.low_reader[places], shadow.high_reader[places]
-        takes_high = self._is_before(high, ids) | (high >> _TICK_BITS == low >> _TICK_BITS)
-        shadow.high_reader[places[takes_high]] = own[takes_high]
-        takes_low = self._is_before(low, ids)
-        shadow.low_reader[places[takes_low][::-1]] = own[takes_low][::-1]
+    def read(self, touch: Touch) -> Array | None:
+        """Return which of the reads race, if any do."""
+        shadow, places, ids = touch[:3]
+        own, writers = self._records(touch, False), shadow.writer[places]
+        racing = ~self._is_before(writers, ids)
+        if is_racing := racing.any():
+            racing[racing] = ~self._follows_echo(shadow, places[racing], ids[racing], writers[racing])
+            self._report(racing, writers, own, touch.name)
+        for readers in (shadow.low_reader[places], shadow.high_reader[places]) if shadow.has_idle_stores else ():
+            self._report(self._are_stores(readers) & ~self._is_before(readers, ids), readers, own, touch.name, True)
+        self._remember(shadow, places, ids, own)
+        return racing if is_racing else None
 
-    def write(
-        self,
-        shadow: Shadow,
-        places: Array,
-        ids: Array,
-        changes: Array,
-        stays: Array,
-        span: Span | None,
-        name: Callable[[int], str],
-    ) -> None:
+    def _follows_echo(self, shadow: Shadow, places: Array, ids: Array, writers: Array) -> Array:
+        """Tell which readers come after some other store of the value that they read."""
+        follows = np.zeros(len(places), np.bool_)
+        for stored, records in shadow.echoes:  # sorted by place, then by thread
+            keys, wanted = stored << _TICK_BITS | records >> _TICK_BITS, places << _TICK_BITS | ids + self._grid.start
+            for step in (0, 1):  # the threads nearest to the reader are the likeliest to be ordered with it
+                at = np.clip(np.searchsorted(keys, wanted) - step, 0, len(keys) - 1)
+                is_current = (stored[at] == places) & (records[at] & _TICK >= writers & _TICK)
+                follows |= is_current & self._is_before(records[at], ids)
+        return follows
+
+    def _remember(self, shadow: Shadow, places: Array, ids: Array, own: Array) -> None:
+        """A reader is forgotten only for one that comes after it, or lies further out."""
+        shadow.is_read = True
+        for readers, further in ((shadow.low_reader, np.minimum), (shadow.high_reader, np.maximum)):
+            known = readers[places]
+            readers[places] = np.where(self._is_before(known, ids), own, known)
+            further.at(readers, places, own)
+        if self._keeps_reads:
+            shadow.reads.append((places, own))
+
+    def write(self, touch: Touch, changes: Array, stays: Array) -> None:
         """`changes` says which stores differ from what memory held, and `stays` which agree with what it now holds."""
-        own, writers = self._records(ids, span), shadow.writer[places]
-        follows = self._is_before(writers, ids)
-        self._require(follows | ~changes, writers, own, ("writes", "writes"), name)
-        for readers in (shadow.low_reader[places], shadow.high_reader[places]):
-            self._require(self._is_before(readers, ids) | ~changes, readers, own, ("reads", "writes"), name)
+        shadow, places, ids, _, name = touch
+        own, writers = self._records(touch, True), shadow.writer[places]
+        unordered = ~self._is_before(writers, ids)
+        raced = np.zeros(len(places), np.bool_)  # each store is reported once
+
+        def report(racing: Array, records: Array, is_harmless: Array) -> None:
+            if (racing := racing & ~raced).any():
+                self._report(racing & ~is_harmless, records, own, name)
+                self._report(racing & is_harmless, records, own, name, True)
+                raced[racing & ~is_harmless] = True
+
+        report(unordered, writers, ~changes)
+        for readers in (shadow.low_reader[places], shadow.high_reader[places]) if shadow.is_read else ():
+            report(~self._is_before(readers, ids), readers, ~changes)
+        if shadow.reads and not raced.any():
+            self._check_kept_reads(touch, own, changes)
+
         shadow.writer[places] = own
         winners = shadow.writer[places]
-        self._require(stays, winners, own, ("writes", "writes"), name)
-        # Threads that store one and the same value may each read it back.
-        shadow.writer[places[~changes]] = writers[~changes]
-        shadow.writer[places[(winners != own) | ~follows]] = 0
+        is_beaten = winners != own
+        if changes.all() and not is_beaten.any():
+            return
+        if not raced.any():
+            report(is_beaten, winners, stays)
+        shadow.writer[places[~changes & stays]] = writers[~changes & stays]
+        if (idle := stays & (is_beaten | ~changes)).any():
+            shadow.has_idle_stores = True
+            self._remember(shadow, places[idle], ids[idle], own[idle])
+        if (echoes := idle & (is_beaten | unordered)).any():
+            order = np.lexsort((own[echoes], places[echoes]))
+            shadow.echoes.append((places[echoes][order], own[echoes][order]))
+
+    def _check_kept_reads(self, touch: Touch, own: Array, changes: Array) -> None:
+        places, records = map(np.concatenate, zip(*touch.shadow.reads, strict=True))
+        position = np.full(len(touch.shadow.writer), -1, np.int32)
+        position[touch.places[changes]] = np.flatnonzero(changes)
+        at = position[places]
+        at, records = at[at >= 0], records[at >= 0]
+        self._report(~self._is_before(records, touch.ids[at]), records, own[at], lambda each: touch.name(int(at[each])))

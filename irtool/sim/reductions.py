@@ -61,8 +61,13 @@ class Reductions:
         is_new = ~np.isin(elements, started)
         if is_new.any():
             self._started[block] = np.union1d(started, elements)
-        for number in range(int(turn.max()) + 1):
-            yield threads.where(turn == number), threads.where(is_new & (turn == 0) & (number == 0))
+        is_starting = is_new & (turn == 0)
+        if not reduction.crosses_threads:
+            yield threads, threads.where(is_starting)
+            return
+        by_turn = np.split(threads.ids[np.argsort(turn, kind="stable")], np.cumsum(np.bincount(turn))[:-1])
+        for number, ids in enumerate(by_turn):
+            yield Threads(threads.grid, ids), threads.where(is_starting if number == 0 else np.zeros(1, np.bool_))
 
 
 def _elements(reduction: Reduction, threads: Threads, evaluator: Evaluator) -> Array:
@@ -70,7 +75,7 @@ def _elements(reduction: Reduction, threads: Threads, evaluator: Evaluator) -> A
     elements = np.zeros(threads.count, np.int64)
     for target in reduction.targets[:1]:
         if (owners := evaluator.world.memories[target.buffer.storage].owners) is not None:
-            elements = elements + threads.pick(owners) + threads.grid.start
+            elements = elements + threads.pick(owners) + threads.grid.start * (target.buffer.space != "global")
     for axis in reduction.spatial_axes:
         extent = int(evaluator.evaluate(axis.stop, threads).data.max())
         elements = elements * extent + evaluator.defined(axis.var, threads, "a block's axis")

@@ -7,19 +7,22 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from irtool.analysis.accesses import written
+from irtool.analysis.control import controls
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, kernels, needs_lowering
 from irtool.analysis.limits import check_bindings, check_instructions, check_scopes
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.layout import inline_matches
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, Function, Stmt, Var, View
-from irtool.ir.target import Target
-from irtool.ir.traverse import map_parts, replace, rewrite, walk
+from irtool.ir.nodes import Alloc, Barrier, Block, Body, Buffer, Function, Stmt, Var, View
+from irtool.ir.target import Target, is_bound_by_tvm
+from irtool.ir.traverse import map_parts, paths, replace, rewrite, walk
+from irtool.progress import part
 from irtool.sim.host import Host
 from irtool.sim.machine import Machine
 from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
 from irtool.sim.races import RaceDetector, Shadow
-from irtool.sim.threads import Grid, Threads
+from irtool.sim.scheduler import Scheduler, holders_of_waits
+from irtool.sim.threads import TRIAL, Grid, Threads
 
 MAX_ELEMENTS: Final = 1 << 27
 MAX_LAUNCH_THREADS: Final = 1 << 30
@@ -34,19 +37,41 @@ class Contents(NamedTuple):
     unwritten: Array
 
 
+class Outcome(NamedTuple):
+    """Every buffer parameter after a run."""
+
+    contents: dict[Buffer, Contents]
+    warnings: list[Diagnostic]
+
+
 def simulate(
-    function: Function, target: Target, scalars: Mapping[Var, float], inputs: Mapping[Buffer, Array]
-) -> dict[Buffer, Contents]:
-    """Run a function, and return every buffer parameter. Those that `inputs` lacks start unwritten."""
+    function: Function,
+    target: Target,
+    scalars: Mapping[Var, float],
+    inputs: Mapping[Buffer, Array],
+    trials: int = 1,
+    judges_races: bool = True,
+) -> Outcome:
+    """Run a function on several sets of inputs, one along the first axis of each array, and of each result.
+
+    The parameters that `inputs` lacks start unwritten. Races are judged only if there is nothing left to lower,
+    since text before that is not yet meant to hold its barriers.
+    """
     check_scopes(function)
     check_instructions(function, target)
     for kernel in kernels(function.body):
         check_bindings(kernel)
-    simulation = _Simulation(replace(function, body=rewrite(function.body, _without_matches)), target, scalars)
+    plain = replace(function, body=rewrite(function.body, _without_matches))
+    simulation = _Simulation(plain, target, scalars, trials, judges_races and not needs_lowering(function))
     for buffer in function.buffer_params:
         simulation.give(buffer, inputs.get(buffer))
-    simulation.start()
-    return {buffer: simulation.contents(buffer) for buffer in function.buffer_params}
+    findings, last = simulation.world.findings, None
+    try:
+        simulation.start()
+    except Diagnostic as error:
+        last = error
+    findings.conclude(last)
+    return Outcome({buffer: simulation.contents(buffer) for buffer in function.buffer_params}, findings.warnings)
 
 
 def _without_matches(stmt: Stmt) -> Body | None:
@@ -56,41 +81,53 @@ def _without_matches(stmt: Stmt) -> Body | None:
 
 
 class _Simulation(Host):
-    def __init__(self, function: Function, target: Target, scalars: Mapping[Var, float]) -> None:
+    def __init__(
+        self, function: Function, target: Target, scalars: Mapping[Var, float], trials: int, is_synchronized: bool
+    ) -> None:
         super().__init__(function, target, scalars)
-        # Text that is not fully lowered is not yet meant to hold its barriers.
-        self.is_synchronized = not needs_lowering(function)
+        self.trials = trials
+        self.is_synchronized = is_synchronized
+        self.world.splits_loads = is_bound_by_tvm(function)
         statements = walk(function.body)
         self.allocations = [stmt for stmt in statements if isinstance(stmt, Alloc)]
         self.views = [stmt.buffer for stmt in statements if isinstance(stmt, View)]
 
     def allocate(self, alloc: Alloc, threads: Threads) -> None:
         if alloc.buffer.space == "global":
-            self.world.memories[alloc.buffer] = self.new_memory(alloc.buffer, 1, alloc.span)
+            self.world.memories[alloc.buffer] = self.new_memory(alloc.buffer, self.trials, alloc.span)
 
-    def new_memory(self, buffer: Buffer, copies: int, span: Span | None) -> Memory:
+    def new_memory(self, buffer: Buffer, copies: int, span: Span | None, is_given: bool = False) -> Memory:
         count = self.count(buffer, span)
         require_fits(buffer, count * copies, span)
         unit = min(each.dtype.bits // 8 for each in (buffer, *self.views) if each.storage is buffer)
-        return Memory(count * buffer.dtype.bits // 8, copies, unit)
+        return Memory(count * buffer.dtype.bits // 8, copies, unit, is_given)
+
+    def _each_trial(self, param: Buffer, memory: Array) -> Array:
+        """Return a view, with a trial and then the parameter's shape, of an array with a row for each trial."""
+        return np.moveaxis(self.shaped(param, np.moveaxis(memory, 0, -1)), -1, 0)
+
+    def _typed(self, param: Buffer) -> Array:
+        memory = self.world.memories[param].bytes.view(memory_type(param.dtype))
+        return self._each_trial(param, memory.reshape(self.trials, len(memory) // self.trials))
 
     def give(self, param: Buffer, values: Array | None) -> None:
-        memory = self.world.memories[param] = self.new_memory(param, 1, self.function.span)
+        self.world.memories[param] = self.new_memory(param, self.trials, self.function.span, values is not None)
         if values is not None:
-            self.shaped(param, memory.bytes.view(memory_type(param.dtype)))[...] = as_memory(values, param.dtype)
-            memory.may_hold_poison = False
+            self._typed(param)[...] = as_memory(values, param.dtype)
 
     def contents(self, param: Buffer) -> Contents:
         memory, dtype = self.world.memories[param], param.dtype
-        values = from_memory(self.shaped(param, memory.bytes.view(memory_type(dtype))).copy(), dtype)
+        values = from_memory(self._typed(param), dtype)
         if not memory.may_hold_poison:
             return Contents(values, np.zeros(values.shape, np.bool_))
-        poison = self.shaped(param, memory.poison.reshape(-1, dtype.bits // 8 // memory.unit))
-        return Contents(values, np.asarray(poison.any(axis=-1)))
+        poison = memory.poison.reshape(self.trials, memory.pitch * 8 // dtype.bits, dtype.bits // 8 // memory.unit)
+        return Contents(values, self._each_trial(param, poison.max(axis=-1) != 0))
 
     def launch(self, kernel: Kernel, extents: dict[str, int]) -> None:
         world, memories = self.world, self.world.memories
         block_size, blocks = (prod(max(0, extents.get(axis, 1)) for axis in axes) for axes in (THREAD_AXES, BLOCK_AXES))
+        is_watched = self.is_synchronized and block_size * blocks > 1
+        blocks *= self.trials * bool(block_size)
         if block_size * blocks > MAX_LAUNCH_THREADS:
             raise Diagnostic(
                 "limit", f"this launch has more than the simulator's {MAX_LAUNCH_THREADS:,} threads", kernel.span
@@ -101,22 +138,30 @@ class _Simulation(Host):
         for alloc in own:
             if alloc.buffer not in memories:
                 self.allocate(alloc, self.alone)
-        on_chip = [alloc for alloc in own if alloc.buffer.space != "global"]
+        in_global, on_chip = list(memories.values()), [alloc for alloc in own if alloc.buffer.space != "global"]
         per_block = sum(
             self.count(a.buffer, a.span) * (block_size if a.buffer.space == "local" else 1) for a in on_chip
         )
         batch = max(1, min(_BATCH_THREADS // max(1, block_size), _BATCH_ELEMENTS // max(1, per_block)))
 
-        races = RaceDetector() if self.is_synchronized and block_size * blocks > 1 else None
+        races = RaceDetector(world.findings, _joins_some_lanes(kernel)) if is_watched else None
         for buffer, memory in memories.items():
             memory.shadow = Shadow(memory.poison.size) if races and buffer in stored else None
-        for first in range(0, blocks if block_size else 0, batch):
-            grid = Grid(extents, first, min(batch, blocks - first), world.target.warp_size)
+        holders = holders_of_waits(kernel.body) if races else set()
+        for first in range(0, blocks, batch):
+            grid = Grid({**extents, TRIAL: self.trials}, first, min(batch, blocks - first), world.target.warp_size)
+            for memory in in_global:
+                memory.share_out(grid.positions(TRIAL) if self.trials > 1 else None)
             for alloc in on_chip:
-                memories[alloc.buffer] = self._on_chip(alloc, grid, races is not None)
+                memories[alloc.buffer] = self._on_chip(alloc, grid, is_watched)
             if races:
                 races.enter(grid)
-            Machine(world, self.reductions, races).run(kernel.body, grid.everyone, is_last=True)
+            machine = Machine(world, self.reductions, races)
+            with part(first // batch, -(-blocks // batch)):
+                if holders:
+                    Scheduler(machine, kernel.body, holders).run(grid.everyone)
+                else:
+                    machine.run(kernel.body, grid.everyone, is_last=True)
         for alloc in on_chip:
             memories.pop(alloc.buffer, None)
 
@@ -124,12 +169,16 @@ class _Simulation(Host):
         buffer, ids = alloc.buffer, grid.everyone.ids
         memory = self.new_memory(buffer, grid.blocks if buffer.space == "shared" else grid.size, alloc.span)
         if buffer.space == "shared":
-            memory.owners = grid.everyone.blocks
+            memory.share_out(grid.everyone.blocks)
             memory.shadow = Shadow(memory.poison.size) if is_watched else None
         else:
             axes = self.reductions.shared_along.get(buffer, set()) & set(THREAD_AXES)
-            memory.owners = ids - sum(grid.coordinate(axis, ids) * grid.stride(axis) for axis in axes)
+            memory.share_out(ids - sum(grid.positions(axis) * grid.stride(axis) for axis in axes))
         return memory
+
+
+def _joins_some_lanes(kernel: Kernel) -> bool:
+    return any(type(stmt) is Barrier and stmt.scope == "warp" and controls(above) for stmt, above in paths(kernel.body))
 
 
 def require_fits(buffer: Buffer, count: int, span: Span | None, limit: int = MAX_ELEMENTS) -> None:

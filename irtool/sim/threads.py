@@ -9,12 +9,15 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import cached_property
 from math import prod
-from typing import NamedTuple
+from typing import Any, Final, NamedTuple
 
 import numpy as np
 
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES
+from irtool.diagnostics import Code, Diagnostic, Span
 from irtool.sim.numerics import Array
+
+TRIAL: Final = "trial"
 
 
 class Values(NamedTuple):
@@ -32,16 +35,20 @@ def worst(*poisons: Array | None) -> Array | None:
 
 
 class Grid:
-    """Blocks `first` to `first + blocks` of a launch. Their threads are numbered from 0, block by block."""
+    """Blocks `first` to `first + blocks` of a launch. Their threads are numbered from 0, block by block.
+
+    Several sets of inputs run as one launch, with the trial as its outermost axis.
+    """
 
     def __init__(self, extents: Mapping[str, int], first: int, blocks: int, warp_size: int) -> None:
-        self.extents = {axis: extents.get(axis, 1) for axis in (*THREAD_AXES, *BLOCK_AXES)}
+        self.extents = {axis: extents.get(axis, 1) for axis in (*THREAD_AXES, *BLOCK_AXES, TRIAL)}
         self.block_size = prod(self.extents[axis] for axis in THREAD_AXES)
         self.blocks = blocks
         self.size = blocks * self.block_size
         self.start = first * self.block_size
         """The number, in the whole launch, of the first thread here."""
         self.warp_size = warp_size
+        self._positions: dict[str, Array] = {}
         self.everyone = Threads(self, np.arange(self.size))
 
     def stride(self, axis: str) -> int:
@@ -53,19 +60,32 @@ class Grid:
         position: Array = numbers // self.stride(axis) % self.extents[axis]
         return position
 
+    def positions(self, axis: str) -> Array:
+        """Return the position of each thread here."""
+        if axis not in self._positions:
+            self._positions[axis] = self.coordinate(axis, self.everyone.ids + self.start)
+        return self._positions[axis]
+
+    def place(self, axes: tuple[str, ...], number: int) -> list[int]:
+        rank = max((at + 1 for at, axis in enumerate(axes) if self.extents[axis] > 1), default=1)
+        return [number // self.stride(axis) % self.extents[axis] for axis in axes[:rank]]
+
     def describe(self, number: int) -> str:
         """Return "thread 3 of block (0, 1)" for a thread numbered in the whole launch."""
+        return describe_thread(self.place(THREAD_AXES, number), self.place(BLOCK_AXES, number))
 
-        def place(axes: tuple[str, ...]) -> list[int]:
-            rank = max((at + 1 for at, axis in enumerate(axes) if self.extents[axis] > 1), default=1)
-            return [int(self.coordinate(axis, np.array(number))) for axis in axes[:rank]]
+    def blame(self, finding: Diagnostic, number: int) -> Diagnostic:
+        """Record in a finding the trial of a thread."""
+        finding.trial = number // self.stride(TRIAL)
+        return finding
 
-        return describe_thread(place(THREAD_AXES), place(BLOCK_AXES))
+
+def _spelled(place: list[int]) -> str:
+    return str(place[0] if len(place) == 1 else tuple(place))
 
 
 def describe_thread(thread: list[int], block: list[int]) -> str:
-    own, outer = (place[0] if len(place) == 1 else tuple(place) for place in (thread, block))
-    return f"thread {own} of block {outer}"
+    return f"thread {_spelled(thread)} of block {_spelled(block)}"
 
 
 class Threads:
@@ -92,9 +112,14 @@ class Threads:
         return firsts
 
     def where(self, test: Array) -> Threads:
-        if test.all():
+        if test[0] if test.size == 1 else test.all():
             return self
         return Threads(self.grid, self.ids[test] if test.size > 1 else self.ids[:0])
+
+    def joined(self, other: Threads) -> Threads:
+        if self.count + other.count == self.grid.size:
+            return self.grid.everyone
+        return Threads(self.grid, np.sort(np.concatenate([self.ids, other.ids]), kind="stable"))
 
     def pick(self, full: Array) -> Array:
         """Return these threads' columns of an array that has all the grid's."""
@@ -112,8 +137,26 @@ class Threads:
         """Return an array with a column for each thread, even if they are all alike."""
         return own if own.shape[-1] == self.count else np.broadcast_to(own, (*own.shape[:-1], self.count))
 
-    def first(self, flags: Array) -> tuple[tuple[int, ...], str]:
-        """Return the position of the first flag that is set, and its thread's description."""
+    def first(self, flags: Array) -> tuple[int, ...]:
+        """Return the position of the first flag that is set."""
         flags = self.each(flags)
-        at = tuple(map(int, np.unravel_index(np.argmax(flags.T != 0), flags.T.shape)))[::-1]
-        return at, self.grid.describe(int(self.ids[at[-1]]) + self.grid.start)
+        return tuple(map(int, np.unravel_index(np.argmax(flags.T != 0), flags.T.shape)))[::-1]
+
+    def fault(
+        self, code: Code, message: str, span: Span | None, flags: Array, label: str = "in {}", **more: Any
+    ) -> Diagnostic:
+        """Return a diagnostic whose label names the first thread that is flagged."""
+        number = int(self.ids[self.first(flags)[-1]]) + self.grid.start
+        return self.grid.blame(
+            Diagnostic(code, message, span, label.format(self.grid.describe(number)), **more), number
+        )
+
+    def describe(self) -> str:
+        """Return "threads 0 to 31 of block 2", for threads of one block."""
+        grid = self.grid
+        first, last = (int(self.ids[at]) + grid.start for at in (0, -1))
+        if self.count == 1:
+            return grid.describe(first)
+        ends = " to ".join(_spelled(grid.place(THREAD_AXES, number)) for number in (first, last))
+        some = f"{self.count} of the " * (last - first >= self.count)
+        return f"{some}threads {ends} of block {_spelled(grid.place(BLOCK_AXES, first))}"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from irtool.diagnostics import Diagnostic, Span
+from irtool.diagnostics import Span
 from irtool.ir.nodes import Call
 from irtool.ir.ops import REDUX
 from irtool.sim.numerics import Array
@@ -39,19 +39,23 @@ def active_mask(threads: Threads) -> Array:
 def _checked_mask(mask: Array, threads: Threads, others_have_left: bool, span: Span | None) -> Array:
     """Return the lanes that take part with each thread."""
     grid = threads.grid
+    full = np.uint64((1 << grid.warp_size) - 1)
+    if (
+        threads is grid.everyone
+        and grid.block_size % grid.warp_size == 0
+        and (mask.astype(np.uint64) & full == full).all()
+    ):
+        return threads.each(np.array([full]))
     present = np.minimum(grid.block_size - threads.warps % grid.block_size, grid.warp_size)
     mask = threads.each(mask).astype(np.uint64) & (_bit(present) - np.uint64(1))
     if others_have_left:
         mask &= active_mask(threads)
     callers = _over(np.bitwise_or, _bit(threads.lanes), mask, threads.warps)
     if (outside := mask & _bit(threads.lanes) == 0).any():
-        raise Diagnostic(
-            "bad-shuffle", "a lane is not in the mask that it gives", span, f"in {threads.first(outside)[1]}"
-        )
+        raise threads.fault("bad-shuffle", "a lane is not in the mask that it gives", span, outside)
     if (missing := mask & ~callers).any():
-        at, who = threads.first(missing)
-        message = f"the mask names lanes that do not make this call with it: {int(missing[at]):#x}"
-        raise Diagnostic("bad-shuffle", message, span, f"in {who}")
+        message = f"the mask names lanes that do not make this call with it: {int(missing[threads.first(missing)]):#x}"
+        raise threads.fault("bad-shuffle", message, span, missing)
     return mask
 
 
@@ -70,12 +74,15 @@ def warp_call(
     amount, width = controls[0].astype(np.int64) % warp_size, controls[1].astype(np.int64)
     if (bad := (width < 1) | (width > warp_size) | (width & width - 1 != 0)).any():
         message = f"a shuffle's width must be a power of two, up to {warp_size}"
-        raise Diagnostic("bad-shuffle", message, span, f"in {threads.first(bad)[1]}")
+        raise threads.fault("bad-shuffle", message, span, bad)
     start = lanes // width * width
     way = call.op.removeprefix("tvm_warp_shuffle")
     source = {"": start + amount % width, "_up": lanes - amount, "_down": lanes + amount, "_xor": lanes ^ amount}[way]
     source = np.where((source >= start + width) | ((source < start) & (way == "_up")), lanes, source)
     is_absent = mask & _bit(source) == 0
-    columns = np.where(is_absent, 0, np.searchsorted(threads.ids, threads.warps + source))
+    wanted = threads.warps + source
+    columns = np.where(
+        is_absent, 0, wanted if threads is threads.grid.everyone else np.searchsorted(threads.ids, wanted)
+    )
     absent = poisons.mark(is_absent, span, "this shuffles from a lane that is absent, or outside the mask")
     return Values(data[..., columns], worst(None if poison is None else poison[..., columns] * ~is_absent, absent))

@@ -9,16 +9,18 @@ from irtool.views.styled import Styled
 
 _GUTTER: Final = "bold blue"
 _ERROR: Final = "bold red"
+_WARNING: Final = "bold yellow"
 _WIDTH: Final = 140
 
 
 def headline(kind: str, message: str) -> Styled:
-    style = {"note": "bold", "warning": "bold yellow"}.get(kind, _ERROR)
+    style = {"note": "bold", "warning": _WARNING}.get(kind.partition("[")[0], _ERROR)
     return [(kind, style), (f": {_printable(message)}", "bold" * (style is _ERROR)), ("\n", "")]
 
 
 def report(error: Diagnostic) -> Styled:
-    pieces, margin = headline(f"error[{error.code}]", error.message), " "
+    """Lay out a diagnostic, and after it the others that came with it."""
+    pieces, margin = headline(f"{'warning' if error.is_warning else 'error'}[{error.code}]", error.message), " "
     if (source := error.source) and error.labels:
         places = [(*source.locate(span[0]), span, text, at == 0) for at, (span, text) in enumerate(error.labels)]
         margin = " " * len(str(max(place[0] for place in places)))
@@ -27,11 +29,12 @@ def report(error: Diagnostic) -> Styled:
         last = None
         for number, group in groupby(sorted(places), key=lambda place: place[0]):
             pieces += [("...", _GUTTER), ("\n", "")] if last and number > last + 1 else []
-            pieces += _excerpt(margin, number, [place[1:] for place in group])
+            pieces += _excerpt(margin, number, [place[1:] for place in group], _WARNING if error.is_warning else _ERROR)
             last = number
-    if error.help:
-        pieces += [(f"{margin} = ", _GUTTER), ("help", "bold"), (f": {_printable(error.help)}\n", "")]
-    return pieces
+    notes = [f"this happens {error.times:,} times"] * (error.times > 1) + error.notes
+    for kind, text in [*(("note", note) for note in notes), ("help", error.help)]:
+        pieces += [(f"{margin} = ", _GUTTER), (kind, "bold"), (f": {_printable(text)}\n", "")] if text else []
+    return pieces + [piece for other in error.others for piece in (("\n", ""), *report(other))]
 
 
 def _printable(text: str) -> str:
@@ -43,7 +46,7 @@ def _columns(text: str) -> int:
     return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in _printable(text))
 
 
-def _excerpt(margin: str, number: int, labels: list[tuple[int, str, Span, str, bool]]) -> Styled:
+def _excerpt(margin: str, number: int, labels: list[tuple[int, str, Span, str, bool]], style: str) -> Styled:
     """Show one line, or the part of a long one where its labels begin, with each label under it."""
     line = labels[0][1].rstrip()
     cut = max(0, labels[0][0] - _WIDTH // 3) if len(line) > _WIDTH else 0
@@ -53,5 +56,5 @@ def _excerpt(margin: str, number: int, labels: list[tuple[int, str, Span, str, b
         at = min(column - 1 - cut + 3 * bool(cut), len(shown))
         marks = ("^" if is_primary else "-") * max(1, _columns(shown[at : at + end - start]))
         pieces += [(f"{margin} | ", _GUTTER), (" " * _columns(shown[:at]), "")]
-        pieces += [(f"{marks} {_printable(text)}".rstrip(), _ERROR if is_primary else _GUTTER), ("\n", "")]
+        pieces += [(f"{marks} {_printable(text)}".rstrip(), style if is_primary else _GUTTER), ("\n", "")]
     return pieces

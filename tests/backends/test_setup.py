@@ -115,6 +115,11 @@ def test_one_process_serves_many_runs(irtool, fake_gpu):
     assert pids[0] == pids[1] != (0, os.getpid())
 
 
+def test_a_whole_process_ends_quietly(fake_gpu):
+    done = subprocess.run([sys.executable, stand_in.__file__, "run", SOFTMAX, "--backend", "cuda"], capture_output=True)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
 def test_ctrl_c_ends_a_kernel_that_hangs(irtool, monkeypatch, fake_gpu):
     Path("endless.tir").write_text(ENDLESS)
     monkeypatch.setenv("STAND_IN_STARTED", "started")

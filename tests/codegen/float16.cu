@@ -2,6 +2,7 @@
 // Pointers are to dense device memory, aligned to 16 bytes.
 
 #include <cuda_fp16.h>
+#pragma nv_diag_suppress 39, 186, 514, 549  // what the IR allows: x / 0, a sure test, a dropped value
 
 __host__ __device__ inline float sigmoid_f32(float x) { return 1.0f / (1.0f + expf(-x)); }
 

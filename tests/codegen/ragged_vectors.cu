@@ -2,6 +2,7 @@
 // Pointers are to dense device memory, aligned to 16 bytes.
 
 #include <cuda_fp16.h>
+#pragma nv_diag_suppress 39, 186, 514, 549  // what the IR allows: x / 0, a sure test, a dropped value
 
 template <class T, int N>
 struct alignas(N & (N - 1) ? alignof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {

@@ -8,6 +8,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+// The IR allows a test with one outcome, and a store that changes nothing.
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wtautological-compare"
+#pragma clang diagnostic ignored "-Wself-assign"
+#elif defined(__GNUC__)
+#pragma GCC diagnostic ignored "-Wtautological-compare"
+#pragma GCC diagnostic ignored "-Wtype-limits"
+#pragma GCC diagnostic ignored "-Wsign-compare"
+#pragma GCC diagnostic ignored "-Wbool-compare"
+#endif
+
 static inline int32_t min_i32(int32_t a, int32_t b) { return a < b ? a : b; }
 
 static inline float not_a_number(void) { return NAN; }

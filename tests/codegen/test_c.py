@@ -26,12 +26,9 @@ def test_a_whole_file():
 def test_everything_compiles_without_a_warning(name, tmp_path):
     command = [compiler(name), *STRICT, "-c"]
     texts = [text for text, *_ in (make() for make in CASES.values()) if not uses_warps(text)]
-    # A file that silences a warning does so for all of its functions, so those that need it go apart.
-    for needs_quiet in (False, True):
-        chosen = [text for text in texts if ("#pragma" in api.emit(api.parse(text), target="c")) == needs_quiet]
-        (tmp_path / "all.c").write_text(api.emit(one_module(chosen), target="c"))
-        done = subprocess.run([*command, "all.c"], cwd=tmp_path, capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
+    (tmp_path / "all.c").write_text(api.emit(one_module(texts), target="c"))
+    done = subprocess.run([*command, "all.c"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_the_manual_s_program_runs(tmp_path):

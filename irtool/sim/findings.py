@@ -1,0 +1,37 @@
+"""The faults of one run. The repeats of one are folded into its first report, and counted."""
+
+from typing import Final
+
+from irtool.diagnostics import Diagnostic
+
+MAX_ERRORS: Final = 10
+
+
+class Findings:
+    def __init__(self) -> None:
+        self._found: dict[object, Diagnostic] = {}
+
+    def add(self, finding: Diagnostic, times: int = 1) -> None:
+        """Take note of a fault after which the run can go on. Too many different ones end it."""
+        key = (finding.code, finding.is_warning, frozenset(span for span, _ in finding.labels))
+        if key in self._found:
+            self._found[key].times += times
+            return
+        finding.times = times
+        if not finding.is_warning and len(self.errors) == MAX_ERRORS - 1:
+            raise finding
+        self._found[key] = finding
+
+    @property
+    def errors(self) -> list[Diagnostic]:
+        return [each for each in self._found.values() if not each.is_warning]
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return [each for each in self._found.values() if each.is_warning]
+
+    def conclude(self, last: Diagnostic | None = None) -> None:
+        """Raise the first error, if there is one, with the rest attached. `last` is one that ended the run."""
+        if errors := self.errors + ([last] if last else []):
+            errors[0].others = errors[1:] + self.warnings
+            raise errors[0] from None

@@ -1,0 +1,189 @@
+"""Runs a kernel whose threads wait for each other.
+
+The statements around each wait are laid out as a flat list of steps, and each group of threads stands at one of them.
+The group that is furthest behind always goes first, so groups that a branch has parted meet again where it ends. A
+group that must wait stays where it is while the others go on. When none can, that is a deadlock.
+"""
+
+from collections.abc import Set
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from irtool.diagnostics import Diagnostic, count
+from irtool.ir import nodes as ir
+from irtool.ir.traverse import children
+from irtool.ir.types import INT64
+from irtool.sim.machine import Machine, Spin
+from irtool.sim.numerics import Array
+from irtool.sim.threads import Threads, Values
+
+
+class _Step(NamedTuple):
+    """Threads go on to the next step, or else to `target`: those that fail a test, and all at a jump."""
+
+    kind: Literal["run", "wait", "branch", "jump", "enter", "test", "advance", "end"]
+    stmt: ir.Stmt | None = None
+    target: int = 0
+    loops: tuple[ir.For | ir.While, ...] = ()
+
+
+def holders_of_waits(body: ir.Body) -> set[ir.Stmt]:
+    """Return the statements at which threads wait for others, and all that are around those."""
+    found: set[ir.Stmt] = set()
+    for stmt in body:
+        inner = holders_of_waits(children(stmt)) if stmt.BODIES else set()
+        if inner or (type(stmt) is ir.Barrier and stmt.scope != "warp"):
+            found |= {stmt, *inner}
+    return found
+
+
+class Scheduler:
+    def __init__(self, machine: Machine, body: ir.Body, holders: Set[ir.Stmt]) -> None:
+        self.machine = machine
+        self.holders = holders
+        self.steps: list[_Step] = []
+        self._lay_out(body, ())
+        self.steps.append(_Step("end"))
+        self.groups: dict[int, Threads] = {}
+        self.rounds: dict[ir.Stmt, Array] = {}
+        """For each loop, how many times each thread has been round it."""
+        self.spins: dict[ir.Stmt, Spin] = {}
+        self.stops: dict[ir.Stmt, ir.Var] = {}
+
+    def _lay_out(self, body: ir.Body, loops: tuple[ir.For | ir.While, ...]) -> None:
+        steps = self.steps
+        for stmt in body:
+            start = len(steps)
+            if stmt not in self.holders or not stmt.BODIES:
+                steps.append(_Step("wait" if stmt in self.holders else "run", stmt, 0, loops))
+            elif isinstance(stmt, ir.While) or (isinstance(stmt, ir.For) and not stmt.thread):
+                steps += [_Step("enter", stmt), _Step("test")]
+                self._lay_out(stmt.body, (*loops, stmt))
+                steps += [_Step("advance", stmt), _Step("jump", None, start + 1)]
+                steps[start + 1] = _Step("test", stmt, len(steps))
+            elif isinstance(stmt, ir.Attr):
+                self._lay_out(stmt.body, loops)
+            else:
+                assert isinstance(stmt, (ir.If, ir.For))
+                steps.append(_Step("branch"))
+                self._lay_out(stmt.body, loops)
+                steps.append(_Step("jump"))
+                steps[start] = _Step("branch", stmt, middle := len(steps))
+                self._lay_out(getattr(stmt, "orelse", ()), loops)
+                steps[middle - 1] = _Step("jump", None, len(steps))
+
+    def run(self, everyone: Threads) -> None:
+        self.groups, end = {}, len(self.steps) - 1
+        self._move(everyone, 0)
+        stuck: set[int] = set()
+        while ready := self.groups.keys() - stuck - {end}:
+            at = min(ready)
+            threads = self.groups.pop(at)
+            self.machine.is_interleaved = not self.groups.keys() <= {end}
+            if self._take(at, threads):
+                stuck.clear()
+            else:
+                stuck.add(at)
+        if stuck:
+            raise self._deadlock(sorted(stuck))
+
+    def _resolved(self, at: int) -> int:
+        return self._resolved(self.steps[at].target) if self.steps[at].kind == "jump" else at
+
+    def _move(self, threads: Threads, to: int) -> None:
+        if threads.count:
+            to = self._resolved(to)
+            self.groups[to] = self.groups[to].joined(threads) if to in self.groups else threads
+
+    def _take(self, at: int, threads: Threads) -> bool:
+        """Take one step, and tell whether any thread could."""
+        machine, (kind, stmt, target, loops) = self.machine, self.steps[at]
+        assert stmt is not None
+        machine.span, machine.others_have_left = stmt.span, not machine.is_interleaved
+        goes_on = np.ones(1, np.bool_)
+        match kind, stmt:
+            case "run", _:
+                is_last = machine.others_have_left and self.steps[self._resolved(at + 1)].kind == "end"
+                machine.execute(stmt, threads, is_last)
+            case "wait", _:
+                goes_on, target = self._barrier(stmt, threads, loops), at
+            case "branch", ir.If(condition):
+                goes_on = machine.defined(condition, threads, "an `if`")
+            case "branch", ir.For():
+                goes_on = machine.bind_thread(stmt, threads)
+            case _, ir.For() | ir.While():
+                goes_on = self._loop(kind, stmt, threads)
+        self._move(threads.where(goes_on), at + 1)
+        self._move(threads.where(~goes_on), target)
+        return kind != "wait" or bool(goes_on.any())
+
+    def _loop(self, kind: str, loop: ir.For | ir.While, threads: Threads) -> Array:
+        machine = self.machine
+        if kind == "enter":
+            self.rounds.setdefault(loop, np.zeros(threads.grid.size, np.int64))[threads.ids] = 0
+        elif kind == "advance":
+            self.rounds[loop][threads.ids] += 1
+        if isinstance(loop, ir.While):
+            if kind == "enter":
+                self.spins[loop] = Spin(machine, loop)
+            return self.spins[loop].test(threads) if kind == "test" else np.ones(1, np.bool_)
+        left = self.stops.setdefault(loop, ir.Var("steps", INT64))
+        if kind == "enter":
+            start, steps = machine.range_of(loop, threads)
+        elif kind == "advance":
+            start, steps = (machine.evaluate(var, threads).data for var in (loop.var, left))
+            start, steps = (start + np.int64(loop.step)).astype(start.dtype), steps - 1
+        else:
+            goes_on: Array = machine.evaluate(left, threads).data > 0
+            return goes_on
+        machine.bind(loop.var, Values(start), threads)
+        machine.bind(left, Values(steps), threads)
+        return np.ones(1, np.bool_)
+
+    def _barrier(self, barrier: ir.Stmt, threads: Threads, loops: tuple[ir.Stmt, ...]) -> Array:
+        """Return the threads whose whole block has come."""
+        grid = threads.grid
+        has_come = (
+            np.ones(1, np.bool_)
+            if threads is grid.everyone
+            else np.bincount(threads.blocks)[threads.blocks] == grid.block_size
+        )
+        passing = threads.where(has_come)
+        for loop in loops:
+            rounds = self.rounds[loop][passing.ids].reshape(-1, grid.block_size)
+            if (differs := (rounds != rounds[:, :1]).ravel()).any():
+                message = "a block's threads reach this barrier in different steps of a loop"
+                raise passing.fault(
+                    "divergent-barrier",
+                    message,
+                    barrier.span,
+                    differs,
+                    "{} is out of step",
+                    also=[(loop.span, "this loop")],
+                )
+        if self.machine.races and passing.count:
+            self.machine.races.block_barrier(passing)
+        return has_come
+
+    def _deadlock(self, stuck: list[int]) -> Diagnostic:
+        """Say who waits where, in the first block that is stuck."""
+        block = min(int(self.groups[at].blocks[0]) for at in stuck)
+        waiting = {at: own for at in stuck if (own := self.groups[at].where(self.groups[at].blocks == block)).count}
+        labels = [
+            (
+                getattr(self.steps[at].stmt, "span", None),
+                f"{own.describe()} {'waits' if own.count == 1 else 'wait'} here",
+            )
+            for at, own in waiting.items()
+        ]
+        first = next(iter(waiting.values()))
+        if len(waiting) == 1:
+            message = f"only {first.count} of a block's {count(first.grid.block_size, 'thread')} reach this barrier"
+            found = Diagnostic("divergent-barrier", message, *labels[0], help="move it out of the branch or loop")
+        else:
+            message = f"a block's threads wait for each other at {len(waiting)} different barriers"
+            found = Diagnostic(
+                "deadlock", message, *labels[0], also=labels[1:], help="all of them must reach the same one"
+            )
+        return first.grid.blame(found, int(first.ids[0]) + first.grid.start)
