@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from os import PathLike
-from typing import IO, TYPE_CHECKING, NamedTuple
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
 from irtool.ir.nodes import Buffer, Function, Module, Var
@@ -19,7 +20,9 @@ from irtool.syntax.printer import print_module
 from irtool.syntax.reader import read_module
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some
+    from irtool.check.judge import Verdict
     from irtool.passes.pipeline import Lowered
+    from irtool.runtime.arguments import Arguments
     from irtool.runtime.timing import Timing
     from irtool.sim.numerics import Array
 
@@ -30,6 +33,8 @@ __all__ = [
     "UsageError",
     "bench",
     "bind",
+    "check",
+    "define_pass",
     "emit",
     "load",
     "lower",
@@ -41,6 +46,8 @@ __all__ = [
 
 # A walk over an expression takes a few Python frames a level, and passes put expressions inside others.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
+
+_Run = TypeVar("_Run", bound=Callable[..., Function])
 
 
 class Results(NamedTuple):
@@ -90,12 +97,22 @@ def select(module: Module, name: str) -> Module:
     return replace(module, functions=(module.functions[names.index(name)],))
 
 
+def symbolic_names(module: Module) -> set[str]:
+    """Return the names of the symbolic sizes and scalar parameters."""
+    return {
+        each.name
+        for function in module.functions
+        for each in (*function.sizes, *function.params)
+        if isinstance(each, Var)
+    }
+
+
 def bind(module: Module, sizes: Mapping[str, float]) -> Module:
     """Give symbolic sizes and scalar parameters constant values."""
     variables = [
         [s for s in (*function.sizes, *function.params) if isinstance(s, Var)] for function in module.functions
     ]
-    names = {var.name for each in variables for var in each}
+    names = symbolic_names(module)
     for name in sizes.keys() - names:
         raise UsageError(f"there is no symbolic size `{name}`: {suggest(name, names)}".removesuffix(": "))
     functions = []
@@ -176,7 +193,7 @@ def run(
 
     function, runner = _entry(module), find_backend(backend)
     with located_in(module.source):
-        job, chosen = _prepare(module, inputs, passes, target, runner, seed, time_limit)
+        job, arguments = _prepare(module, inputs, passes, target, runner, seed, time_limit)
         outcome = runner.run(job)
         locate(outcome.warnings, module.source)
         contents = {buffer.name: each for buffer, each in outcome.contents.items()}
@@ -185,7 +202,9 @@ def run(
         unwritten = {name: each.unwritten for name, each in contents.items()}
         for name in () if allow_unwritten else outputs:
             require_written(function, name, unwritten[name])
-    return Results({name: each.values for name, each in contents.items()}, outputs, unwritten, chosen, outcome.warnings)
+    return Results(
+        {name: each.values for name, each in contents.items()}, outputs, unwritten, arguments.chosen, outcome.warnings
+    )
 
 
 def bench(
@@ -198,12 +217,64 @@ def bench(
     check: bool = True,
     time_limit: float = TIME_LIMIT,
 ) -> Timing:
-    """Time a module's function on the GPU. Unless `check` is false, its result must first match the simulator's."""
+    """Time a module's function on the GPU. Unless `check` is false, its result must first match the reference."""
+    from irtool.check.compare import Tolerance
+    from irtool.check.experiment import given_experiment, on_backend
     from irtool.runtime.timing import time_job
 
+    gpu = find_backend("cuda")
     with located_in(module.source):
-        job, chosen = _prepare(module, inputs, passes, target, find_backend("cuda"), seed, time_limit)
-        return time_job(job, check, chosen)
+        job, arguments = _prepare(module, inputs, passes, target, gpu, seed, time_limit)
+        if check:
+            experiment = given_experiment(_entry(module), arguments, job.target.warp_size)
+            for mismatch in experiment.run(job.function, on_backend(gpu, job.target, time_limit), Tolerance())[1]:
+                raise mismatch
+        return time_job(job, arguments.chosen, check)
+
+
+def check(
+    subject: Module | str | PathLike[str],
+    inputs: Mapping[str, Array] | None = None,
+    passes: str | None = None,
+    target: str | None = None,
+    *,
+    against: Module | None = None,
+    backend: str = "sim",
+    seed: int = 0,
+    trials: int | None = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    time_limit: float = TIME_LIMIT,
+    read: Callable[[Path], Module] = load,
+) -> list[Verdict]:
+    """Run every stage against what the source means, and return a verdict on each function.
+
+    The stages of a module are what the passes make of it; or, with `against` as its source, the module alone. Those of
+    a folder are its numbered dumps, which `read` reads; the first is the source, unless `against` is.
+    """
+    from irtool.check.checking import Dumps, check_dumps, check_passes, read_dumps
+    from irtool.check.compare import Tolerance
+    from irtool.check.judge import Settings
+    from irtool.check.stages import LOWERED
+
+    settings = Settings(inputs, seed, trials, Tolerance(rtol, atol), backend, time_limit)
+    machine = parse_target(target) if target else None
+    if isinstance(subject, Module) and not against:
+        return check_passes(subject, passes, machine, settings)
+    if passes:
+        raise UsageError("another compiler's output is checked as it is: leave --passes out")
+    dumps: Dumps = [(LOWERED, subject)] if isinstance(subject, Module) else read_dumps(Path(subject), read)
+    dumps = [("source", against), *dumps] if against else dumps
+    if isinstance(source := dumps[0][1], Diagnostic):
+        raise source
+    return check_dumps(source, dumps, machine, settings)
+
+
+def define_pass(run: _Run) -> _Run:
+    """Add a function `name(function, target) -> Function` to the passes, as a decorator."""
+    from irtool.passes import registry
+
+    return registry.define_pass(run)
 
 
 def _prepare(
@@ -214,10 +285,10 @@ def _prepare(
     runner: Backend,
     seed: int,
     time_limit: float,
-) -> tuple[Job, dict[str, float]]:
-    """Return a lowered function with its arguments, and the sizes that were left open."""
+) -> tuple[Job, Arguments]:
+    """Return the lowered function with its arguments, and those of the source."""
     from irtool.passes.order import require_lowered
-    from irtool.runtime.arguments import drawn_arguments, given_arguments, sizes_of_blocks
+    from irtool.runtime.arguments import drawn_arguments, given_arguments, with_block_sizes
 
     function = _entry(module)
     machine = runner.choose_target(function, parse_target(target) if target else None)
@@ -225,13 +296,13 @@ def _prepare(
         arguments = drawn_arguments(function, seed, runner.MAX_ELEMENTS)
     else:
         arguments = given_arguments(function, inputs)
-    fixed = {var: literal(arguments.scalars[var], var.dtype, (0, 0)) for var in sizes_of_blocks(function)}
-    (lowered,) = lower(replace(module, functions=(bind_sizes(function, fixed),)), passes, str(machine)).module.functions
+    bound = replace(module, functions=(with_block_sizes(function, arguments.scalars),))
+    (lowered,) = lower(bound, passes, str(machine)).module.functions
     if runner.COMPILES:
         require_lowered(lowered, machine)
     buffers = {param.name: param for param in lowered.buffer_params}
     arrays = {buffers[buffer.name]: array for buffer, array in arguments.arrays.items()}
-    return Job(lowered, machine, arguments.scalars, arrays, time_limit), arguments.chosen
+    return Job(lowered, machine, arguments.scalars, arrays, time_limit), arguments
 
 
 def _entry(module: Module) -> Function:

@@ -6,16 +6,15 @@ from typing import Any
 import click
 
 from irtool import api
-from irtool.cli import options
+from irtool.cli import options, running
 from irtool.cli.console import Console
-from irtool.runtime.backends import BACKENDS
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
 @click.version_option(package_name="irtool")
 @options.color
 def irtool() -> None:
-    """Lower, diff, simulate and emit the TIR text that TVM prints. A FILE of - is standard input."""
+    """Lower, diff, check and emit the TIR text that TVM prints. A FILE of - is standard input."""
 
 
 @irtool.command()
@@ -76,6 +75,7 @@ def lower(
 
 @irtool.command("passes")
 @click.argument("name", required=False)
+@options.load_passes
 @options.color
 @click.pass_obj
 def list_passes(console: Console, /, name: str | None) -> None:
@@ -108,99 +108,5 @@ def emit(console: Console, /, passes: str | None, target: str | None, output: Pa
     console.code(api.emit(options.load(console, **source), passes, target), "cuda", output)
 
 
-@irtool.command()
-@options.source
-@options.passes
-@options.target
-@click.option(
-    "--backend",
-    type=click.Choice(BACKENDS),
-    default="sim",
-    help="What runs it: the simulator (default), a GPU, the emitted CUDA on the CPU, or the emitted C.",
-)
-@options.inputs
-@options.seed
-@options.time_limit
-@click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store every buffer parameter after the run.")
-@options.color
-@click.pass_obj
-def run(
-    console: Console,
-    /,
-    passes: str | None,
-    target: str | None,
-    backend: str,
-    inputs: Path | None,
-    seed: int,
-    time_limit: float,
-    save: Path | None,
-    **source: Any,
-) -> None:
-    """Lower, then execute, and summarise the outputs."""
-    from irtool.runtime.archives import archive_of
-    from irtool.views.summaries import outputs_table
-
-    module = options.load(console, **source)
-    given = options.load_inputs(console, inputs)
-    results = api.run(
-        module,
-        given,
-        passes,
-        target,
-        backend=backend,
-        seed=seed,
-        allow_unwritten=not (inputs or save),
-        time_limit=time_limit,
-    )
-    if save:
-        console.write(archive_of(results.arrays), save)
-    _note_sizes(console, results.chosen)
-    if str(save) != "-":
-        console.result(outputs_table(results.outputs, results.arrays, results.unwritten))
-    for name in results.outputs:
-        if missing := results.unwritten[name].sum():
-            console.say(
-                "warning", f"{missing:,} of the {results.arrays[name].size:,} elements of `{name}` are never written"
-            )
-
-
-@irtool.command()
-@options.source
-@options.passes
-@options.target
-@options.inputs
-@options.seed
-@options.time_limit
-@click.option("--no-check", is_flag=True, help="Do not first compare the result with the simulator's.")
-@click.option(
-    "--output-format", type=click.Choice(["text", "json"]), default="text", help="A table, or one JSON object."
-)
-@options.color
-@click.pass_obj
-def bench(
-    console: Console,
-    /,
-    passes: str | None,
-    target: str | None,
-    inputs: Path | None,
-    seed: int,
-    time_limit: float,
-    no_check: bool,
-    output_format: str,
-    **source: Any,
-) -> None:
-    """Check the result on a GPU, then time it there."""
-    import json
-
-    from irtool.views.summaries import timing_table
-
-    module = options.load(console, **source)
-    given = options.load_inputs(console, inputs)
-    timing = api.bench(module, given, passes, target, seed=seed, check=not no_check, time_limit=time_limit)
-    _note_sizes(console, timing.chosen)
-    console.result(timing_table(timing) if output_format == "text" else [(json.dumps(timing._asdict()) + "\n", "")])
-
-
-def _note_sizes(console: Console, chosen: dict[str, float]) -> None:
-    if chosen:
-        console.say("note", f"ran with {' '.join(f'-D {name}={value}' for name, value in chosen.items())}")
+for _command in (running.run, running.check, running.bench):
+    irtool.add_command(_command)

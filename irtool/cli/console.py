@@ -2,20 +2,28 @@
 
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TextIO
+from time import monotonic
+from typing import Final, TextIO
 
 import click
 
-from irtool.diagnostics import UsageError
+from irtool.diagnostics import Diagnostic, UsageError
 from irtool.files import write_bytes
+from irtool.progress import listening
 from irtool.views.styled import Styled, render
+
+_PATIENCE: Final = 0.5
+_BAR: Final = 30
+_CLEAR: Final = "\r\x1b[K"
 
 
 class Console:
     def __init__(self) -> None:
         self.color = "auto"
+        self.format = "text"
         self.inputs: list[os.stat_result] = []
 
     def _has_color(self, stream: TextIO) -> bool:
@@ -55,3 +63,37 @@ class Console:
         from irtool.views.reports import headline
 
         self.tell(headline(kind, message))
+
+    def json(self, record: object) -> None:
+        import json
+
+        self.write(f"{json.dumps(record, indent=2)}\n".encode(), None)
+
+    def findings(self, findings: Sequence[Diagnostic]) -> None:
+        """Report diagnostics to the reader, and as annotations to GitHub if that is the format."""
+        from irtool.views.records import annotations
+        from irtool.views.reports import report
+
+        for at, finding in enumerate(findings):
+            self.tell([("\n" * bool(at), ""), *report(finding)])
+            if self.format == "github":
+                self.result([(annotations(finding), "")])
+
+    @contextmanager
+    def progress(self) -> Iterator[None]:
+        """On a terminal, show how far the block has come, once it has taken a while."""
+        due, is_shown = monotonic() + _PATIENCE, False
+
+        def show(label: str, share: float) -> None:
+            nonlocal due, is_shown
+            if monotonic() >= due:
+                due, is_shown = monotonic() + _PATIENCE / 5, True
+                bar = ("#" * round(share * _BAR)).ljust(_BAR, ".")
+                click.echo(f"{_CLEAR}[{bar}] {share:4.0%} {label[:40]}", nl=False, err=True)
+
+        try:
+            with listening(show if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None):
+                yield
+        finally:
+            if is_shown:
+                click.echo(_CLEAR, nl=False, err=True)

@@ -36,9 +36,11 @@ def execute(arguments: Sequence[str]) -> int:
     except click.Abort:
         return 130  # as a shell reports Ctrl-C; click's own 1 would read as a finding
     except Diagnostic as error:
-        from irtool.views.reports import report
+        from irtool.views.records import records
 
-        console.tell(report(error))
+        console.findings([error])
+        if console.format == "json":
+            console.json({"ok": False, "findings": records(error)})
         return 1
     except UsageError as error:
         console.say("error", str(error))

@@ -9,7 +9,7 @@ import click
 
 from irtool import api
 from irtool.cli.console import Console
-from irtool.runtime.backends import TIME_LIMIT
+from irtool.runtime.backends import BACKENDS, TIME_LIMIT
 
 if TYPE_CHECKING:
     from irtool.sim.numerics import Array
@@ -22,6 +22,17 @@ PATH = click.Path(path_type=Path, readable=False)
 def _set_color(context: click.Context, _: click.Parameter, value: str | None) -> None:
     if value:
         context.ensure_object(Console).color = value
+
+
+def _load_passes(_context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
+    from irtool.passes.plugins import load_passes
+
+    for path in paths:
+        load_passes(path)
+
+
+def _set_format(context: click.Context, _: click.Parameter, value: str) -> None:
+    context.ensure_object(Console).format = value
 
 
 def _sizes(_context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
@@ -43,7 +54,15 @@ color = click.option(
     help="When to use colour. By default: on a terminal, unless NO_COLOR is set.",
 )
 output = click.option("-o", "--output", type=PATH, metavar="FILE", help="Write to a file, not to standard output.")
-passes = click.option("-p", "--passes", metavar="LIST", help="The passes, as 'a,b{key=value},c', 'default' or 'none'.")
+load_passes = click.option(
+    "--load",
+    type=PATH,
+    multiple=True,
+    callback=_load_passes,
+    expose_value=False,
+    metavar="FILE.py",
+    help="Run a Python file that defines passes, for --passes to name.",
+)
 target = click.option(
     "--target", metavar="TARGET", help="cuda, cuda:sm_NN, rocm or c. By default: the function's own, or cuda:sm_80."
 )
@@ -58,6 +77,31 @@ time_limit = click.option(
     metavar="SECONDS",
     help=f"How long compiled code may run. By default: {TIME_LIMIT:g}.",
 )
+
+
+backend = click.option(
+    "--backend",
+    type=click.Choice(BACKENDS),
+    default="sim",
+    help="What runs it: the simulator (default), a GPU, the emitted CUDA on the CPU, or the emitted C.",
+)
+
+
+def passes(command: _Command) -> _Command:
+    text = "The passes, as 'a,b{key=value},c', 'default' or 'none'."
+    return click.option("-p", "--passes", metavar="LIST", help=text)(load_passes(command))
+
+
+def output_format(*formats: str) -> Callable[[_Command], _Command]:
+    return click.option(
+        "--output-format",
+        type=click.Choice(["text", *formats]),
+        default="text",
+        callback=_set_format,
+        expose_value=False,
+        is_eager=True,
+        help="Text for people, or a format for programs.",
+    )
 
 
 def source(command: _Command) -> _Command:

@@ -1,6 +1,6 @@
 """Runs passes over a module: verifies after each, times each, and keeps the stages if asked."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
@@ -12,7 +12,8 @@ from irtool.ir.target import CPU, Target, target_of, with_target
 from irtool.ir.traverse import replace, unless_same
 from irtool.ir.verify import Verifier
 from irtool.passes.order import running
-from irtool.passes.registry import CPU_ONLY, Step
+from irtool.passes.plugins import user_failure
+from irtool.passes.registry import CPU_ONLY, PASSES, Step
 from irtool.syntax.printer import print_function
 
 
@@ -40,29 +41,20 @@ def run_passes(
     only_if_needed: bool = False,
     keep_stages: bool = False,
 ) -> Lowered:
-    """Run passes on each function.
-
-    With `only_if_needed`, one that has nothing left to lower is taken as written, but that a CPU runs it in loops.
-    """
+    """Run passes on each function."""
     seconds = [0.0] * len(steps)
     versions: list[list[Function]] = [[] for _ in steps]
     starts, results = [], []
     for function in module.functions:
         machine = target or target_of(function)
-        verifier, is_skipped = Verifier(), only_if_needed and not needs_lowering(function)
-        if steps:
-            check_scopes(function)
-            function = with_target(function, target) if target and (target == CPU or not is_skipped) else function
+        if steps and target and (target == CPU or not only_if_needed or needs_lowering(function)):
+            function = with_target(function, target)
         starts.append(function)
-        for at, step in enumerate(steps):
-            if step.suits(machine) and (step.what.name in CPU_ONLY or not is_skipped):
-                start = perf_counter()
-                function = _run_step(step, function, machine, verifier)
-                seconds[at] += perf_counter() - start
+        for at, (_, result, spent) in enumerate(lowering(starts[-1], steps, machine, only_if_needed)):
+            function = result
+            seconds[at] += spent
             if keep_stages:
                 versions[at].append(function)
-        if steps and not needs_lowering(function):
-            check_limits(function, machine)
         results.append(function)
 
     def module_of(functions: list[Function]) -> Module:
@@ -75,11 +67,31 @@ def run_passes(
     return Lowered(module_of(results), module_of(starts), stages)
 
 
+def lowering(
+    function: Function, steps: Sequence[Step], target: Target, only_if_needed: bool
+) -> Iterator[tuple[Step, Function, float]]:
+    """Yield each step, with the function that it gives and the seconds that it took.
+
+    With `only_if_needed`, a function with nothing left to lower is taken as written, but a CPU runs it in loops.
+    """
+    verifier, is_skipped = Verifier(), only_if_needed and not needs_lowering(function)
+    if steps:
+        check_scopes(function)
+    for step in steps:
+        start = perf_counter()
+        if step.suits(target) and (step.what.name in CPU_ONLY or not is_skipped):
+            function = _run_step(step, function, target, verifier)
+        yield step, function, perf_counter() - start
+    if steps and not needs_lowering(function):
+        check_limits(function, target)
+
+
 def _run_step(step: Step, function: Function, target: Target, verifier: Verifier) -> Function:
     try:
         with running(step.what.name):
             result = step(function, target)
         if result is not function:
+            assert isinstance(result, Function), f"it returned {type(result).__name__}, not a Function"
             try:
                 verifier.verify(result)
             except Diagnostic as error:
@@ -87,5 +99,7 @@ def _run_step(step: Step, function: Function, target: Target, verifier: Verifier
     except Diagnostic:
         raise
     except Exception as error:
+        if step.what.name not in PASSES:
+            raise user_failure(f"the pass {step.what.name}", step.what.run.__code__.co_filename, error) from error
         raise InternalError(str(step), print_function(with_target(function, target))) from error
     return result

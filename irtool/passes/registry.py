@@ -7,8 +7,9 @@ docstring is its manual.
 import re
 from collections.abc import Callable, Mapping, Set
 from importlib import import_module
+from inspect import cleandoc
 from textwrap import dedent
-from typing import Any, Final, NamedTuple, get_args
+from typing import Any, Final, NamedTuple, TypeVar, get_args
 
 from irtool.diagnostics import UsageError, suggest
 from irtool.ir.nodes import Function
@@ -38,7 +39,7 @@ _BOOLEANS: Final = {"true": True, "1": True, "false": False, "0": False}
 
 
 class Option(NamedTuple):
-    default: bool
+    default: bool | int
     help: str
 
 
@@ -54,7 +55,8 @@ class Pass(NamedTuple):
     @property
     def options(self) -> dict[str, Option]:
         defaults = self.run.__kwdefaults__ or {}
-        return {key: Option(default, get_args(self.run.__annotations__[key])[1]) for key, default in defaults.items()}
+        helps = {key: get_args(self.run.__annotations__.get(key))[1:] for key in defaults}
+        return {key: Option(default, "".join(helps[key])) for key, default in defaults.items()}
 
     def example(self, label: str) -> str:
         """Return the manual's "Before" or "After" text."""
@@ -80,17 +82,36 @@ class Step(NamedTuple):
         return f"{self.what.name}{{{options}}}" if options else self.what.name
 
 
+_Run = TypeVar("_Run", bound=Callable[..., Function])
+_defined: dict[str, Pass] = {}
+
+
 def _folded(name: str) -> str:
     return name.lower().replace("-", "").replace("_", "")
 
 
+def define_pass(run: _Run) -> _Run:
+    """Add a pass under the name of its function, with dashes for underscores."""
+    name = run.__name__.replace("_", "-")
+    if _folded(name) in map(_folded, (*PASSES, "default", "none")):
+        raise UsageError(f"irtool has a pass named `{name}` already")
+    _defined[name] = Pass(name, run, cleandoc(run.__doc__ or "") + "\n")
+    return run
+
+
+def pass_names() -> list[str]:
+    return [*PASSES, *_defined]
+
+
 def find_pass(name: str) -> Pass:
-    for known in PASSES:
+    for known in pass_names():
         if _folded(known) == _folded(name):
+            if known in _defined:
+                return _defined[known]
             identifier = known.replace("-", "_")
             module = import_module(f"irtool.passes.{identifier}")
             return Pass(known, getattr(module, identifier), module.__doc__ or "")
-    raise UsageError(f"unknown pass `{name}`: {suggest(name, PASSES) or '`irtool passes` lists them'}")
+    raise UsageError(f"unknown pass `{name}`: {suggest(name, pass_names()) or '`irtool passes` lists them'}")
 
 
 def _is_for(name: str, target: Target) -> bool:
@@ -114,10 +135,14 @@ def parse_passes(text: str, targets: Set[Target]) -> list[Step]:
     return steps
 
 
-def _option(what: Pass, text: str) -> tuple[str, bool]:
+def _option(what: Pass, text: str) -> tuple[str, bool | int]:
     key, _, value = (part.strip() for part in text.partition("="))
     if key not in what.options:
         raise UsageError(f"{what.name} has no option `{key}`: it has {', '.join(what.options) or 'none'}")
+    if not isinstance(what.options[key].default, bool):
+        if not re.fullmatch(r"-?\d{1,18}", value):
+            raise UsageError(f"the option `{key}` of {what.name} must be an integer")
+        return key, int(value)
     if value.lower() not in _BOOLEANS:
         raise UsageError(f"the option `{key}` of {what.name} must be true or false")
     return key, _BOOLEANS[value.lower()]

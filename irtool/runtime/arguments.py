@@ -1,6 +1,6 @@
 """Gives a function its arguments: checks the user's arrays against its parameters, or draws seeded ones."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from itertools import cycle
 from math import prod
 from typing import Final, NamedTuple
@@ -9,14 +9,16 @@ import numpy as np
 
 from irtool.analysis.accesses import sources, targets
 from irtool.analysis.arithmetic import Arithmetic
+from irtool.analysis.indices import IndexUse, index_params
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.diagnostics import Diagnostic, UsageError, count, suggest
 from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.nodes import NOTHING, Buffer, Expr, For, Function, Var
-from irtool.ir.traverse import loads, needed_scalars, walk
+from irtool.ir.traverse import bind_sizes, needed_scalars, walk
 from irtool.ir.types import DType
 from irtool.sim.numerics import Array, convert, register_type
 from irtool.sim.simulator import require_fits
+from irtool.syntax.coercion import literal
 from irtool.syntax.spelling import spell
 
 _DEFAULT_SIZES: Final = (37, 100, 13)  # none a multiple of a warp
@@ -30,7 +32,7 @@ class Arguments(NamedTuple):
     chosen: dict[str, float]
 
 
-def _shape(function: Function, buffer: Buffer, scalars: dict[Var, float]) -> tuple[int, ...]:
+def shape_of(function: Function, buffer: Buffer, scalars: Mapping[Var, float]) -> tuple[int, ...]:
     try:
         shape = tuple(int(evaluate(size, scalars)) for size in buffer.shape)
     except NotEvaluable:
@@ -44,7 +46,7 @@ def _fill_layouts(function: Function, scalars: dict[Var, float]) -> None:
     """Give symbolic strides and offsets the values of a dense array."""
     for buffer in function.buffer_params:
         if all(size.uses <= scalars.keys() for size in buffer.shape):
-            shape = _shape(function, buffer, scalars)[: len(buffer.shape)]
+            shape = shape_of(function, buffer, scalars)[: len(buffer.shape)]
             dense = [prod(shape[axis + 1 :]) for axis in range(len(buffer.strides))]
             for expr, value in zip(buffer.layout[len(shape) :], [*dense, 0], strict=False):
                 if isinstance(expr, Var):
@@ -83,7 +85,7 @@ def given_arguments(function: Function, given: Mapping[str, Array]) -> Arguments
     _fill_layouts(function, scalars)
     for buffer, array in arrays.items():
         is_known = all(size.uses <= scalars.keys() for size in buffer.shape)
-        wanted = _shape(function, buffer, scalars) if is_known else f"({', '.join(map(spell, buffer.shape))})"
+        wanted = shape_of(function, buffer, scalars) if is_known else f"({', '.join(map(spell, buffer.shape))})"
         if array.shape != wanted and (is_known or array.ndim != len(buffer.shape)):
             raise Diagnostic(
                 "type", f"`{buffer.name}` has the shape {wanted}, but the inputs give {array.shape}", function.span
@@ -117,46 +119,67 @@ def _converted(function: Function, name: str, array: Array, dtype: DType) -> Arr
     raise Diagnostic("type", message, function.span, help=f'convert them first, with `.astype("{wanted}")`')
 
 
-def drawn_arguments(function: Function, seed: int, max_elements: int) -> Arguments:
-    """Draw values for the buffers that are read before they are written."""
-    random = np.random.default_rng(seed)
+def default_scalars(function: Function, sizes: Iterator[int]) -> Arguments:
+    """Give each open integer the next of some sizes, those in shapes first."""
     scalars: dict[Var, float] = {}
     chosen: dict[str, float] = {}
-    defaults = cycle(_DEFAULT_SIZES)
     in_shapes = NOTHING.union(*[size.uses for buffer in function.buffer_params for size in buffer.shape])
     for var in sorted(needed_scalars(function), key=lambda var: var not in in_shapes):
         _fill_layouts(function, scalars)
         if var not in scalars:
-            scalars[var] = chosen[var.name] = 1.5 if var.dtype.is_float else min(next(defaults), var.dtype.highest)
+            scalars[var] = chosen[var.name] = 1.5 if var.dtype.is_float else min(next(sizes), var.dtype.highest)
+    return Arguments(scalars, {}, chosen)
 
+
+def drawn_arguments(function: Function, seed: int, max_elements: int) -> Arguments:
+    """Draw values for the buffers that are read before they are written."""
+    random, indices = np.random.default_rng(seed), index_params(function)
+    scalars, arrays, chosen = default_scalars(function, cycle(_DEFAULT_SIZES))
     is_input: dict[Buffer, bool] = {}
-    is_index: set[Buffer] = set()
     for stmt in walk(function.body):
         for reads, accesses in ((True, sources(stmt)), (False, targets(stmt))):
             for access in accesses:
                 is_input.setdefault(access.buffer.storage, reads)
-                is_index.update(load.buffer.storage for load in loads(*access.indices))
-    shapes = {buffer: _shape(function, buffer, scalars) for buffer in function.buffer_params}
-    shortest = max(1, min((size for shape in shapes.values() for size in shape), default=1))
-    arrays = {}
-    for buffer, shape in shapes.items():
+    for buffer in function.buffer_params:
+        shape, dtype = shape_of(function, buffer, scalars), buffer.dtype
         require_fits(buffer, prod(shape), function.span, max_elements)
-        dtype = buffer.dtype
-        if is_input.get(buffer, True):
-            low, high = (0, shortest - 1) if buffer in is_index else (-9, 9)
-            values = (
-                random.standard_normal(shape)
-                if dtype.is_float
-                else random.integers(max(low, int(dtype.lowest)), min(high, int(dtype.highest)), shape, endpoint=True)
-            )
-            arrays[buffer] = convert(np.asarray(values).reshape(-1), dtype).reshape(shape)
+        if not is_input.get(buffer, True):
+            continue
+        if buffer in indices:
+            values = draw_indices(random, indices[buffer], buffer, shape, scalars)
+        elif dtype.is_float:
+            values = random.standard_normal(shape)
+        else:
+            values = random.integers(max(-9, int(dtype.lowest)), min(9, int(dtype.highest)), shape, endpoint=True)
+        arrays[buffer] = convert(np.asarray(values).reshape(-1), dtype).reshape(shape)
     return Arguments(scalars, arrays, chosen)
+
+
+def draw_indices(
+    random: np.random.Generator,
+    use: IndexUse,
+    param: Buffer,
+    shape: tuple[int, ...],
+    scalars: Mapping[Var, float],
+    reach: float = 1,
+) -> Array:
+    """Draw from a share of the shortest dimension that a parameter indexes. None repeats before all have come up."""
+    extents = [int(evaluate(extent, scalars)) for extent in use.extents if extent.uses <= scalars.keys()]
+    limit = max(1, int(min(extents, default=9) * reach))
+    limit = min(limit, int(param.dtype.highest) + 1)
+    values = np.resize(random.permutation(limit), prod(shape))
+    return (np.sort(values) if use.rises else values).astype(register_type(param.dtype)).reshape(shape)
 
 
 def sizes_of_blocks(function: Function) -> list[Var]:
     """Return the sizes that a block's shape depends on. Lowering needs their values."""
     extents = [stmt.stop.uses for stmt in walk(function.body) if isinstance(stmt, For) and stmt.thread in THREAD_AXES]
     return [var for var in needed_scalars(function) if any(var in each for each in extents)]
+
+
+def with_block_sizes(function: Function, scalars: Mapping[Var, float]) -> Function:
+    fixed = {var: literal(scalars[var], var.dtype, (0, 0)) for var in sizes_of_blocks(function)}
+    return bind_sizes(function, fixed) if fixed else function
 
 
 def require_written(function: Function, name: str, unwritten: Array) -> None:

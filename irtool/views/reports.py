@@ -15,7 +15,7 @@ _WIDTH: Final = 140
 
 def headline(kind: str, message: str) -> Styled:
     style = {"note": "bold", "warning": _WARNING}.get(kind.partition("[")[0], _ERROR)
-    return [(kind, style), (f": {_printable(message)}", "bold" * (style is _ERROR)), ("\n", "")]
+    return [(kind, style), (f": {printable(message)}", "bold" * (style is _ERROR)), ("\n", "")]
 
 
 def report(error: Diagnostic) -> Styled:
@@ -24,7 +24,7 @@ def report(error: Diagnostic) -> Styled:
     if (source := error.source) and error.labels:
         places = [(*source.locate(span[0]), span, text, at == 0) for at, (span, text) in enumerate(error.labels)]
         margin = " " * len(str(max(place[0] for place in places)))
-        pieces += [(f"{margin}--> ", _GUTTER), (f"{_printable(source.name)}:{places[0][0]}:{places[0][1]}\n", "")]
+        pieces += [(f"{margin}--> ", _GUTTER), (f"{printable(source.name)}:{places[0][0]}:{places[0][1]}\n", "")]
         pieces += [(f"{margin} |", _GUTTER), ("\n", "")]
         last = None
         for number, group in groupby(sorted(places), key=lambda place: place[0]):
@@ -33,17 +33,17 @@ def report(error: Diagnostic) -> Styled:
             last = number
     notes = [f"this happens {error.times:,} times"] * (error.times > 1) + error.notes
     for kind, text in [*(("note", note) for note in notes), ("help", error.help)]:
-        pieces += [(f"{margin} = ", _GUTTER), (kind, "bold"), (f": {_printable(text)}\n", "")] if text else []
+        pieces += [(f"{margin} = ", _GUTTER), (kind, "bold"), (f": {printable(text)}\n", "")] if text else []
     return pieces + [piece for other in error.others for piece in (("\n", ""), *report(other))]
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Keep the user's text from acting on the terminal."""
     return "".join(char if char.isprintable() else "    " if char == "\t" else "\ufffd" for char in text)
 
 
 def _columns(text: str) -> int:
-    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in _printable(text))
+    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in printable(text))
 
 
 def _excerpt(margin: str, number: int, labels: list[tuple[int, str, Span, str, bool]], style: str) -> Styled:
@@ -51,10 +51,10 @@ def _excerpt(margin: str, number: int, labels: list[tuple[int, str, Span, str, b
     line = labels[0][1].rstrip()
     cut = max(0, labels[0][0] - _WIDTH // 3) if len(line) > _WIDTH else 0
     shown = "..." * bool(cut) + line[cut : cut + _WIDTH] + "..." * (len(line) > cut + _WIDTH)
-    pieces = [(f"{number:>{len(margin)}} | ", _GUTTER), (f"{_printable(shown)}\n", "")]
+    pieces = [(f"{number:>{len(margin)}} | ", _GUTTER), (f"{printable(shown)}\n", "")]
     for column, _, (start, end), text, is_primary in labels:
         at = min(column - 1 - cut + 3 * bool(cut), len(shown))
         marks = ("^" if is_primary else "-") * max(1, _columns(shown[at : at + end - start]))
         pieces += [(f"{margin} | ", _GUTTER), (" " * _columns(shown[:at]), "")]
-        pieces += [(f"{marks} {_printable(text)}".rstrip(), style if is_primary else _GUTTER), ("\n", "")]
+        pieces += [(f"{marks} {printable(text)}".rstrip(), style if is_primary else _GUTTER), ("\n", "")]
     return pieces

@@ -1,6 +1,7 @@
 """Text with styles, which becomes plain text or terminal colours. rich is imported only for the latter."""
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import TypeAlias
 
 Styled: TypeAlias = list[tuple[str, str]]
@@ -18,8 +19,8 @@ def render(pieces: Iterable[tuple[str, str]], color: bool) -> str:
     )
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: int) -> Styled:
-    """Lay out columns. Those from `right` on hold numbers, and are aligned that way."""
+def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: int, styles: Sequence[str] = ()) -> Styled:
+    """Lay out columns. Those from `right` on hold numbers, and are aligned that way. `styles` are the rows'."""
     lines = [header, *rows]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
 
@@ -30,4 +31,5 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: int) -> S
         )
         return "  ".join(padded).rstrip()
 
-    return [piece for cells in lines for piece in ((line(cells), "bold" * (cells is header)), ("\n", ""))]
+    styled = zip_longest(map(line, lines), ["bold", *styles], fillvalue="")
+    return [piece for text, style in styled for piece in ((text, style), ("\n", ""))]

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from irtool.diagnostics import count
 from irtool.passes.pipeline import Stage
-from irtool.passes.registry import CPU_ONLY, DEFAULT_CHAIN, GPU_ONLY, PASSES, Pass, find_pass
+from irtool.passes.registry import CPU_ONLY, DEFAULT_CHAIN, GPU_ONLY, Pass, find_pass, pass_names
 from irtool.views.code import highlight
 from irtool.views.styled import Styled, table
 
@@ -60,7 +60,7 @@ def timing_table(timing: Timing) -> Styled:
     footer = (
         f"\n{timing.device} ({timing.target}) copies {timing.copy_bytes_per_second / 1e9:,.1f} GB/s.\n"
         f"{count(timing.runs, 'run')} of {count(timing.launches, 'launch', 'launches')}. "
-        f"The result {'matches the simulator' if timing.is_checked else 'was not checked'}.\n"
+        f"The result {'matches the reference' if timing.is_checked else 'was not checked'}.\n"
     )
     return [*table(["function", *figures], [[timing.function, *figures.values()]], right=1), (footer, "")]
 
@@ -71,7 +71,7 @@ def _wrapped(text: str) -> str:
 
 
 def passes_table() -> Styled:
-    listing = table(["pass", "job"], [[name, find_pass(name).summary] for name in PASSES], right=2)
+    listing = table(["pass", "job"], [[name, find_pass(name).summary] for name in pass_names()], right=2)
     footer = (
         f"default: {', '.join(DEFAULT_CHAIN)}\n\n"
         f"For the target c it leaves out {' and '.join(GPU_ONLY)}, and for a GPU {' and '.join(CPU_ONLY)}.\n\n"
@@ -83,7 +83,7 @@ def passes_table() -> Styled:
 def pass_page(what: Pass) -> Styled:
     before, _, rest = what.manual.partition("Before:\n")
     pieces = [(what.name, "bold"), ("\n" + _wrapped(before), "")]
-    for label in ("Before", "After"):
+    for label in ("Before", "After") if rest else ():
         pieces += [
             ("\n", ""),
             (f"{label}:", "bold"),

@@ -1,0 +1,78 @@
+"""Compares what a stage computed with what the reference evaluator expects."""
+
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from irtool.diagnostics import Diagnostic, Span, count
+from irtool.ir.nodes import Buffer
+from irtool.sim.numerics import Array
+from irtool.sim.reference.evaluator import Expected
+from irtool.sim.simulator import Contents
+
+_MARGIN: Final = 2  # the reference rounds too, and a compiler may regroup a sum outside any reduction
+
+
+class Tolerance(NamedTuple):
+    """If either is given, they take the place of the bounds that the reference works out. Integers stay exact."""
+
+    rtol: float | None = None
+    atol: float | None = None
+
+    def allowed(self, param: Buffer, want: Expected) -> Array:
+        if self == Tolerance() or not param.dtype.is_float:
+            return want.slack * _MARGIN
+        allowed: Array = (self.atol or 0) + (self.rtol or 0) * np.nan_to_num(np.abs(want.value), posinf=0)
+        return allowed
+
+
+class Errors(NamedTuple):
+    """The largest error, and the largest share of its tolerance that an element took."""
+
+    largest: float = 0.0
+    share: float = 0.0
+
+    def joined(self, other: "Errors") -> "Errors":
+        return Errors(*map(max, self, other))
+
+
+def compare(
+    param: Buffer, got: Contents, want: Expected, is_judged: Array, tolerance: Tolerance, span: Span | None
+) -> tuple[Errors, Diagnostic | None]:
+    """Both have a first axis of trials, of which `is_judged` marks those that count."""
+    with np.errstate(all="ignore"):
+        allowed = tolerance.allowed(param, want)
+        counts = want.is_written & is_judged.reshape(-1, *[1] * (want.value.ndim - 1))
+        differs = (got.values != want.value) & ((got.values == got.values) | (want.value == want.value))
+        is_compared = counts & differs & ~got.unwritten & (allowed < np.inf)
+        if param.dtype.is_float:
+            error = np.nan_to_num(np.abs(got.values[is_compared] - want.value[is_compared]), nan=np.inf, posinf=np.inf)
+        else:  # in floats, a difference of large integers could vanish
+            error = np.maximum(1, np.abs(got.values[is_compared].astype(float) - want.value[is_compared]))
+        errors = Errors(float(error.max(initial=0)), float((error / allowed[is_compared]).max(initial=0)))
+        wrong = counts & got.unwritten
+        wrong[is_compared] = error > allowed[is_compared]
+        # What the source leaves alone must keep what it held: its input, or nothing.
+        spare = ~want.is_written & is_judged.reshape(-1, *[1] * (want.value.ndim - 1)) & ~got.unwritten
+        wrong |= spare & differs if want.is_input else spare
+    if not wrong.any():
+        return errors, None
+
+    trial, *index = at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+    element = f"`{param.name}[{', '.join(map(str, index)) or '()'}]`"
+    right = _spelled(want.value[at], param)
+    if got.unwritten[at]:
+        message = f"{element} is never written, but should be {right}"
+    elif not want.is_written[at]:
+        message = f"{element} is set to {_spelled(got.values[at], param)}, but should be left alone"
+    else:
+        message = f"{element} is {_spelled(got.values[at], param)}, but should be {right}"
+        message += f", to within {allowed[at]:.2g}" * bool(allowed[at])
+    label = f"{wrong[trial].sum():,} of its {count(wrong[trial].size, 'element')} came out wrong"
+    finding = Diagnostic("mismatch", message, span, label)
+    finding.trial = trial
+    return errors, finding
+
+
+def _spelled(value: Array, param: Buffer) -> str:
+    return f"{float(value):.{17 if param.dtype.bits == 64 else 8}g}" if param.dtype.is_float else str(value)

@@ -1,0 +1,177 @@
+"""One set of sizes with its trials, what the source means on them, and the running of a stage against that."""
+
+from collections.abc import Callable, Mapping
+from typing import Final
+
+import numpy as np
+
+from irtool.analysis.accesses import written
+from irtool.analysis.indices import index_params
+from irtool.check.compare import Errors, Tolerance, compare
+from irtool.check.matching import match_arguments
+from irtool.check.trials import Trials, draw_trials, one_trial
+from irtool.diagnostics import Diagnostic, Span, count
+from irtool.ir.nodes import Buffer, Function, Store, Var
+from irtool.ir.target import Target
+from irtool.ir.traverse import walk
+from irtool.progress import advance
+from irtool.runtime.arguments import Arguments
+from irtool.runtime.backends import Backend, Job
+from irtool.sim.numerics import Array
+from irtool.sim.reference.evaluator import Expected, evaluate_function
+from irtool.sim.simulator import Contents, Outcome, simulate
+
+_REACHES: Final = (1, 1 / 4, 1 / 32, 0)
+
+Runner = Callable[[Function, Mapping[Var, float], Mapping[Buffer, Array], int], Outcome]
+"""Runs a function on so many trials."""
+
+
+class Experiment:
+    """`rejection` is where and why the source cannot take its inputs, if that is so of every trial."""
+
+    def __init__(self, source: Function, arguments: Arguments, trials: Trials, warp_size: int, is_drawn: bool) -> None:
+        self.source = source
+        self.scalars, _, self.chosen = arguments
+        self.is_drawn = is_drawn
+        indices = frozenset(index_params(source) if is_drawn else ())
+        meaning = evaluate_function(source, self.scalars, trials.arrays, len(trials.patterns), warp_size, indices)
+        usable = [at for at in range(len(trials.patterns)) if at not in meaning.unusable]
+        self.dropped = meaning.unusable if usable else {}
+        self.rejection = None if usable else meaning.unusable[0]
+        kept = usable if usable and meaning.unusable else slice(None)
+        self.patterns: list[str] = np.array(trials.patterns)[kept].tolist()
+        self.is_judged = ~meaning.is_unstable[kept] & bool(usable)
+        self.inputs = {
+            param: array[kept]
+            for param, array in trials.arrays.items()
+            if meaning.params[param].is_input or not is_drawn
+        }
+        self.expected = {
+            param: each._replace(
+                value=each.value[kept],
+                slack=each.slack[kept],
+                is_written=each.is_written[kept],
+                is_input=param in self.inputs,
+            )
+            for param, each in meaning.params.items()
+            if param in written(source.body)
+        }
+
+    def inputs_of(self, trial: int) -> dict[str, Array]:
+        """Return one trial as `--inputs` takes it."""
+        scalars = {var.name: np.array(value) for var, value in self.scalars.items()}
+        return scalars | {param.name: array[trial] for param, array in self.inputs.items()}
+
+    def run(
+        self, stage: Function, runner: Runner, tolerance: Tolerance, most: int | None = None
+    ) -> tuple[Errors, list[Diagnostic]]:
+        """Return the stage's errors, and its findings: a wrong value first, if there is one. A fault is raised."""
+        match, taken = (
+            match_arguments(self.source, self.scalars, stage),
+            min(len(self.patterns), most or len(self.patterns)),
+        )
+        arrays = {
+            own: self.inputs[param][:taken].reshape(taken, *shape)
+            for param, (own, shape) in match.params.items()
+            if param in self.inputs
+        }
+        try:
+            contents, findings = runner(stage, match.scalars, arrays, taken)
+        except Diagnostic as fault:
+            if taken > 1:  # report what its trial shows alone, as `irtool run` would
+                try:
+                    runner(stage, match.scalars, {own: array[fault.trial, None] for own, array in arrays.items()}, 1)
+                except Diagnostic as alone:
+                    alone.trial = fault.trial
+                    raise alone from None
+            raise
+        for warning in findings:
+            warning.times = -(-warning.times // taken)
+        errors, stored = Errors(), written(stage.body)
+        for param, (own, _) in match.params.items():
+            if param not in self.expected and own not in stored:
+                continue
+            want = self.expected[param] if param in self.expected else self._untouched(param)
+            want = want._replace(value=want.value[:taken], slack=want.slack[:taken], is_written=want.is_written[:taken])
+            got = Contents(*(array.reshape(want.value.shape) for array in contents[own]))
+            more, mismatch = compare(param, got, want, self.is_judged[:taken], tolerance, last_store(stage, own))
+            errors = errors.joined(more)
+            if mismatch:
+                return errors, [mismatch, *findings]
+        return errors, findings
+
+    def _untouched(self, param: Buffer) -> Expected:
+        values = self.inputs[param]
+        return Expected(values, np.zeros(values.shape), np.zeros(values.shape, np.bool_), True)
+
+    def gaps(self, tolerance: Tolerance) -> list[Diagnostic]:
+        """Return warnings of what this experiment cannot vouch for."""
+        found = []
+        for span, reason in dict.fromkeys(self.dropped.values()):
+            patterns = count(list(self.dropped.values()).count((span, reason)), "trial")
+            found.append(Diagnostic("illegal", f"{patterns} had to be left out, since {reason}", span, is_warning=True))
+        for param, want in self.expected.items():
+            span = last_store(self.source, param)
+            if missing := int((~want.is_written.max(axis=0)).sum()) * (param not in self.inputs):
+                message = (
+                    f"{missing:,} of the {count(want.value[0].size, 'element')} of `{param.name}` are never written"
+                )
+                found.append(Diagnostic("uninitialized", message, span, is_warning=True))
+            is_bounded = (tolerance.allowed(param, want) < np.inf)[self.is_judged].any(axis=0)
+            if blind := int((want.is_written.max(axis=0) & ~is_bounded).sum()):
+                message = (
+                    f"{count(blind, 'element')} of `{param.name}` cannot be compared: rounding could make them anything"
+                )
+                found.append(Diagnostic("limit", message, span, help="choose the data with --inputs", is_warning=True))
+        return found
+
+
+def last_store(function: Function, param: Buffer) -> Span | None:
+    stores = [
+        stmt.target for stmt in walk(function.body) if isinstance(stmt, Store) and stmt.target.buffer.storage is param
+    ]
+    return (stores and stores[-1].span) or function.span
+
+
+def drawn_experiment(
+    source: Function, arguments: Arguments, warp_size: int, seed: int, trials: int | None
+) -> Experiment:
+    """If no trial keeps the indices in range, draw those from less and less of it."""
+    for reach in _REACHES if index_params(source) else _REACHES[:1]:
+        drawn = draw_trials(source, arguments.scalars, seed, trials, reach)
+        if not (experiment := Experiment(source, arguments, drawn, warp_size, True)).rejection:
+            break
+    return experiment
+
+
+def given_experiment(source: Function, arguments: Arguments, warp_size: int) -> Experiment:
+    return Experiment(source, arguments, one_trial(arguments), warp_size, False)
+
+
+def simulator(target: Target, judges_races: bool) -> Runner:
+    return lambda function, scalars, arrays, trials: simulate(function, target, scalars, arrays, trials, judges_races)
+
+
+def on_backend(backend: Backend, target: Target, time_limit: float) -> Runner:
+    """Run the trials one at a time."""
+
+    def run(function: Function, scalars: Mapping[Var, float], arrays: Mapping[Buffer, Array], trials: int) -> Outcome:
+        results = []
+        for trial in range(trials):
+            advance(trial / trials)
+            try:
+                own = {param: array[trial, ...] for param, array in arrays.items()}
+                results.append(backend.run(Job(function, target, scalars, own, time_limit)).contents)
+            except Diagnostic as fault:
+                fault.trial = trial
+                raise
+        return Outcome(
+            {
+                param: Contents(*map(np.stack, zip(*(each[param] for each in results), strict=True)))
+                for param in results[0]
+            },
+            [],
+        )
+
+    return run

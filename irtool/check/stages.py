@@ -1,0 +1,65 @@
+"""Where the stages of a check come from: irtool's own passes, or files that another compiler wrote."""
+
+import re
+from collections.abc import Sequence
+from typing import Final, NamedTuple
+
+from irtool.diagnostics import Diagnostic, Source
+from irtool.ir.nodes import Function, Module
+from irtool.ir.target import Target
+from irtool.passes.pipeline import lowering
+from irtool.passes.registry import Step
+
+INPUT: Final = "input"
+LOWERED: Final = "lowering"
+"""The name of the one stage that is all of another compiler's work."""
+_ADDS_BARRIERS: Final = re.compile("thread_?sync|insert-barriers", re.IGNORECASE)
+
+
+class Stage(NamedTuple):
+    """A function, and the text that its spans are in. In the place of a function there may be the reason for none.
+
+    A stage `is_optional` if it is another compiler's, and so may be beyond what irtool can run. One that
+    `is_compiled` runs on the chosen backend.
+    """
+
+    name: str
+    function: Function | Diagnostic
+    source: Source | None
+    judges_races: bool = True
+    is_optional: bool = False
+    is_compiled: bool = False
+
+
+def _with_races(stages: list[Stage], otherwise: int) -> list[Stage]:
+    """Judge races from the last pass that adds barriers on, or else from the stage `otherwise`."""
+    first = max((at for at, stage in enumerate(stages) if _ADDS_BARRIERS.search(stage.name)), default=otherwise)
+    return [stage._replace(judges_races=at >= first) for at, stage in enumerate(stages)]
+
+
+def own_stages(
+    function: Function, source: Source | None, steps: Sequence[Step], target: Target, only_if_needed: bool
+) -> list[Stage]:
+    stages = [Stage(INPUT, function, source)]
+    try:
+        for step, result, _ in lowering(function, steps, target, only_if_needed):
+            stages.append(Stage(str(step), result, source))
+    except Diagnostic as refusal:
+        done = len(stages) - 1
+        return _with_races([*stages, Stage(str(steps[done]) if done < len(steps) else "limits", refusal, source)], 0)
+    return _with_races(stages, 0)
+
+
+def dumped_stages(name: str, dumps: Sequence[tuple[str, Module | Diagnostic]]) -> list[Stage]:
+    """Pick one function out of each dump. The first dump is the source."""
+    stages = []
+    for at, (title, dump) in enumerate(dumps):
+        if isinstance(dump, Diagnostic):
+            stages.append(Stage(title, dump, dump.source, is_optional=len(dumps) > 2))
+            continue
+        found = [each for each in dump.functions if each.name == name] or list(
+            dump.functions[: len(dump.functions) == 1]
+        )
+        missing = Diagnostic("unsupported", f"there is no function `{name}` here", None)
+        stages.append(Stage(title, found[0] if found else missing, dump.source, is_optional=at > 0 and len(dumps) > 2))
+    return _with_races(stages, max(at for at, stage in enumerate(stages) if isinstance(stage.function, Function)))

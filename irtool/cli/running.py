@@ -1,0 +1,163 @@
+"""The commands that execute a function."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from irtool import api
+from irtool.cli import options
+from irtool.cli.console import Console
+
+
+@click.command()
+@options.source
+@options.passes
+@options.target
+@options.backend
+@options.inputs
+@options.seed
+@options.time_limit
+@click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store every buffer parameter after the run.")
+@options.color
+@click.pass_obj
+def run(
+    console: Console,
+    /,
+    passes: str | None,
+    target: str | None,
+    backend: str,
+    inputs: Path | None,
+    seed: int,
+    time_limit: float,
+    save: Path | None,
+    **source: Any,
+) -> None:
+    """Lower, then execute, and summarise the outputs."""
+    from irtool.runtime.archives import archive_of
+    from irtool.views.summaries import outputs_table
+
+    module = options.load(console, **source)
+    given = options.load_inputs(console, inputs)
+    with console.progress():
+        results = api.run(
+            module,
+            given,
+            passes,
+            target,
+            backend=backend,
+            seed=seed,
+            allow_unwritten=not (inputs or save),
+            time_limit=time_limit,
+        )
+    console.findings(results.warnings)
+    if save:
+        console.write(archive_of(results.arrays), save)
+    _note_sizes(console, results.chosen)
+    if str(save) != "-":
+        console.result(outputs_table(results.outputs, results.arrays, results.unwritten))
+    for name in results.outputs:
+        if missing := results.unwritten[name].sum():
+            console.say(
+                "warning", f"{missing:,} of the {results.arrays[name].size:,} elements of `{name}` are never written"
+            )
+
+
+@click.command()
+@options.source
+@options.passes
+@options.target
+@options.inputs
+@options.seed
+@options.time_limit
+@click.option("--no-check", is_flag=True, help="Do not first compare the result with the reference.")
+@options.output_format("json")
+@options.color
+@click.pass_obj
+def bench(
+    console: Console,
+    /,
+    passes: str | None,
+    target: str | None,
+    inputs: Path | None,
+    seed: int,
+    time_limit: float,
+    no_check: bool,
+    **source: Any,
+) -> None:
+    """Check the result on a GPU, then time it there."""
+    from irtool.views.summaries import timing_table
+
+    module = options.load(console, **source)
+    given = options.load_inputs(console, inputs)
+    timing = api.bench(module, given, passes, target, seed=seed, check=not no_check, time_limit=time_limit)
+    _note_sizes(console, timing.chosen)
+    if console.format == "json":
+        console.json(timing._asdict())
+    else:
+        console.result(timing_table(timing))
+
+
+@click.command()
+@options.source
+@options.passes
+@options.target
+@click.option("--against", metavar="SOURCE", help="Take FILE as another compiler's output, and this as its source.")
+@options.backend
+@options.inputs
+@options.seed
+@click.option("--trials", type=click.IntRange(1, 1 << 16), metavar="N", help="How many sets of inputs to draw.")
+@click.option(
+    "--rtol", type=click.FloatRange(0), metavar="X", help="A relative tolerance, in place of the derived one."
+)
+@click.option("--atol", type=click.FloatRange(0), metavar="X", help="An absolute tolerance, likewise.")
+@options.time_limit
+@click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store the inputs that a finding showed on.")
+@options.output_format("json", "github")
+@options.color
+@click.pass_obj
+def check(
+    console: Console,
+    /,
+    file: str,
+    function: str | None,
+    sizes: dict[str, float],
+    against: str | None,
+    inputs: Path | None,
+    save: Path | None,
+    **settings: Any,
+) -> int:
+    """Run every stage, and name the first that is wrong.
+
+    Each stage is compared with what the input means, and searched for races and bad accesses. FILE may be a folder of
+    numbered dumps, such as TVM's DumpIR or --dump-dir writes.
+    """
+    from irtool.runtime.archives import archive_of
+    from irtool.views.verdicts import verdict_record, verdict_text
+
+    def read(path: Path | str) -> api.Module:
+        """Another compiler may have renamed a size, or the only function."""
+        module = options.load(console, str(path), None, {})
+        module = api.select(module, function) if function and len(module.functions) > 1 else module
+        known = api.symbolic_names(module)
+        return api.bind(module, {name: value for name, value in sizes.items() if name in known})
+
+    is_folder = Path(file).is_dir()
+    source = options.load(console, against, function, sizes) if against else None
+    subject = file if is_folder else read(file) if against else options.load(console, file, function, sizes)
+    with console.progress():
+        verdicts = api.check(subject, options.load_inputs(console, inputs), against=source, read=read, **settings)
+    if console.format == "json":
+        console.json({"ok": not any(each.error for each in verdicts), "functions": list(map(verdict_record, verdicts))})
+    for at, verdict in enumerate(verdicts):
+        if console.format != "json":
+            console.result([("\n" * bool(at), ""), *verdict_text(verdict, is_titled=len(verdicts) > 1)])
+        console.findings(verdict.warnings + ([verdict.error] if verdict.error else []))
+    if save and (failing := next((each.inputs for each in verdicts if each.inputs is not None), None)) is not None:
+        console.write(archive_of(failing), save)
+    return int(any(verdict.error for verdict in verdicts))
+
+
+def _note_sizes(console: Console, chosen: dict[str, float]) -> None:
+    if chosen:
+        console.say("note", f"ran with {' '.join(f'-D {name}={value}' for name, value in chosen.items())}")

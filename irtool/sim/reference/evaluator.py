@@ -1,0 +1,376 @@
+"""Runs a function's statements. All threads of a block take each statement together, and a serial loop is taken at
+once wherever its steps cannot tell."""
+
+from collections.abc import Mapping
+from math import prod
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from irtool.diagnostics import Diagnostic, Span
+from irtool.ir import build
+from irtool.ir import nodes as ir
+from irtool.ir.equal import same_expr
+from irtool.ir.evaluate import NotEvaluable, evaluate
+from irtool.ir.layout import footprint, strides_of
+from irtool.ir.traverse import children, substitute, uses, walk
+from irtool.ir.types import INT64
+from irtool.progress import advance
+from irtool.sim import numerics
+from irtool.sim.numerics import Array
+from irtool.sim.reference import estimates
+from irtool.sim.reference.cells import Cells, chosen, narrowed
+from irtool.sim.reference.chains import run_update
+from irtool.sim.reference.estimates import Estimate
+from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Space
+from irtool.sim.reference.survey import BLOCK_AXES, THREAD_AXES, Survey, is_bound, starts_grid, stores_of
+
+_POINTS: Final = 1 << 19  # at once
+_ON_CHIP_ELEMENTS: Final = 1 << 23
+_LOOP_AXES: Final = 20
+_MAX_STEPS: Final = 1 << 24
+_MAX_WHILE_STEPS: Final = 100_000
+
+
+class Expected(NamedTuple):
+    """A parameter after the run, in each trial. `is_input` says that the function uses what it held before.
+
+    The arrays are empty if the function has no store to it.
+    """
+
+    value: Array
+    slack: Array
+    is_written: Array
+    is_input: bool
+
+
+class Meaning(NamedTuple):
+    """The last two are those of `Space`."""
+
+    params: dict[ir.Buffer, Expected]
+    unusable: dict[int, tuple[Span | None, str]]
+    is_unstable: Array
+
+
+def evaluate_function(
+    function: ir.Function,
+    scalars: Mapping[ir.Var, float],
+    inputs: Mapping[ir.Buffer, Array],
+    trials: int,
+    warp_size: int = 32,
+    indices: frozenset[ir.Buffer] = frozenset(),
+) -> Meaning:
+    """Each input has a first axis of trials. If one of `indices` leads outside a buffer, that trial is at fault."""
+    survey = Survey(function)
+    depth = max((sum(isinstance(each, ir.For) for each in above) for _, above in survey.places), default=0)
+    evaluator = _Evaluator(survey, trials, min(depth, _LOOP_AXES), warp_size, set(indices))
+    with np.errstate(all="ignore"):
+        evaluator.begin(function, scalars)
+        places = {param: evaluator.give(param, inputs.get(param)) for param in function.buffer_params}
+        evaluator.run(survey.body, EVERYWHERE)
+        params = {param: evaluator.expected(param, at) for param, at in places.items()}
+    return Meaning(params, evaluator.unusable, evaluator.is_unstable)
+
+
+class _Evaluator(Space):
+    def begin(self, function: ir.Function, scalars: Mapping[ir.Var, float]) -> None:
+        self.span, self.scalars = function.span, scalars
+        self.variables |= {var: self.evaluate(ir.Const(value, var.dtype), EVERYWHERE) for var, value in scalars.items()}
+        # Outside any grid, thread loops are those of a single block, whose memory lasts from one to the next.
+        loose = [stmt for stmt, above in self.survey.places if not any(map(starts_grid, (*above, *walk((stmt,)))))]
+        self.set_threads(self._extents(loose))
+        self.steps: list[int] = []
+        """The length of each loop axis that is in use."""
+        self.is_ordered = False
+        """Whether a nest's outer loop is being taken at once, so that its inner ones must be taken whole."""
+        self.steps_around = 1
+        self.widths: dict[str, int] = {}
+        self.block_positions: dict[str, Array] | None = None
+        self.started: dict[ir.Block, tuple[int, Array]] = {}
+        """For each reduction, the loop axes that lie outside its run, and the elements that have had their init."""
+        self.order: list[Array] = []
+        self.stored = {store.target.buffer.storage for store in stores_of(self.survey.body)}
+        self.stored |= {each.buffer.storage for stmt, _ in self.survey.places for each in getattr(stmt, "results", ())}
+
+    def give(self, param: ir.Buffer, values: Array | None) -> Array:
+        """Fill a parameter, and return where its elements lie."""
+        cells, lanes = self.cells(param), param.dtype.lanes
+        at = (
+            np.arange(self.trials) * (cells.pitch // cells.dtype.bytes)
+            + self.integer(param.offset or build.ZERO) * lanes
+        )
+        for size, stride in zip(param.shape, strides_of(param), strict=True):
+            at = at[..., None] + np.arange(self.integer(size)) * (self.integer(stride) * lanes)
+        at = at[..., None] + np.arange(lanes) if lanes > 1 else at
+        if values is not None:
+            held = numerics.convert(values, param.dtype).astype(estimates.held_as(param.dtype))
+            cells.store(at, param.dtype, Estimate(held), EVERYWHERE)
+        if param in self.stored:
+            cells.is_written = np.zeros(len(cells.values), np.bool_)
+        return at
+
+    def expected(self, param: ir.Buffer, at: Array) -> Expected:
+        cells = self.memories[param]
+        if cells.is_written is None:
+            return Expected(np.zeros(0), np.zeros(0), np.zeros(0, np.bool_), True)
+        result = cells.load(at, param.dtype)
+        is_written = cells.is_written[at * cells.dtype.bytes if cells.is_recast else at]
+        return Expected(result.value, np.broadcast_to(result.bound, at.shape), is_written, cells.is_read_first)
+
+    # Statements
+
+    def run(self, body: ir.Body, mask: Array) -> None:
+        if not mask.any():
+            return
+        if id(body) in self.survey.updates:
+            self.span = body[0].span
+            steps = np.zeros((1, *self.steps, *[1] * (self.rank - 1 - len(self.steps))), np.bool_)
+            steps = np.broadcast_to(steps, np.broadcast_shapes(steps.shape, *(each.shape for each in self.order)))
+            run_update(self, body, self._storing(stores_of(body)[0], mask), steps, self.order)
+            return
+        for stmt in body:
+            self.span = stmt.span
+            self._execute(stmt, mask)
+
+    def _execute(self, stmt: ir.Stmt, mask: Array) -> None:
+        match stmt:
+            case ir.Store(target, value):
+                self._store(target, self.evaluate(value, mask), self._storing(stmt, mask))
+            case ir.Let() | ir.Axis():
+                held = self.evaluate(stmt.value, mask)
+                self.variables[stmt.var] = held._replace(
+                    value=held.value.astype(estimates.held_as(stmt.var.dtype), copy=False)
+                )
+            case ir.If():
+                test = self.sure(stmt.condition, mask)
+                self.run(stmt.body, mask & test)
+                if stmt.orelse:
+                    self.run(stmt.orelse, mask & ~test)
+            case ir.For() if is_bound(stmt):
+                self._bound_loop(stmt, mask)
+            case ir.For():
+                self._loop(stmt, mask)
+            case ir.While():
+                self._while(stmt, mask)
+            case ir.Block():
+                self._block(stmt, mask)
+            case ir.Attr():
+                self.run(stmt.body, mask)
+            case ir.Alloc(buffer) if buffer in self.memories and any(size.uses for size in buffer.layout):
+                del self.memories[buffer]  # it may have another size now
+            case ir.Allreduce():
+                self._allreduce(stmt, mask)
+            case ir.Assert():
+                self.reject(mask & ~self.sure(stmt.condition, mask), stmt.span, "this assertion fails")
+
+    def _store(self, target: ir.Access, value: Estimate, mask: Array) -> None:
+        cells, at = self.locate(target, mask)
+        cells.store(at, target.dtype, value, mask)
+
+    def _storing(self, store: ir.Store, mask: Array) -> Array:
+        """Outside an axis's loops, its first thread makes the stores that all share."""
+        if store.target.buffer.space != "local":
+            for axis in THREAD_AXES:
+                if axis not in self.widths and self.extents[axis] > 1:
+                    mask = mask & (self.variables[POSITIONS[axis]].value == 0)
+        return mask
+
+    # Loops
+
+    def _volume(self, body: ir.Body) -> int:
+        """Return about how many points the largest nest in a body has."""
+        most = 1
+        for stmt in body:
+            inner = self._volume(children(stmt))
+            if isinstance(stmt, ir.For) and (stmt in self.survey.nests or stmt in self.survey.rows):
+                try:
+                    inner *= max(1, int(evaluate(build.sub(stmt.stop, stmt.start), self.scalars)) // stmt.step)
+                except NotEvaluable:
+                    sizes = [size for each in uses(stmt) if isinstance(each, ir.Buffer) for size in each.shape]
+                    inner *= max([1, *(self.integer(size) for size in sizes if size.uses <= self.scalars.keys())])
+            most = max(most, inner)
+        return most
+
+    def _loop(self, loop: ir.For, mask: Array) -> None:
+        for block, reduction in self.survey.reductions.items():
+            if reduction.restart is loop:
+                self.started[block] = len(self.steps), np.zeros(0, np.int64)
+        start, stop = (self.sure(bound, mask) for bound in (loop.start, loop.stop))
+        lengths = -((start.astype(np.int64) - stop.astype(np.int64)) // loop.step)
+        most = int(chosen(mask, lengths)[0].max())
+        is_nest, outer = loop in self.survey.nests, (self.is_ordered, self.steps_around)
+        chunk = 1
+        if (is_nest or loop in self.survey.rows) and len(self.steps) < self.rank - 5:
+            around = self.blocks * self.threads * prod(self.steps) * self._volume(loop.body)
+            chunk = max(1, most if self.is_ordered else _POINTS // around)
+        self.steps_around *= max(1, most // chunk)
+        if self.steps_around > _MAX_STEPS:
+            raise Diagnostic("limit", f"this loop's body would run more than {_MAX_STEPS:,} times", loop.span)
+        for first in range(0, most, chunk):
+            if outer[1] == 1 and self.block_positions is None:
+                advance(first / most)
+            count = min(chunk, most - first)
+            step = first + (self.along(1 + len(self.steps), count).value if count > 1 else np.zeros(1, np.int64))
+            self.variables[loop.var] = Estimate((start + step * loop.step).astype(start.dtype))
+            self.steps += [count] * (count > 1)
+            self.is_ordered = outer[0] or (is_nest and count > 1)
+            self.run(loop.body, mask if lengths.size == 1 else mask & (step < lengths))
+            del self.steps[len(self.steps) - (count > 1) :]
+        self.is_ordered, self.steps_around = outer
+
+    def _while(self, loop: ir.While, mask: Array) -> None:
+        for _ in range(_MAX_WHILE_STEPS):
+            if not (mask := mask & self.sure(loop.condition, mask)).any():
+                return
+            self.run(loop.body, mask)
+        self.reject(mask, loop.span, "this loop does not end")
+
+    def _extents(self, loops: list[ir.Stmt]) -> dict[str, int]:
+        extents: dict[str, int] = {}
+        for loop in loops:
+            if isinstance(loop, ir.For) and is_bound(loop) and loop.stop.uses <= self.variables.keys():
+                extents[loop.thread] = max(extents.get(loop.thread, 0), self.integer(loop.stop))
+        return extents
+
+    def _bound_loop(self, loop: ir.For, mask: Array) -> None:
+        if self.block_positions is None and any(map(starts_grid, inner := walk((loop,)))):
+            self._launch(loop, self._extents(inner), mask)
+            return
+        stop, outer = self.integer(loop.stop), dict(self.widths)
+        if loop.thread not in outer and stop > self.extents.get(loop.thread, stop):
+            raise Diagnostic("unsupported", "the number of threads must be known before the function starts", loop.span)
+        width = self.widths[loop.thread] = min(stop, outer.get(loop.thread, stop))
+        position = (
+            self.variables[POSITIONS[loop.thread]].value
+            if loop.thread in THREAD_AXES
+            else (self.block_positions or {})[loop.thread]
+        )
+        for first in range(0, stop, max(1, width)):
+            self.variables[loop.var] = Estimate((position + first).astype(numerics.register_type(loop.var.dtype)))
+            is_inside = position + first < stop
+            self.run(loop.body, mask if is_inside.all() else mask & is_inside)
+        self.widths = outer
+
+    def _launch(self, kernel: ir.For, extents: dict[str, int], mask: Array) -> None:
+        """Run a kernel in batches of blocks, those of all trials together."""
+        outer = self.extents, self.memories, self.variables[TRIAL], self.variables[BLOCK]
+        self.set_threads(extents)
+        grid = (self.trials, *(extents.get(axis, 1) for axis in BLOCK_AXES))
+        storages = {each.storage for each in uses(kernel) if isinstance(each, ir.Buffer)}
+        lasting = {storage: self.cells(storage) for storage in storages if storage.space == "global"}
+        self.blocks = 1
+        sizes = [(footprint(each), self.copies(each)[1]) for each in storages - lasting.keys()]
+        on_chip = sum(self.integer(size) * copies for size, copies in sizes if size.uses <= self.variables.keys())
+        points = max(1, self.threads * self._volume((kernel,)))
+        batch, total = (
+            max(1, min(_POINTS // points, _ON_CHIP_ELEMENTS // max(1, on_chip))),
+            prod(grid) * bool(self.threads),
+        )
+        for first in range(0, total, batch):
+            advance(first / total)
+            trial, *positions = np.unravel_index(np.arange(first, min(first + batch, total)), grid)
+            self.blocks, self.memories = len(trial), dict(lasting)
+            self.variables |= {TRIAL: self.along(0, trial), BLOCK: self.along(0, self.blocks)}
+            self.block_positions = {
+                axis: self.along(0, each).value for axis, each in zip(BLOCK_AXES, positions, strict=True)
+            }
+            self._bound_loop(
+                kernel, mask if mask.size == 1 else self.along(0, mask.reshape(self.trials, -1)[trial, 0]).value
+            )
+        threads, self.memories, self.variables[TRIAL], self.variables[BLOCK] = outer
+        self.blocks, self.block_positions = self.trials, None
+        self.set_threads(threads)
+
+    # Reductions
+
+    def _block(self, block: ir.Block, mask: Array) -> None:
+        mask = mask & self.sure(block.where, mask) if block.where else mask
+        self.run((*block.axes, *block.buffers), mask)
+        if block not in self.survey.reductions or not mask.any():
+            self.run(block.body, mask)
+            return
+        across, outer = self.survey.reductions[block].across, (self.pinned, self.order)
+        # Threads that reduce together share one local result, and take its elements in the order of their axes.
+        shared = {
+            store.target
+            for store in stores_of(block.body)
+            if across & self.survey.own_along.get(store.target.buffer.storage, set())
+        }
+        self.pinned = {target.buffer.storage: across for target in shared}
+        self.order = [self.variables[axis.var].value for axis in block.axes if axis.kind == "reduce" and across]
+        self.run(block.body, self._init(block, mask) if block.init else mask)
+        results = [(target, self.evaluate(target, mask)) for target in shared]
+        self.pinned, self.order = outer
+        for target, result in results:
+            self._store(target, result, narrowed(mask, result.shape))
+
+    def _init(self, block: ir.Block, mask: Array) -> Array:
+        """Run the init of the elements that have not had it, and return the points whose updates count."""
+        if isinstance(first := block.init[0], ir.Store):
+            key = self.locate(first.target, mask)[1]
+        else:
+            key = self.variables[BLOCK if self.block_positions is None else TRIAL].value
+            for axis in (axis for axis in block.axes if axis.kind != "reduce"):
+                key = key * self.integer(axis.stop) + self.variables[axis.var].value
+        restart = self.survey.reductions[block].restart
+        depth, started = self.started[block] if restart else (len(self.steps), np.zeros(0, np.int64))
+        if depth:  # loops outside the reduction's run are taken at once. Of an element's runs, only the last shows.
+            run = np.arange(prod(self.steps[:depth])).reshape(1, *self.steps[:depth], *[1] * (self.rank - 1 - depth))
+            keys, runs = chosen(mask, key, run)
+            elements, which = np.unique(keys, return_inverse=True)
+            if len(elements) < len(keys):
+                last = np.zeros(len(elements), np.int64)
+                np.maximum.at(last, which, runs)
+                mask = mask & (run == last[np.minimum(np.searchsorted(elements, key), len(elements) - 1)])
+        is_new = narrowed(mask, key.shape) & ~np.isin(key, started)
+        if is_new.any():
+            self.started[block] = depth, np.concatenate([started, chosen(is_new, key)[0]])
+            self.run(block.init, is_new & mask)
+        return mask
+
+    def _allreduce(self, stmt: ir.Allreduce, mask: Array) -> None:
+        """Make each group a chain of updates to its first thread's values."""
+        reducer, shape = (
+            stmt.reducer,
+            (self.blocks, *self.steps, *[1] * (self.rank - 5 - len(self.steps)), *self.extents.values(), 1),
+        )
+        point = np.arange(prod(shape)).reshape(shape)
+        group, mask = point, np.broadcast_to(mask, shape)
+        for at, thread in enumerate(stmt.threads):
+            if not thread.uses or any(same_expr(thread, earlier) for earlier in stmt.threads[:at]):
+                continue
+            axes = [
+                self.survey.loops[var].thread
+                for var in thread.uses
+                if isinstance(var, ir.Var) and var in self.survey.loops
+            ]
+            if len(axes) != 1 or axes[0] not in THREAD_AXES:
+                raise Diagnostic(
+                    "unsupported", "an allreduce can only be over threadIdx variables, or digits of them", stmt.span
+                )
+            digit = self.sure(thread, mask)
+            stride = int(np.argmax(digit.reshape(-1) == 1)) * prod(shape[THREAD_AXES.index(axes[0]) - 3 :])
+            group = group - digit.astype(np.int64) * stride
+        leaders = np.full(point.size, point.size - 1)
+        np.minimum.at(leaders, group[mask], point[mask])
+        leader = ir.Var("leader", INT64)
+        self.variables[leader] = Estimate(leaders[group])
+
+        size = (ir.Const(point.size, INT64),)
+        states = [ir.Buffer("state", var.dtype, size, "group") for var in reducer.left]
+        for state, var, value, identity in zip(states, reducer.right, stmt.values, reducer.identity, strict=True):
+            self.variables[var] = self.evaluate(build.if_then_else(stmt.predicate, value, identity), mask)
+            self.memories[state] = Cells(var.dtype, point.size, 1, False)
+            self.memories[state].store(point, var.dtype, self.variables[var], mask)
+        cells = [ir.Access(state, (leader,)) for state in states]
+        lets = [
+            ir.Let(ir.Var("next", each.dtype), substitute(each, dict(zip(reducer.left, cells, strict=True))))
+            for each in reducer.combined
+        ]
+        update = (*lets, *(ir.Store(cell, let.var) for cell, let in zip(cells, lets, strict=True)))
+        if (follows := mask & (leaders[group] != point)).any():
+            run_update(self, update, follows, point, ())
+        for result, total in zip(stmt.results, [self.evaluate(cell, mask) for cell in cells], strict=True):
+            self._store(result, total, mask)
+        for state in states:
+            del self.memories[state]

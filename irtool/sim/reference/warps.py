@@ -1,0 +1,47 @@
+"""Shuffles and the other warp instructions, for the reference evaluator. It leaves their misuse to the simulator."""
+
+from math import prod
+
+import numpy as np
+
+from irtool.ir.nodes import Call
+from irtool.ir.ops import REDUX
+from irtool.sim.numerics import Array, register_type
+from irtool.sim.reference import estimates
+from irtool.sim.reference.estimates import Estimate
+
+
+def warp_call(call: Call, args: list[Estimate], mask: Array, extents: tuple[int, ...], warp_size: int) -> Estimate:
+    """`extents` are the block's, along z, y and x."""
+    shape = np.broadcast_shapes(mask.shape, (*extents, 1), *(arg.shape for arg in args))
+    count = prod(extents)
+    numbers = np.arange(count).reshape(*extents, 1)
+    lanes = numbers % warp_size
+
+    def from_lane(values: Array, lane: Array | int) -> Array:
+        source = np.broadcast_to(np.minimum(numbers - lanes + lane, count - 1), shape)
+        rows, columns = (np.broadcast_to(each, shape).reshape(-1, count, shape[-1]) for each in (values, source))
+        return np.take_along_axis(rows, columns, axis=1).reshape(shape)
+
+    def is_there(lane: Array | int) -> Array:
+        is_named = args[0].value.astype(np.uint64) >> np.asarray(lane, np.uint64) & np.uint64(1) != 0 if args else True
+        found: Array = from_lane(mask, lane) & (numbers - lanes + lane < count) & is_named
+        return found
+
+    if not args:
+        bits = sum(is_there(lane).astype(np.uint64) << np.uint64(lane) for lane in range(warp_size))
+        return Estimate(np.asarray(bits).astype(register_type(call.dtype)))
+    if call.op in REDUX:
+        total = args[1]
+        for lane in range(warp_size):
+            other = args[1].map(lambda values, lane=lane: from_lane(values, lane))  # type: ignore[misc]
+            combined = estimates.operate(REDUX[call.op], [total, other], call.dtype)
+            total = estimates.select(Estimate(is_there(lane) & (lanes != lane)), combined, total)
+        return total
+
+    amount, width = args[2].value.astype(np.int64) % warp_size, np.maximum(args[3].value.astype(np.int64), 1)
+    first, way = lanes // width * width, call.op.removeprefix("tvm_warp_shuffle")
+    source = {"": first + amount % width, "_up": lanes - amount, "_down": lanes + amount, "_xor": lanes ^ amount}[way]
+    source = np.where((source >= first + width) | (source < first * (way == "_up")), lanes, source)
+    value, slack = args[1].map(lambda values: from_lane(values, source))
+    return estimates.unsure(value, ~is_there(source), slack)

@@ -1,0 +1,90 @@
+"""What a check found: a table with a row for each stage, and the diff of the first that is wrong."""
+
+from itertools import groupby
+from math import isfinite
+from typing import Any, Final
+
+from irtool.check.stages import LOWERED
+from irtool.check.judge import Row, Verdict
+from irtool.diagnostics import count
+from irtool.ir.nodes import Function
+from irtool.syntax.printer import print_function
+from irtool.views.diffs import pass_diff
+from irtool.views.records import records
+from irtool.views.reports import printable
+from irtool.views.styled import Styled, table
+
+_STYLES: Final = {"ok": "green", "wrong": "bold red", "fault": "bold red", "refused": "bold red", "skipped": "yellow"}
+_MAX_ROWS: Final = 24  # in a longer table, stages that follow each other with nothing to say share a row
+
+
+def _cells(rows: list[Row]) -> list[str]:
+    row = rows[0]
+    name = printable(row.stage.name) + f" and {len(rows) - 1} more" * (len(rows) > 1)
+    if not row.errors or row.status not in ("ok", "wrong"):
+        return [name, row.status, "", "", ""]
+    largest, share = row.errors
+    used = f"{max(share, 0.01):.0%}" if share <= 10 else "over 10x"
+    return [name, row.status, "none" * row.is_race_free, f"{largest:.2g}", used * bool(largest)]
+
+
+def _diff(verdict: Verdict) -> Styled:
+    """Return what the first bad stage changed, since the last one that ran."""
+    if not verdict.bad or verdict.rows[verdict.bad].stage.name == LOWERED:
+        return []
+    stage = verdict.rows[verdict.bad].stage
+    before = [row.stage.function for row in verdict.rows[: verdict.bad] if row.status != "skipped"][-1]
+    if not (isinstance(before, Function) and isinstance(stage.function, Function)):
+        return []
+    return pass_diff(printable(stage.name), print_function(before), print_function(stage.function))
+
+
+def verdict_text(verdict: Verdict, is_titled: bool) -> Styled:
+    rows, is_long = verdict.rows, len(verdict.rows) > _MAX_ROWS
+    runs = groupby(
+        rows, lambda row: row.status if is_long and row.status in ("no change", "skipped", "not run") else id(row)
+    )
+    cells = [_cells(list(run)) for _, run in runs]
+    header = ["stage", "result", "races", "largest error", "of tolerance"]
+    styles = [_STYLES.get(status, "dim") for _, status, *_ in cells]
+    pieces = [(f"{printable(verdict.function)}\n", "bold")] * is_titled + table(header, cells, 3, styles)
+
+    lines = []
+    for _, (first, *rest) in groupby((row for row in rows if row.status == "skipped"), lambda row: row.reason):
+        more = f", and {count(len(rest), 'stage')} after it," * bool(rest)
+        lines.append(f"Could not run {first.stage.name}{more}: {first.reason}.".replace(",:", ":"))
+    sizes = "; ".join(", ".join(f"{name}={value}" for name, value in each.items()) for each in verdict.sizes)
+    if verdict.bad is None:
+        lines.append(f"No fault and no wrong value in {count(verdict.trials, 'trial')}{f', at {sizes}' * bool(sizes)}.")
+    else:
+        lines.append(f"The first bad stage is {rows[verdict.bad].stage.name}.")
+    pieces.append(("\n" + "".join(f"{printable(line)}\n" for line in lines), ""))
+    return [*pieces, ("\n", ""), *diff, ("\n", "")] if (diff := _diff(verdict)) else pieces
+
+
+def verdict_record(verdict: Verdict) -> dict[str, Any]:
+    def number(value: float) -> float | str:
+        return value if isfinite(value) else "inf"
+
+    stages = [
+        {
+            "name": row.stage.name,
+            "result": row.status,
+            "race_free": row.is_race_free,
+            "largest_error": number(row.errors.largest) if row.errors else None,
+            "share_of_tolerance": number(row.errors.share) if row.errors else None,
+            "reason": row.reason,
+        }
+        for row in verdict.rows
+    ]
+    findings = [record for each in (verdict.error, *verdict.warnings) if each for record in records(each)]
+    return {
+        "name": verdict.function,
+        "first_bad": None if verdict.bad is None else verdict.rows[verdict.bad].stage.name,
+        "seed": verdict.seed,
+        "trials": verdict.trials,
+        "sizes": verdict.sizes,
+        "stages": stages,
+        "findings": findings,
+        "diff": "".join(text for text, _ in _diff(verdict)),
+    }
