@@ -5,7 +5,7 @@ BIN := .venv/bin
 
 demo: .venv/with-irtool
 	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
-	$(BIN)/irtool run samples/softmax.tir
+	$(BIN)/irtool check samples/softmax.tir
 	$(BIN)/irtool emit samples/softmax.tir --target cuda:sm_90
 
 test: .venv/with-dev
@@ -24,6 +24,7 @@ lint: .venv/with-dev
 
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/against_tvm.py
+	$(BIN)/python benchmarks/checking.py
 
 gpu-test: .venv-gpu/ready
 	.venv-gpu/bin/python -m pytest -m gpu --require-gpu --numprocesses=auto --maxprocesses=6

@@ -35,6 +35,7 @@ MEANINGS = {
     "layer_norm": lambda A, gamma, beta: [layer_norm(A, gamma, beta)],
     "matmul": lambda A, W: [A @ W],
     "row_sum_lowered_by_tvm": lambda A: [A.sum(axis=1)],
+    "row_sum_ragged": lambda A: [A.sum(axis=1)],
     "row_sum_symbolic": lambda A: [A.sum(axis=1)],
     "row_sum_tvm_0_21": lambda A: [A.sum(axis=1)],
     "softmax": lambda A: [softmax(A)],

@@ -96,6 +96,52 @@ def reduction_block(seed):
     return text, {"A": a, "B": before}, {"B": b}
 
 
+def rows(seed):
+    """One or two reductions of each row, kept in any scope, and then used in every element. With it, a tolerance."""
+    random = Random(seed)
+    x, y, _ = block_shape(random, 256)
+    height, length = random.randint(1, 9), random.choice((random.randint(1, 300), x * random.randint(1, 3)))
+    dtype = random.choice(("float16", "bfloat16", "float32", "float32", "float64"))
+    scope, number = random.choice(("shared", "local")), f"T.{dtype}"
+    a = whole_numbers((height, length), "float64", seed, -2, 2) - random.choice((0, 3))
+    peak, total = a.max(axis=1, keepdims=True), a.sum(axis=1, keepdims=True)
+    powers, centred = np.exp(a - peak), a - total / length
+    stages, result, b = random.choice(
+        [
+            (
+                [('"-inf"', "T.max(P[i], A[i, k])"), (0, "Q[i] + T.exp(A[i, k] - P[i])")],
+                "T.exp(A[i, k] - P[i]) / Q[i]",
+                powers / powers.sum(axis=1, keepdims=True),
+            ),
+            (
+                [(0, "P[i] + A[i, k]"), (0, f"Q[i] + T.abs(A[i, k] - P[i] / {number}({length}))")],
+                f"Q[i] / {number}({length})",
+                np.abs(centred).mean(axis=1, keepdims=True) + 0 * a,
+            ),
+            ([('"inf"', "T.min(P[i], A[i, k] * A[i, k])")], "A[i, k] - P[i]", a - (a * a).min(axis=1, keepdims=True)),
+            ([(-9, "T.Select(P[i] < A[i, k], A[i, k], P[i])")], f'T.Cast("{dtype}", A[i, k] == P[i])', a == peak),
+        ]
+    )
+    steps, body = -(-length // x), ""
+    column = random.choice((f"step * {x} + tx", f"tx * {steps} + step"))
+    for name, (start, update) in [*zip("PQ", stages, strict=False), ("B", (None, result))]:
+        block = f"i = T.axis.spatial({height}, b * {y} + ty)\n"
+        block += f"k = T.axis.{'spatial' if name == 'B' else 'reduce'}({length}, {column})\n"
+        block += f"T.where(b * {y} + ty < {height} and {column} < {length})\n"
+        block += (
+            f"B[i, k] = {update}"
+            if name == "B"
+            else f"with T.init():\n    {name}[i] = {number}({start})\n{name}[i] = {update}"
+        )
+        loops = [("step", steps, ""), ("tx", x, "threadIdx.x")]
+        random.shuffle(loops)
+        body += nest(loops, f'with T.sblock("{name}"):\n{indent(block)}')
+    buffers = "".join(f'{name} = T.sblock_alloc_buffer(({height},), "{dtype}", scope="{scope}")\n' for name in "PQ")
+    body = buffers + nest([("b", -(-height // y), "blockIdx.x"), ("ty", y, "threadIdx.y")], body)
+    tolerance = {"float16": 1e-2, "bfloat16": 6e-2, "float32": 1e-5, "float64": 1e-12}[dtype]
+    return kernel(body, A=(a.shape, dtype), B=(a.shape, dtype)), {"A": a}, {"B": b}, tolerance
+
+
 def allreduce(seed):
     """An allreduce over any axes of any block, perhaps under a branch, in a loop, or with a predicate."""
     random = Random(seed)

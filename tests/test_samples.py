@@ -14,6 +14,7 @@ BLOCK_BARRIERS = {
     "layer_norm": 2,
     "matmul": 2,
     "row_sum_lowered_by_tvm": 4,
+    "row_sum_ragged": 0,
     "row_sum_symbolic": 1,
     "row_sum_tvm_0_21": 1,
     "softmax": 2,

@@ -172,7 +172,7 @@ def find_reductions(function: Function) -> Iterator[Reduction]:
     def visit(body: Body, above: Body) -> Iterator[Reduction]:
         for stmt in body:
             if isinstance(stmt, Block):
-                if stmt.init or any(axis.kind == "reduce" for axis in stmt.axes):
+                if stmt.is_reduction:
                     yield Reduction(function, stmt, above, values, named)
                 if not any(inner.BODIES for inner in stmt.init + stmt.body):
                     continue

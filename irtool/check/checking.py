@@ -17,6 +17,7 @@ from irtool.runtime.arguments import with_block_sizes
 from irtool.runtime.backends import find_backend
 
 _DUMP: Final = re.compile(r"(\d+)[-_.].*\.(?:tir|py|txt)")
+_HOST_CODE: Final = re.compile(rb"\bModule\.\w+\(|call_packed|call_ffi_kernel|tvm_struct_get")
 
 Dumps = Sequence[tuple[str, Module | Diagnostic]]
 """Each stage's name, with its module or the reason why that cannot be read."""
@@ -66,5 +67,7 @@ def read_dumps(folder: Path, read: Callable[[Path], Module]) -> Dumps:
         try:
             dumps.append((path.stem, dumps[-1][1] if text == last else read(path)))
         except Diagnostic as error:
+            if _HOST_CODE.search(last):
+                error.message = "it holds host code"
             dumps.append((path.stem, error))
     return dumps

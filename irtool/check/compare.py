@@ -42,19 +42,16 @@ def compare(
     """Both have a first axis of trials, of which `is_judged` marks those that count."""
     with np.errstate(all="ignore"):
         allowed = tolerance.allowed(param, want)
-        counts = want.is_written & is_judged.reshape(-1, *[1] * (want.value.ndim - 1))
+        is_judged = is_judged.reshape(-1, *[1] * (want.value.ndim - 1))
         differs = (got.values != want.value) & ((got.values == got.values) | (want.value == want.value))
-        is_compared = counts & differs & ~got.unwritten & (allowed < np.inf)
-        if param.dtype.is_float:
-            error = np.nan_to_num(np.abs(got.values[is_compared] - want.value[is_compared]), nan=np.inf, posinf=np.inf)
-        else:  # in floats, a difference of large integers could vanish
-            error = np.maximum(1, np.abs(got.values[is_compared].astype(float) - want.value[is_compared]))
-        errors = Errors(float(error.max(initial=0)), float((error / allowed[is_compared]).max(initial=0)))
-        wrong = counts & got.unwritten
-        wrong[is_compared] = error > allowed[is_compared]
+        is_compared = want.is_written & is_judged & differs & ~got.unwritten & (allowed < np.inf)
+        # In floats, a difference of large integers could vanish.
+        error = np.maximum(np.abs(got.values - want.value.astype(np.float64, copy=False)), not param.dtype.is_float)
+        error = np.where(is_compared, np.where(error == error, error, np.inf), 0)
+        errors = Errors(float(error.max(initial=0)), float(np.fmax.reduce(error / allowed, axis=None, initial=0)))
         # What the source leaves alone must keep what it held: its input, or nothing.
-        spare = ~want.is_written & is_judged.reshape(-1, *[1] * (want.value.ndim - 1)) & ~got.unwritten
-        wrong |= spare & differs if want.is_input else spare
+        is_spoiled = ~got.unwritten & (differs if want.is_input else True)
+        wrong = (error > allowed) | (is_judged & np.where(want.is_written, got.unwritten, is_spoiled))
     if not wrong.any():
         return errors, None
 

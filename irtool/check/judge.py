@@ -135,8 +135,9 @@ class _Run:
                 raise UsageError(f"on all the inputs that irtool drew, {reason}{line}: give some with --inputs")
         verdict.sizes.append(experiment.chosen)
         verdict.trials += len(experiment.patterns)
-        verdict.warn(experiment.gaps(settings.tolerance) if not experiment.rejection else [], source)
         self._stages(experiment)
+        if not (verdict.error or experiment.rejection):
+            verdict.warn(experiment.gaps(settings.tolerance), source)
 
     def _blame_source(self, fault: Diagnostic, arguments: Arguments) -> None:
         """The reference evaluator finds that an index is out of bounds, and the simulator says more."""

@@ -26,7 +26,7 @@ def match_arguments(source: Function, scalars: Mapping[Var, float], stage: Funct
         return Diagnostic("type", message, stage.span, help="a stage must take the same parameters as its source")
 
     ours, theirs = source.buffer_params, stage.buffer_params
-    by_name = {param.name: param for param in theirs}
+    by_name = {name: param for param in theirs for name in (param.name.removesuffix("_ptr"), param.name)}
     if all(param.name in by_name for param in ours):
         theirs = [by_name[param.name] for param in ours]
     elif len(ours) != len(theirs):

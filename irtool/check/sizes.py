@@ -1,4 +1,4 @@
-"""Values for the sizes that a check is not given: below the number of threads, above it, and at a multiple of it."""
+"""Values for the sizes that a check is not given: below the number of threads, above it, and equal to it."""
 
 from itertools import cycle
 from math import prod
@@ -11,7 +11,6 @@ from irtool.runtime.arguments import Arguments, default_scalars, sizes_of_blocks
 
 _SMALL: Final = (3, 5, 7)
 _MAX_VARIED: Final = 3
-_MAX_POINTS: Final = 1 << 16
 
 
 def block_size(function: Function) -> int:
@@ -33,6 +32,6 @@ def size_sets(function: Function) -> list[Arguments]:
             (min(values.get(name, int(small.chosen[name])), 32 if name in of_blocks else 1 << 20) for name in sizes),
         )
 
-    even = min(2 * threads, 1 << (_MAX_POINTS.bit_length() - 1) // len(sizes))
     ragged = [with_values({name: 2 * threads + 5}) for name in sizes[-_MAX_VARIED:]]
-    return [small, *ragged, with_values(dict.fromkeys(sizes, even))]
+    even = dict.fromkeys(sizes, 32 if len(sizes) <= _MAX_VARIED else 8) | {sizes[-1]: threads}
+    return [small, *ragged, with_values(even)]

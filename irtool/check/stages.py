@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Final, NamedTuple
 
+from irtool.analysis.kernels import needs_lowering
 from irtool.diagnostics import Diagnostic, Source
 from irtool.ir.nodes import Function, Module
 from irtool.ir.target import Target
 from irtool.passes.pipeline import lowering
-from irtool.passes.registry import Step
+from irtool.passes.registry import CPU_ONLY, Step
 
 INPUT: Final = "input"
 LOWERED: Final = "lowering"
@@ -41,8 +42,10 @@ def own_stages(
     function: Function, source: Source | None, steps: Sequence[Step], target: Target, only_if_needed: bool
 ) -> list[Stage]:
     stages = [Stage(INPUT, function, source)]
+    if only_if_needed and not needs_lowering(function):  # it is taken as written
+        steps = [step for step in steps if step.what.name in CPU_ONLY]
     try:
-        for step, result, _ in lowering(function, steps, target, only_if_needed):
+        for step, result, _ in lowering(function, steps, target):
             stages.append(Stage(str(step), result, source))
     except Diagnostic as refusal:
         done = len(stages) - 1
@@ -57,9 +60,8 @@ def dumped_stages(name: str, dumps: Sequence[tuple[str, Module | Diagnostic]]) -
         if isinstance(dump, Diagnostic):
             stages.append(Stage(title, dump, dump.source, is_optional=len(dumps) > 2))
             continue
-        found = [each for each in dump.functions if each.name == name] or list(
-            dump.functions[: len(dump.functions) == 1]
-        )
+        # In a pipeline's dumps, a lone function of another name is only the device's part.
+        found = [each for each in dump.functions if each.name == name or (len(dumps) == 2 and len(dump.functions) == 1)]
         missing = Diagnostic("unsupported", f"there is no function `{name}` here", None)
         stages.append(Stage(title, found[0] if found else missing, dump.source, is_optional=at > 0 and len(dumps) > 2))
     return _with_races(stages, max(at for at, stage in enumerate(stages) if isinstance(stage.function, Function)))

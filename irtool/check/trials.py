@@ -51,7 +51,7 @@ class _Rows:
         return -self.positive(rows)
 
     def _signs(self, rows: int) -> Array:
-        return self.random.integers(0, 2, (rows, self.length), np.int8) * np.int8(2) - np.int8(1)
+        return self.random.choice(np.array([-1, 1], np.int8), (rows, self.length))
 
     def whole(self, rows: int) -> Array:
         """No element is 0, so a lost one changes the sum."""
@@ -96,7 +96,8 @@ class _Rows:
         )
 
     def _mark(self, values: Array, places: Array) -> Array:
-        rows, peak = np.arange(len(values)), 2 * self.top + 1
+        # A softmax that misses this maximum overflows. With a smaller one, it would still come out right.
+        rows, peak = np.arange(len(values)), 120
         values[rows, (places + 1) % self.length] = 1 if self.dtype.kind == "uint" else -peak + 1
         values[rows, places] = peak
         return values
@@ -111,7 +112,7 @@ class _Rows:
         return values
 
     def one_set(self, rows: int) -> Array:
-        return -(np.arange(self.length) == self._places(rows)[:, None]).astype(np.int8)
+        return np.where(np.arange(self.length) == self._places(rows)[:, None], np.int8(-1), np.int8(0))
 
     def one_clear(self, rows: int) -> Array:
         return ~self.one_set(rows)
@@ -205,7 +206,7 @@ def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, cou
     _, length, rows = max(layouts.values(), key=lambda layout: layout[1] * layout[2], default=([], 1, 1))
     work = max(1, sum(map(prod, shapes.values())), rows * min(threads, 4 * length))
     wanted = len(once) + len(repeated) * -(-length // max(1, rows))
-    fits = min(_ELEMENTS // work, _MAX_TRIALS)
+    fits = min(_ELEMENTS // work // (1 + bool(scalars)), _MAX_TRIALS)
     # A large input holds all the patterns in its rows, and needs no more than one trial.
     is_mixed = count is None and fits < len(once) and rows >= 8 * len(once)
     patterns = (

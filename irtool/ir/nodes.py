@@ -296,6 +296,13 @@ class Block(Stmt):
     body: Body
     span: Span | None = None
 
+    @property
+    def is_reduction(self) -> bool:
+        """TVM leaves the reduce axes on a block whose update it has turned into an allreduce."""
+        if self.init or not any(axis.kind == "reduce" for axis in self.axes):
+            return bool(self.init)
+        return not any(isinstance(each, Allreduce) for stmt in self.body for each in (stmt, *getattr(stmt, "body", ())))
+
 
 @node
 class Attr(Stmt):

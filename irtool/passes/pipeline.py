@@ -68,7 +68,7 @@ def run_passes(
 
 
 def lowering(
-    function: Function, steps: Sequence[Step], target: Target, only_if_needed: bool
+    function: Function, steps: Sequence[Step], target: Target, only_if_needed: bool = False
 ) -> Iterator[tuple[Step, Function, float]]:
     """Yield each step, with the function that it gives and the seconds that it took.
 

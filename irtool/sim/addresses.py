@@ -8,7 +8,7 @@ import numpy as np
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.build import int_value
 from irtool.ir.layout import ALIGNMENT
-from irtool.ir.nodes import Access, Call, Expr
+from irtool.ir.nodes import Access, Call, Const, Expr
 from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array
 from irtool.sim.threads import Threads
@@ -38,12 +38,15 @@ class Address:
         self.verb = verb
         self.fault: Diagnostic | None = None
         self.indices = [integer(index) for index in access.indices]
-        shape = [integer(size) for size in buffer.shape]
-
-        offsets = _ZERO
-        for axis, (index, size) in enumerate(zip(self.indices, shape, strict=True)):
-            if (outside := index.view(np.uint64) >= np.maximum(size, 0).view(np.uint64)).any():  # or negative
-                sizes = tuple(int(threads.each(each)[threads.first(outside)[-1]]) for each in shape)
+        offsets: Array = _ZERO
+        for axis, (index, extent) in enumerate(zip(self.indices, buffer.shape, strict=True)):
+            size = max(0, extent.value) if type(extent) is Const else np.maximum(integer(extent), 0)
+            # As an unsigned number, a negative index is a huge one.
+            is_small = type(size) is int and int(
+                index[0] if index.shape == (1,) else index.view(np.uint64).max()
+            ) in range(size)
+            if not is_small and (outside := (index < 0) | (index >= size)).any():
+                sizes = tuple(int(threads.each(integer(each))[threads.first(outside)[-1]]) for each in buffer.shape)
                 self._refuse(outside, f"is outside `{buffer.name}`, whose shape is {sizes}")
                 return
             if buffer.strides:
@@ -52,19 +55,17 @@ class Address:
                 offsets = offsets * size + index if axis else index
         if buffer.offset:
             offsets = offsets + integer(buffer.offset)
-        if len(buffer.layout) > len(shape) or buffer.base:
+        if len(buffer.layout) > len(buffer.shape) or buffer.base:
             capacity = memory.size // buffer.dtype.bytes
             if (outside := offsets.view(np.uint64) >= capacity).any():
                 self._refuse(outside, f"is outside `{buffer.name}`, whose memory holds only {capacity:,} such elements")
                 return
 
         self.offsets = offsets
-        self.elements = threads.each(offsets)
         if (lanes := buffer.dtype.lanes) > 1:
-            firsts = self.elements.reshape(-1, 1, threads.count) * lanes
-            self.elements = (firsts + np.arange(lanes)[:, None]).reshape(-1, threads.count)
-        if memory.owners is not None:
-            self.elements = self.elements + threads.pick(memory.starts(buffer.dtype))
+            firsts = offsets.reshape(-1, 1, offsets.shape[-1]) * lanes
+            offsets = (firsts + np.arange(lanes)[:, None]).reshape(-1, offsets.shape[-1])
+        self.elements = memory.locate(offsets, buffer.dtype, threads)
 
     def _refuse(self, outside: Array, problem: str) -> None:
         self.outside: Array = self.threads.each(outside).reshape(-1, self.threads.count).max(axis=0)
@@ -100,5 +101,6 @@ class Address:
 
     def name(self, position: int) -> str:
         """Name the element at a position in the flattened `elements`, or in several copies of those."""
+        assert not isinstance(self.elements, slice)
         lane, thread = divmod(position % self.elements.size, self.threads.count)
         return f"`{self._spelled((lane // self.buffer.dtype.lanes, thread))}`"

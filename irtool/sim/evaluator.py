@@ -1,6 +1,7 @@
 """Evaluates expressions, and makes loads and stores, for many threads at once."""
 
 from dataclasses import dataclass, field
+from typing import Final
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from irtool.diagnostics import Span
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import WARP_OPERATORS
 from irtool.ir.target import Target
-from irtool.ir.types import UINT32, UINT64
+from irtool.ir.types import FLOAT32, UINT32, UINT64
 from irtool.sim import numerics, warps
 from irtool.sim.addresses import Address
 from irtool.sim.findings import Findings
@@ -17,6 +18,8 @@ from irtool.sim.numerics import Array
 from irtool.sim.poison import UNWRITTEN, Poisons
 from irtool.sim.races import RaceDetector, Shadow, Touch
 from irtool.sim.threads import Threads, Values, worst
+
+_PLAIN: Final = {"+": np.add, "-": np.subtract, "*": np.multiply}
 
 
 @dataclass
@@ -75,6 +78,9 @@ class Evaluator:
         if type(expr) is Access:
             return self.load(expr, threads)
         assert type(expr) is Call
+        if (plain := _PLAIN.get(expr.op)) and (expr.dtype.is_int or expr.dtype is FLOAT32):  # by far the most
+            (a, a_poison), (b, b_poison) = self.evaluate(expr.args[0], threads), self.evaluate(expr.args[1], threads)
+            return Values(plain(a, b), a_poison if b_poison is None else worst(a_poison, b_poison))
         if expr.op in ("and", "or", "if_then_else") and expr.args[0].dtype.lanes == 1:
             return self._lazily(expr, threads)
         return self._call(expr, [self.evaluate(arg, threads) for arg in expr.args], threads)
@@ -135,7 +141,11 @@ class Evaluator:
 
     def _address(self, access: Access, threads: Threads, verb: str) -> Address:
         def integer(expr: Expr) -> Array:
-            return self.defined(expr, threads, "an address").astype(np.int64, copy=False)
+            values = self.evaluate(expr, threads)
+            data = (
+                values.data if values.poison is None else self.poisons.forbid(values, threads, self.span, "an address")
+            )
+            return data.astype(np.int64, copy=False)
 
         world = self.world
         address = Address(
@@ -160,7 +170,7 @@ class Evaluator:
             return Values(data)
         memory, elements = address.memory, address.elements
         poison = memory.poison_at(elements, access.dtype)
-        if self.races and memory.shadow and self.races.read(_touch(address, memory.shadow, access)) is not None:
+        if self.races and memory.shadow and self.races.read(_touch(address, memory.shadow, access)[0]) is not None:
             poison = None
         if poison is not None:
             cause = f"this reads an element of `{access.buffer.name}` that has not been written"
@@ -182,19 +192,22 @@ class Evaluator:
         if not (world.watchers or (self.races and memory.shadow)):
             memory.store(elements, dtype, *values)
             return
-        before, was_poison = memory.bits(dtype)[elements], memory.poison_at(elements, dtype)
+        before, was_poison = memory.bits(elements, dtype), memory.poison_at(elements, dtype)
         memory.store(elements, dtype, *values)
         own = np.ascontiguousarray(numerics.to_memory(values.data, dtype)).view(before.dtype)
         changes = (own != before) if was_poison is None else (own != before) | (was_poison != 0)
         world.changes += bool(world.watchers and changes.any())
         if self.races and memory.shadow:
-            units, stays = memory.units(elements, dtype), own == memory.bits(dtype)[elements]
-            self.races.write(_touch(address, memory.shadow, target), _across(units, changes), _across(units, stays))
+            touch, flags = _touch(address, memory.shadow, target, changes, own == memory.bits(elements, dtype))
+            self.races.write(touch, *flags)
 
 
-def _touch(address: Address, shadow: Shadow, access: Access) -> Touch:
+def _touch(address: Address, shadow: Shadow, access: Access, *flags: Array) -> tuple[Touch, list[Array]]:
+    """Return an access, and flags of its elements, as the race detector takes them."""
+    assert not isinstance(address.elements, slice)
     units = address.memory.units(address.elements, access.dtype)
-    return Touch(shadow, units.ravel(), _across(units, address.threads.ids), address.span, address.name)
+    touch = Touch(shadow, units.ravel(), _across(units, address.threads.ids), address.span, address.name)
+    return touch, [_across(units, each) for each in flags]
 
 
 def _across(units: Array, values: Array) -> Array:

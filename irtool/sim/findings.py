@@ -9,7 +9,7 @@ MAX_ERRORS: Final = 10
 
 class Findings:
     def __init__(self) -> None:
-        self._found: dict[object, Diagnostic] = {}
+        self._found: dict[tuple[str, bool, object], Diagnostic] = {}
 
     def add(self, finding: Diagnostic, times: int = 1) -> None:
         """Take note of a fault after which the run can go on. Too many different ones end it."""
@@ -28,7 +28,12 @@ class Findings:
 
     @property
     def warnings(self) -> list[Diagnostic]:
-        return [each for each in self._found.values() if each.is_warning]
+        """Those of places that have no error."""
+        return [
+            each
+            for (code, is_warning, spans), each in self._found.items()
+            if is_warning and (code, False, spans) not in self._found
+        ]
 
     def conclude(self, last: Diagnostic | None = None) -> None:
         """Raise the first error, if there is one, with the rest attached. `last` is one that ended the run."""

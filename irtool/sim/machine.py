@@ -9,18 +9,18 @@ from typing import Final
 
 import numpy as np
 
-from irtool.analysis.groups import allreduce_group
+from irtool.analysis.groups import ThreadGroup, allreduce_group
 from irtool.analysis.kernels import GPU_AXES, THREAD_AXES
 from irtool.diagnostics import Diagnostic
+from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.traverse import loads
 from irtool.progress import advance
 from irtool.sim.evaluator import Evaluator, World
 from irtool.sim.numerics import Array, register_type
-from irtool.sim.poison import UNWRITTEN
 from irtool.sim.races import RaceDetector
 from irtool.sim.reductions import Reductions, rank_within
-from irtool.sim.threads import Threads, Values
+from irtool.sim.threads import Grid, Threads, Values
 
 MAX_STEPS: Final = 1 << 24
 MAX_WHILE_STEPS: Final = 100_000
@@ -117,7 +117,7 @@ class Machine(Evaluator):
     def allocate(self, alloc: ir.Alloc, threads: Threads) -> None:
         memory = self.world.memories.get(alloc.buffer)
         if memory and alloc.buffer.space != "shared":  # a block's threads may reach a shared one at different times
-            memory.poison[... if memory.owners is None else threads.pick(memory.owners)] = UNWRITTEN
+            memory.forget(threads)
 
     def range_of(self, loop: ir.For, threads: Threads) -> tuple[Array, Array]:
         """Return where each thread starts a loop, and how many steps it takes."""
@@ -177,33 +177,45 @@ class Machine(Evaluator):
     def _allreduce(self, stmt: ir.Allreduce, threads: Threads) -> None:
         grid, reducer = threads.grid, stmt.reducer
         group = allreduce_group(stmt, self._axes, {axis: grid.extents[axis] for axis in THREAD_AXES}, grid.warp_size)
-        firsts = threads.ids - sum(threads.ids // digit.stride % digit.extent * digit.stride for digit in group.digits)
-        order = np.argsort(firsts, kind="stable")
-        rank = rank_within(firsts[order], threads.ids[order])
+        if threads is grid.everyone:  # every block is like the first
+            order, rank = _grouped(threads.ids[: grid.block_size], group)
+            order, rank = (order + threads.ids[:: grid.block_size, None]).ravel(), np.tile(rank, grid.blocks)
+        else:
+            order, rank = _grouped(threads.ids, group)
 
-        state: list[tuple[Array, Array]] = []
+        state: list[Values] = []
         for value, identity in zip(stmt.values, reducer.identity, strict=True):
-            data, poison = self.evaluate(
-                ir.Call("if_then_else", (stmt.predicate, value, identity), value.dtype), threads
-            )
+            data, poison = self.evaluate(build.if_then_else(stmt.predicate, value, identity), threads)
             state.append(
-                (
-                    threads.each(data)[..., order],
-                    threads.each(np.zeros(1, np.uint32) if poison is None else poison)[..., order],
-                )
+                Values(threads.each(data)[..., order], None if poison is None else threads.each(poison)[..., order])
             )
-        for level in range(int(rank.max()).bit_length()):  # a tree that keeps the threads' order
-            right = np.flatnonzero(rank % (2 << level) == 1 << level)
+        # A tree that keeps the threads' order. A combiner that needs nothing else runs on a grid of the pairs alone.
+        is_closed = all(expr.uses <= {*reducer.left, *reducer.right} for expr in reducer.combined)
+        standing = np.arange(threads.count)
+        for level in range(int(rank.max()).bit_length()):
+            is_right = rank[standing] >> level & 1 != 0
+            right, standing = standing[is_right], standing[~is_right]
             left = right - (1 << level)
-            pairs = Threads(grid, threads.ids[order[left]])
-            for variables, columns in ((reducer.left, left), (reducer.right, right)):
-                for var, (data, poison) in zip(variables, state, strict=True):
-                    self.bind(var, Values(data[..., columns], poison[..., columns]), pairs)
-            for (data, poison), new in zip(
-                state, [self.evaluate(expr, pairs) for expr in reducer.combined], strict=True
-            ):
-                data[..., left], poison[..., left] = new.data, 0 if new.poison is None else new.poison
+            pairs = Grid({}, 0, len(left), 1).everyone if is_closed else Threads(grid, threads.ids[order[left]])
+            for fields, columns in ((reducer.left, left), (reducer.right, right)):
+                for var, (data, poison) in zip(fields, state, strict=True):
+                    self.world.variables.pop(var, None)
+                    self.bind(var, Values(data[..., columns], None if poison is None else poison[..., columns]), pairs)
+            for at, new in enumerate([self.evaluate(expr, pairs) for expr in reducer.combined]):
+                data, poison = state[at]
+                data[..., left] = new.data
+                if poison is not None or new.poison is not None:
+                    poison = np.zeros(data.shape, np.uint32) if poison is None else poison
+                    poison[..., left] = 0 if new.poison is None else new.poison
+                    state[at] = Values(data, poison)
         leaders = np.empty_like(order)
         leaders[order] = np.arange(threads.count) - rank
         for result, (data, poison) in zip(stmt.results, state, strict=True):
-            self.store(result, Values(data[..., leaders], poison[..., leaders]), threads)
+            self.store(result, Values(data[..., leaders], None if poison is None else poison[..., leaders]), threads)
+
+
+def _grouped(ids: Array, group: ThreadGroup) -> tuple[Array, Array]:
+    """Return the order that puts threads group by group, and in that order each one's rank in its group."""
+    firsts = ids - sum(ids // digit.stride % digit.extent * digit.stride for digit in group.digits)
+    order = np.argsort(firsts, kind="stable")
+    return order, rank_within(firsts[order], ids[order])

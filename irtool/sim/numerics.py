@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Final, TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from irtool.ir.types import DType
 Array: TypeAlias = NDArray[Any]
 
 
+@cache
 def register_type(dtype: DType) -> np.dtype[Any]:
     return np.dtype({"bfloat": "float32", "handle": "uint64"}.get(dtype.kind, dtype.scalar.name))
 

@@ -1,6 +1,7 @@
 """Runs a function, and each of its kernels in batches of blocks."""
 
 from collections.abc import Mapping
+from functools import partial
 from math import prod
 from typing import Final, NamedTuple
 
@@ -18,8 +19,9 @@ from irtool.ir.traverse import map_parts, paths, replace, rewrite, walk
 from irtool.progress import part
 from irtool.sim.host import Host
 from irtool.sim.machine import Machine
-from irtool.sim.memory import Memory
+from irtool.sim.memory import Memory, Registers
 from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
+from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.races import RaceDetector, Shadow
 from irtool.sim.scheduler import Scheduler, holders_of_waits
 from irtool.sim.threads import TRIAL, Grid, Threads
@@ -61,6 +63,8 @@ def simulate(
     check_instructions(function, target)
     for kernel in kernels(function.body):
         check_bindings(kernel)
+    # Once it has freed a block this large, glibc reuses smaller ones, and does not map new pages for each array.
+    np.empty(30 << 20, np.uint8)
     plain = replace(function, body=rewrite(function.body, _without_matches))
     simulation = _Simulation(plain, target, scalars, trials, judges_races and not needs_lowering(function))
     for buffer in function.buffer_params:
@@ -139,9 +143,7 @@ class _Simulation(Host):
             if alloc.buffer not in memories:
                 self.allocate(alloc, self.alone)
         in_global, on_chip = list(memories.values()), [alloc for alloc in own if alloc.buffer.space != "global"]
-        per_block = sum(
-            self.count(a.buffer, a.span) * (block_size if a.buffer.space == "local" else 1) for a in on_chip
-        )
+        per_block = sum(self._room(alloc, block_size) for alloc in on_chip)
         batch = max(1, min(_BATCH_THREADS // max(1, block_size), _BATCH_ELEMENTS // max(1, per_block)))
 
         races = RaceDetector(world.findings, _joins_some_lanes(kernel)) if is_watched else None
@@ -165,15 +167,31 @@ class _Simulation(Host):
         for alloc in on_chip:
             memories.pop(alloc.buffer, None)
 
+    def _is_in_registers(self, buffer: Buffer) -> bool:
+        views = (view for view in self.views if view.storage is buffer)
+        return buffer.space == "local" and all(view.dtype.bits == buffer.dtype.bits for view in views)
+
+    def _room(self, alloc: Alloc, block_size: int) -> int:
+        """Return about how many elements of a buffer one block needs."""
+        count = self.count(alloc.buffer, alloc.span)
+        count = min(count, PACKED_ABOVE) if self._is_in_registers(alloc.buffer) else count
+        return count * (block_size if alloc.buffer.space == "local" else 1)
+
     def _on_chip(self, alloc: Alloc, grid: Grid, is_watched: bool) -> Memory:
         buffer, ids = alloc.buffer, grid.everyone.ids
-        memory = self.new_memory(buffer, grid.blocks if buffer.space == "shared" else grid.size, alloc.span)
         if buffer.space == "shared":
+            memory = self.new_memory(buffer, grid.blocks, alloc.span)
             memory.share_out(grid.everyone.blocks)
             memory.shadow = Shadow(memory.poison.size) if is_watched else None
-        else:
-            axes = self.reductions.shared_along.get(buffer, set()) & set(THREAD_AXES)
-            memory.share_out(ids - sum(grid.positions(axis) * grid.stride(axis) for axis in axes))
+            return memory
+        axes = self.reductions.shared_along.get(buffer, set()) & set(THREAD_AXES)
+        owners = ids - sum(grid.positions(axis) * grid.stride(axis) for axis in axes) if axes else ids
+        if self._is_in_registers(buffer):
+            require = partial(require_fits, buffer, span=alloc.span)
+            require(count := self.count(buffer, alloc.span))
+            return Registers(count, buffer.dtype, owners, not axes, require)
+        memory = self.new_memory(buffer, grid.size, alloc.span)
+        memory.share_out(owners)
         return memory
 
 

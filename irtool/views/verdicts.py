@@ -4,8 +4,8 @@ from itertools import groupby
 from math import isfinite
 from typing import Any, Final
 
-from irtool.check.stages import LOWERED
 from irtool.check.judge import Row, Verdict
+from irtool.check.stages import LOWERED
 from irtool.diagnostics import count
 from irtool.ir.nodes import Function
 from irtool.syntax.printer import print_function
@@ -50,9 +50,14 @@ def verdict_text(verdict: Verdict, is_titled: bool) -> Styled:
     pieces = [(f"{printable(verdict.function)}\n", "bold")] * is_titled + table(header, cells, 3, styles)
 
     lines = []
-    for _, (first, *rest) in groupby((row for row in rows if row.status == "skipped"), lambda row: row.reason):
-        more = f", and {count(len(rest), 'stage')} after it," * bool(rest)
-        lines.append(f"Could not run {first.stage.name}{more}: {first.reason}.".replace(",:", ":"))
+    for is_skipped, (first, *rest) in groupby(rows, lambda row: row.status == "skipped"):
+        more = f" and {count(len(rest), 'stage')} after it" * bool(rest)
+        if is_skipped and [first, *rest][-1] is rows[-1]:
+            lines.append(f"Stopped at {first.stage.name}, which irtool cannot run: {first.reason}.")
+        elif is_skipped:
+            lines.append(f"Skipped {first.stage.name}{more}: {first.reason}.")
+    if verdict.bad is None and not any(row.is_race_free for row in rows):
+        lines.append("Races were not judged, since no stage that ran is fully lowered.")
     sizes = "; ".join(", ".join(f"{name}={value}" for name, value in each.items()) for each in verdict.sizes)
     if verdict.bad is None:
         lines.append(f"No fault and no wrong value in {count(verdict.trials, 'trial')}{f', at {sizes}' * bool(sizes)}.")

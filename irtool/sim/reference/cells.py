@@ -6,6 +6,7 @@ import numpy as np
 
 from irtool.ir.types import DType
 from irtool.sim.numerics import Array
+from irtool.sim.packing import Packing, grown
 from irtool.sim.reference import estimates
 from irtool.sim.reference.estimates import Estimate
 
@@ -40,13 +41,15 @@ def chosen(mask: Array, *arrays: Array) -> list[Array]:
 class Cells:
     """`copies` of `size` scalars. The memory of a buffer that is also viewed as another type holds bytes."""
 
-    def __init__(self, dtype: DType, size: int, copies: int, is_recast: bool) -> None:
+    def __init__(self, dtype: DType, size: int, copies: int, is_recast: bool, is_packed: bool = False) -> None:
+        self.copies = copies
+        self.packing = Packing(size, copies) if is_packed else None
         self.dtype = dtype.scalar
         self.is_recast = is_recast
         self.pitch = -(-size * self.dtype.bytes // 8) * 8 if is_recast else size * self.dtype.bytes
         """The bytes from one copy to the next."""
         self.size = size
-        count = max(8, self.pitch * copies // (1 if is_recast else self.dtype.bytes))
+        count = max(8, self.pitch * copies * (not is_packed) // (1 if is_recast else self.dtype.bytes))
         self.values: Array = np.zeros(count, np.uint8 if is_recast else estimates.held_as(dtype))
         self.slack: Array | None = None
         self.is_written: Array | None = None
@@ -54,6 +57,18 @@ class Cells:
         """Whether an element was read before it was written. It is kept up only if `is_written` is."""
         self._tally: Array | None = None
         self._tally_of = ""
+
+    def place(self, offsets: Array, copies: Array, dtype: DType) -> Array:
+        """Return where the elements at some offsets lie, in some copies."""
+        if not self.packing:
+            return np.asarray(offsets + copies * (self.pitch // dtype.scalar.bytes))
+        at: Array = self.packing.slots(offsets, copies) * self.copies + copies
+        if (needed := self.packing.count * self.copies) > len(self.values):
+            self.values = grown(self.values, 2 * needed)
+            self.slack, self._tally = (
+                each if each is None else grown(each, 2 * needed) for each in (self.slack, self._tally)
+            )
+        return at
 
     def _units(self, at: Array, dtype: DType) -> Array:
         return at[..., None] * dtype.scalar.bytes + np.arange(dtype.scalar.bytes) if self.is_recast else at

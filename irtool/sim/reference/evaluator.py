@@ -11,13 +11,13 @@ from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.equal import same_expr
-from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.layout import footprint, strides_of
 from irtool.ir.traverse import children, substitute, uses, walk
 from irtool.ir.types import INT64
 from irtool.progress import advance
 from irtool.sim import numerics
 from irtool.sim.numerics import Array
+from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen, narrowed
 from irtool.sim.reference.chains import run_update
@@ -26,6 +26,7 @@ from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Spac
 from irtool.sim.reference.survey import BLOCK_AXES, THREAD_AXES, Survey, is_bound, starts_grid, stores_of
 
 _POINTS: Final = 1 << 19  # at once
+_STEPS_AT_ONCE: Final = 64  # that a batch of blocks leaves room for; a longer loop is taken in parts
 _ON_CHIP_ELEMENTS: Final = 1 << 23
 _LOOP_AXES: Final = 20
 _MAX_STEPS: Final = 1 << 24
@@ -74,7 +75,8 @@ def evaluate_function(
 
 class _Evaluator(Space):
     def begin(self, function: ir.Function, scalars: Mapping[ir.Var, float]) -> None:
-        self.span, self.scalars = function.span, scalars
+        self.span, self.of_host = function.span, set(scalars)
+        """The variables that have one value for a whole kernel."""
         self.variables |= {var: self.evaluate(ir.Const(value, var.dtype), EVERYWHERE) for var, value in scalars.items()}
         # Outside any grid, thread loops are those of a single block, whose memory lasts from one to the next.
         loose = [stmt for stmt, above in self.survey.places if not any(map(starts_grid, (*above, *walk((stmt,)))))]
@@ -137,6 +139,7 @@ class _Evaluator(Space):
             case ir.Store(target, value):
                 self._store(target, self.evaluate(value, mask), self._storing(stmt, mask))
             case ir.Let() | ir.Axis():
+                self.of_host.update([stmt.var] if stmt.value.uses <= self.of_host and stmt.var.dtype.is_int else [])
                 held = self.evaluate(stmt.value, mask)
                 self.variables[stmt.var] = held._replace(
                     value=held.value.astype(estimates.held_as(stmt.var.dtype), copy=False)
@@ -183,11 +186,11 @@ class _Evaluator(Space):
         for stmt in body:
             inner = self._volume(children(stmt))
             if isinstance(stmt, ir.For) and (stmt in self.survey.nests or stmt in self.survey.rows):
-                try:
-                    inner *= max(1, int(evaluate(build.sub(stmt.stop, stmt.start), self.scalars)) // stmt.step)
-                except NotEvaluable:
+                if (length := build.sub(stmt.stop, stmt.start)).uses <= self.of_host:
+                    inner *= max(1, self.integer(length) // stmt.step)
+                else:
                     sizes = [size for each in uses(stmt) if isinstance(each, ir.Buffer) for size in each.shape]
-                    inner *= max([1, *(self.integer(size) for size in sizes if size.uses <= self.scalars.keys())])
+                    inner *= max([1, *(self.integer(size) for size in sizes if size.uses <= self.of_host)])
             most = max(most, inner)
         return most
 
@@ -259,9 +262,16 @@ class _Evaluator(Space):
         storages = {each.storage for each in uses(kernel) if isinstance(each, ir.Buffer)}
         lasting = {storage: self.cells(storage) for storage in storages if storage.space == "global"}
         self.blocks = 1
-        sizes = [(footprint(each), self.copies(each)[1]) for each in storages - lasting.keys()]
-        on_chip = sum(self.integer(size) * copies for size, copies in sizes if size.uses <= self.variables.keys())
-        points = max(1, self.threads * self._volume((kernel,)))
+        sizes = {
+            each: self.integer(footprint(each))
+            for each in storages - lasting.keys()
+            if footprint(each).uses <= self.variables.keys()
+        }
+        on_chip = sum(
+            (PACKED_ABOVE if self.is_packed(each, size) else size) * self.copies(each)[1]
+            for each, size in sizes.items()
+        )
+        points = max(1, self.threads * min(self._volume((kernel,)), _STEPS_AT_ONCE))
         batch, total = (
             max(1, min(_POINTS // points, _ON_CHIP_ELEMENTS // max(1, on_chip))),
             prod(grid) * bool(self.threads),

@@ -19,6 +19,7 @@ from irtool.ir.ops import WARP_OPERATORS
 from irtool.ir.types import INT64
 from irtool.sim import numerics
 from irtool.sim.numerics import Array
+from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen
 from irtool.sim.reference.estimates import Estimate
@@ -154,15 +155,19 @@ class Space:
                 count *= self.extents[axis]
         return number, count
 
+    def is_packed(self, storage: Buffer, size: int) -> bool:
+        return size > PACKED_ABOVE and bool(self.survey.own_along.get(storage)) and storage not in self.survey.recast
+
     def cells(self, storage: Buffer) -> Cells:
         if storage not in self.memories:
             size, copies = max(0, self.integer(footprint(storage))) * storage.dtype.lanes, self.copies(storage)[1]
-            if size * copies > MAX_ELEMENTS:
+            is_packed = self.is_packed(storage, size)
+            if size * (1 if is_packed else copies) > MAX_ELEMENTS:
                 message = (
                     f"evaluating `{storage.name}` takes {size * copies:,} elements, and the limit is {MAX_ELEMENTS:,}"
                 )
                 raise Diagnostic("limit", message, self.span, help="try the same schedule at a smaller size")
-            self.memories[storage] = Cells(storage.dtype, size, copies, storage in self.survey.recast)
+            self.memories[storage] = Cells(storage.dtype, size, copies, storage in self.survey.recast, is_packed)
         return self.memories[storage]
 
     def locate(self, access: Access, mask: Array) -> tuple[Cells, Array]:
@@ -191,7 +196,7 @@ class Space:
             at = inside(at, cells.size * cells.dtype.bytes // buffer.dtype.bytes)
         if (lanes := buffer.dtype.lanes) > 1:
             at = (at[..., None] * lanes + np.arange(lanes)).reshape(*at.shape[:-1], -1)
-        return cells, at + self.copies(buffer.storage)[0] * (cells.pitch // buffer.dtype.scalar.bytes)
+        return cells, cells.place(at, self.copies(buffer.storage)[0], buffer.dtype)
 
     @property
     def threads(self) -> int:

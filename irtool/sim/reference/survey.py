@@ -98,7 +98,7 @@ class Survey:
         self.reductions = {
             stmt: self._reduction(stmt, above)
             for stmt, above in self.places
-            if isinstance(stmt, Block) and (stmt.init or any(axis.kind == "reduce" for axis in stmt.axes))
+            if isinstance(stmt, Block) and stmt.is_reduction
         }
         self.own_along = self._find_copies()
         """For each local buffer, the axes along which threads' copies may differ."""

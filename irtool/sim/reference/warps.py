@@ -24,13 +24,14 @@ def warp_call(call: Call, args: list[Estimate], mask: Array, extents: tuple[int,
         return np.take_along_axis(rows, columns, axis=1).reshape(shape)
 
     def is_there(lane: Array | int) -> Array:
-        is_named = args[0].value.astype(np.uint64) >> np.asarray(lane, np.uint64) & np.uint64(1) != 0 if args else True
+        is_named = args[0].value.astype(np.uint64) >> np.asarray(lane, np.uint64) & np.uint64(1) != 0
         found: Array = from_lane(mask, lane) & (numbers - lanes + lane < count) & is_named
         return found
 
     if not args:
-        bits = sum(is_there(lane).astype(np.uint64) << np.uint64(lane) for lane in range(warp_size))
-        return Estimate(np.asarray(bits).astype(register_type(call.dtype)))
+        own = (np.broadcast_to(mask, shape).astype(np.uint64) << lanes.astype(np.uint64)).reshape(-1, count)
+        bits = np.bitwise_or.reduceat(own, np.arange(0, count, warp_size), axis=1)[:, np.arange(count) // warp_size]
+        return Estimate(bits.reshape(shape).astype(register_type(call.dtype)))
     if call.op in REDUX:
         total = args[1]
         for lane in range(warp_size):
