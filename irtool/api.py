@@ -141,7 +141,7 @@ def lower(
     from irtool.passes.pipeline import run_passes
     from irtool.passes.registry import find_pass, parse_passes
 
-    steps = parse_passes("default" if passes is None else passes, _targets(module, target))
+    steps = parse_passes("default" if passes is None else passes, targets(module, target))
     if stop_after:
         names, last = [step.what.name for step in steps], find_pass(stop_after).name
         if last not in names:
@@ -152,7 +152,8 @@ def lower(
         return run_passes(module, steps, machine, only_if_needed=passes is None, keep_stages=keep_stages)
 
 
-def _targets(module: Module, target: str | None) -> set[Target]:
+def targets(module: Module, target: str | None) -> set[Target]:
+    """Return the target that is asked for, or else those of the functions."""
     with located_in(module.source):
         return {parse_target(target)} if target else set(map(target_of, module.functions))
 
@@ -162,7 +163,7 @@ def emit(module: Module, passes: str | None = None, target: str | None = None) -
     from irtool.codegen.emitting import emit_program
     from irtool.passes.order import require_lowered
 
-    machine, *others = _targets(module, target)
+    machine, *others = targets(module, target)
     if others:
         raise UsageError("the functions have different targets: choose one with --target")
     functions = list(lower(module, passes, target).module.functions)

@@ -1,7 +1,10 @@
 """Errors that point at the user's text."""
 
+import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 Span: TypeAlias = tuple[int, int]
@@ -31,11 +34,23 @@ class Source:
         # The grammar learns of a line's indentation from the newline before it, so the first line gets one too.
         self.text = f"\n{text}\n"
 
+    @cached_property
+    def _line_ends(self) -> list[int]:
+        return [match.start() for match in re.finditer("\n", self.text)]
+
+    @cached_property
+    def _length(self) -> int:
+        return len(self.text.rstrip())
+
+    def place(self, offset: int) -> str:
+        return f"{self.name}:{self.locate(offset)[0]}"
+
     def locate(self, offset: int) -> tuple[int, int, str]:
         """Return the line number, the column (both from 1) and the line itself."""
-        offset = max(1, min(offset, len(self.text.rstrip())))
-        start = self.text.rfind("\n", 0, offset) + 1
-        return self.text.count("\n", 0, start), offset - start + 1, self.text[start : self.text.find("\n", start)]
+        offset = max(1, min(offset, self._length))
+        number = bisect_left(self._line_ends, offset)
+        start = self._line_ends[number - 1] + 1
+        return number, offset - start + 1, self.text[start : self.text.find("\n", start)]
 
 
 class Diagnostic(Exception):

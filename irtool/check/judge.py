@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from time import perf_counter
 from typing import Final, Literal, NamedTuple
 
 from irtool.analysis.indices import index_params
@@ -47,8 +46,8 @@ class Row:
     status: Status = "not run"
     errors: Errors | None = None
     is_race_free: bool = False
-    seconds: float = 0.0
     reason: str = ""
+    warnings: list[Diagnostic] = field(default_factory=list)
 
 
 @dataclass
@@ -56,6 +55,7 @@ class Verdict:
     """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on."""
 
     function: str
+    target: Target
     seed: int
     rows: list[Row] = field(default_factory=list)
     sizes: list[dict[str, float]] = field(default_factory=list)
@@ -63,13 +63,17 @@ class Verdict:
     bad: int | None = None
     error: Diagnostic | None = None
     inputs: dict[str, Array] | None = None
-    warnings: list[Diagnostic] = field(default_factory=list)
 
-    def warn(self, warnings: list[Diagnostic], source: Source | None) -> None:
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return [warning for row in self.rows for warning in row.warnings]
+
+    def warn(self, row: Row, warnings: list[Diagnostic]) -> None:
         """Keep the first of the warnings about each place."""
-        locate(warnings, source)
-        known = {_place(each): each for each in (*warnings, *self.warnings)}
-        self.warnings = [known[place] for place in dict.fromkeys(map(_place, (*self.warnings, *warnings)))]
+        locate(warnings, row.stage.source)
+        for warning in warnings:
+            if _place(warning) not in map(_place, self.warnings):
+                row.warnings.append(warning)
 
 
 def _place(finding: Diagnostic) -> object:
@@ -85,7 +89,7 @@ StagesAt = Callable[[Mapping[Var, float]], list[Stage]]
 def judge(
     function: Function, source: Source | None, stages_at: StagesAt, target: Target, settings: Settings
 ) -> Verdict:
-    verdict = Verdict(function.name, settings.seed)
+    verdict = Verdict(function.name, target, settings.seed)
     with located_in(source):
         sets = size_sets(function) if settings.inputs is None else [given_arguments(function, settings.inputs)]
     for at, arguments in enumerate(sets):
@@ -110,12 +114,14 @@ class _Run:
         if settings.backend != "sim" and isinstance(stages[-1].function, Function):
             with located_in(stages[-1].source):
                 require_lowered(stages[-1].function, target)
-            stages = self.stages = [*stages, stages[-1]._replace(name=f"backend {settings.backend}", is_compiled=True)]
+            stages = self.stages = [
+                *stages,
+                stages[-1]._replace(name=f"backend {settings.backend}", is_compiled=True, seconds=None),
+            ]
         verdict.rows += [Row(stage) for stage in stages[len(verdict.rows) :]]
 
     def start(self, arguments: Arguments, is_last_chance: bool) -> None:
         verdict, settings, source, warp_size = self.verdict, self.settings, self.stages[0].source, self.target.warp_size
-        begin = perf_counter()
         try:
             with part(0, len(self.stages) + 1, "reference"):
                 if settings.inputs is None:
@@ -125,7 +131,6 @@ class _Run:
         except Diagnostic as fault:
             self._blame_source(fault, arguments)
             return
-        verdict.rows[0].seconds += perf_counter() - begin
         if experiment.rejection and experiment.is_drawn:
             span, reason = experiment.rejection
             if not is_last_chance:
@@ -137,7 +142,7 @@ class _Run:
         verdict.trials += len(experiment.patterns)
         self._stages(experiment)
         if not (verdict.error or experiment.rejection):
-            verdict.warn(experiment.gaps(settings.tolerance), source)
+            verdict.warn(verdict.rows[0], experiment.gaps(settings.tolerance))
 
     def _blame_source(self, fault: Diagnostic, arguments: Arguments) -> None:
         """The reference evaluator finds that an index is out of bounds, and the simulator says more."""
@@ -202,7 +207,7 @@ class _Run:
 
     def _stage(self, at: int, experiment: Experiment) -> Diagnostic | None:
         """Run one stage, fill in its row, and return what is wrong with it."""
-        stage, row, settings, begin = self.stages[at], self.verdict.rows[at], self.settings, perf_counter()
+        stage, row, settings = self.stages[at], self.verdict.rows[at], self.settings
         runner, most = simulator(self.target, stage.judges_races), None
         if stage.is_compiled:
             runner, most = (
@@ -218,11 +223,9 @@ class _Run:
                 return fault
             row.status, row.reason = "skipped", fault.message
             return None
-        finally:
-            row.seconds += perf_counter() - begin
         row.status, row.errors = "ok", errors.joined(row.errors or errors)
         row.is_race_free = stage.judges_races and not stage.is_compiled and not needs_lowering(stage.function)
-        self.verdict.warn([each for each in findings if each.is_warning], stage.source)
+        self.verdict.warn(row, [each for each in findings if each.is_warning])
         return next((each for each in findings if not each.is_warning), None)
 
     def _conclude(self, at: int, finding: Diagnostic, experiment: Experiment) -> None:

@@ -30,6 +30,8 @@ class Stage(NamedTuple):
     judges_races: bool = True
     is_optional: bool = False
     is_compiled: bool = False
+    seconds: float | None = None
+    """That its pass took."""
 
 
 def _with_races(stages: list[Stage], otherwise: int) -> list[Stage]:
@@ -45,8 +47,8 @@ def own_stages(
     if only_if_needed and not needs_lowering(function):  # it is taken as written
         steps = [step for step in steps if step.what.name in CPU_ONLY]
     try:
-        for step, result, _ in lowering(function, steps, target):
-            stages.append(Stage(str(step), result, source))
+        for step, result, seconds in lowering(function, steps, target):
+            stages.append(Stage(str(step), result, source, seconds=seconds))
     except Diagnostic as refusal:
         done = len(stages) - 1
         return _with_races([*stages, Stage(str(steps[done]) if done < len(steps) else "limits", refusal, source)], 0)

@@ -1,13 +1,16 @@
 """The commands. Each imports what only it needs, since start-up is most of the time for one kernel."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from irtool import api
 from irtool.cli import options, running
 from irtool.cli.console import Console
+
+if TYPE_CHECKING:
+    from irtool.passes.pipeline import Lowered
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -23,6 +26,8 @@ def irtool() -> None:
 @options.target
 @options.output
 @click.option("--diff", is_flag=True, help="Show what each pass changed, in place of the result.")
+@options.diff_layout
+@options.html
 @click.option("--stop-after", metavar="PASS", help="Run the passes only up to this one.")
 @click.option(
     "--dump-dir", type=options.PATH, metavar="DIR", help="Write each stage to a numbered file in this folder."
@@ -37,6 +42,9 @@ def lower(
     target: str | None,
     output: Path | None,
     diff: bool,
+    context: int | None,
+    side_by_side: bool,
+    html: Path | None,
     stop_after: str | None,
     dump_dir: Path | None,
     time_passes: bool,
@@ -44,33 +52,75 @@ def lower(
 ) -> None:
     """Print the IR after the passes."""
     module = options.load(console, **source)
-    lowered = api.lower(module, passes, target, stop_after=stop_after, keep_stages=bool(diff or dump_dir))
-    names = ["input", *(stage.name for stage in lowered.stages)]
-    texts = [api.text(lowered.start)] if diff or dump_dir else []
-    texts += [api.text(stage.module) for stage in lowered.stages if stage.module]
+    diff = diff or side_by_side or context is not None
+    lowered = api.lower(module, passes, target, stop_after=stop_after, keep_stages=bool(diff or dump_dir or html))
     if dump_dir:
-        paths = [console.writable(dump_dir / f"{at:02}_{name.partition('{')[0]}.tir") for at, name in enumerate(names)]
-        dump_dir.mkdir(parents=True, exist_ok=True)
-        for path, text in zip(paths, texts, strict=True):
-            console.write(text.encode(), path)
-        if older := sorted(set(dump_dir.glob("[0-9][0-9]_*.tir")) - set(paths)):
-            console.say("warning", f"{dump_dir} also holds stages from another run, such as {older[0].name}")
-    if diff:
-        from irtool.views.diffs import pass_diff
+        _dump(console, lowered, dump_dir)
+    if html:
+        from irtool.views.sheets import lowering_page
 
-        diffs = [
-            (name, pass_diff(name, before, after))
-            for name, before, after in zip(names[1:], texts, texts[1:], strict=False)
-        ]
-        console.result([piece for _, pieces in diffs for piece in pieces], output)
-        if idle := [name for name, pieces in diffs if not pieces]:
+        machine = min(api.targets(module, target))
+        console.write(lowering_page(Path(source["file"]).name, lowered, machine).encode(), html)
+    if diff:
+        from irtool.views.traces import pass_diffs
+
+        pieces, idle = pass_diffs(lowered, console.diff_style(3 if context is None else context, side_by_side, output))
+        console.result(pieces, output)
+        if idle:
             console.say("note", f"no change from {', '.join(idle)}")
-    else:
+    elif output or not html:
         console.code(api.text(lowered.module), "tir", output)
     if time_passes:
         from irtool.views.summaries import times_table
 
         console.tell(times_table(lowered.stages))
+
+
+def _dump(console: Console, lowered: "Lowered", folder: Path) -> None:
+    stages = [
+        ("input", lowered.start),
+        *((stage.name.partition("{")[0], stage.module) for stage in lowered.stages if stage.module),
+    ]
+    paths = [console.writable(folder / f"{at:02}_{name}.tir") for at, (name, _) in enumerate(stages)]
+    folder.mkdir(parents=True, exist_ok=True)
+    for path, (_, module) in zip(paths, stages, strict=True):
+        console.write(api.text(module).encode(), path)
+    if older := sorted(set(folder.glob("[0-9][0-9]_*.tir")) - set(paths)):
+        console.say("warning", f"{folder} also holds stages from another run, such as {older[0].name}")
+
+
+@irtool.command("diff")
+@click.argument("first", metavar="A")
+@click.argument("second", metavar="B")
+@options.selection
+@click.option(
+    "--ignore-names", is_flag=True, help="Compare up to the names of variables, buffers, blocks and functions."
+)
+@options.diff_layout
+@options.color
+@click.pass_obj
+def compare(
+    console: Console,
+    /,
+    first: str,
+    second: str,
+    ignore_names: bool,
+    context: int | None,
+    side_by_side: bool,
+    **selection: Any,
+) -> int:
+    """Compare two files as IR. The exit status is 1 if they differ."""
+    from irtool.diff.modules import comparable
+    from irtool.views.diffs import show_diff
+
+    if first == second == "-":
+        raise api.UsageError("only one of the two files can be standard input")
+    before, after = comparable(
+        options.load(console, first, **selection), options.load(console, second, **selection), ignore_names
+    )
+    style = console.diff_style(3 if context is None else context, side_by_side)
+    console.result(pieces := show_diff(f"{first} → {second}", (first, second), before, after, style))
+    return int(bool(pieces))
 
 
 @irtool.command("passes")

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from time import monotonic
-from typing import Final, TextIO
+from typing import TYPE_CHECKING, Final, TextIO
 
 import click
 
@@ -14,6 +14,9 @@ from irtool.diagnostics import Diagnostic, UsageError
 from irtool.files import write_bytes
 from irtool.progress import listening
 from irtool.views.styled import Styled, render
+
+if TYPE_CHECKING:
+    from irtool.views.diffs import DiffStyle
 
 _PATIENCE: Final = 0.5
 _BAR: Final = 30
@@ -30,6 +33,15 @@ class Console:
         if self.color != "auto":
             return self.color == "always"
         return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+    def diff_style(self, context: int = 3, side_by_side: bool = False, path: Path | None = None) -> "DiffStyle":
+        """A pipe or a file gets the plain unified diff, unless colour or columns are asked for."""
+        from shutil import get_terminal_size
+
+        from irtool.views.diffs import DiffStyle
+
+        is_for_people = side_by_side or (not path and (sys.stdout.isatty() or self._has_color(sys.stdout)))
+        return DiffStyle(get_terminal_size((160, 24)).columns if is_for_people else None, context, side_by_side)
 
     def writable(self, path: Path) -> Path:
         """Return a path to write to, unless it is one of the inputs."""

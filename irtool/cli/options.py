@@ -87,6 +87,21 @@ backend = click.option(
 )
 
 
+html = click.option("--html", type=PATH, metavar="FILE", help="Write a page that shows every stage.")
+
+
+def diff_layout(command: _Command) -> _Command:
+    context = click.option(
+        "-U",
+        "--unified",
+        "context",
+        type=click.IntRange(0),
+        metavar="N",
+        help="Lines of context in a diff. By default: 3.",
+    )
+    return context(click.option("-y", "--side-by-side", is_flag=True, help="Show a diff in two columns.")(command))
+
+
 def passes(command: _Command) -> _Command:
     text = "The passes, as 'a,b{key=value},c', 'default' or 'none'."
     return click.option("-p", "--passes", metavar="LIST", help=text)(load_passes(command))
@@ -106,11 +121,15 @@ def output_format(*formats: str) -> Callable[[_Command], _Command]:
 
 def source(command: _Command) -> _Command:
     """Add FILE, and the options that `load` takes."""
+    return click.argument("file")(selection(command))
+
+
+def selection(command: _Command) -> _Command:
     sizes = click.option(
         "-D", "sizes", multiple=True, callback=_sizes, metavar="NAME=VALUE", help="Give a symbolic size a value."
     )
     function = click.option("--function", metavar="NAME", help="Take only this function of a module.")
-    return click.argument("file")(function(sizes(command)))
+    return function(sizes(command))
 
 
 def load(console: Console, file: str, function: str | None, sizes: dict[str, float]) -> api.Module:

@@ -113,6 +113,7 @@ def bench(
 @click.option("--atol", type=click.FloatRange(0), metavar="X", help="An absolute tolerance, likewise.")
 @options.time_limit
 @click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store the inputs that a finding showed on.")
+@options.html
 @options.output_format("json", "github")
 @options.color
 @click.pass_obj
@@ -125,6 +126,7 @@ def check(
     against: str | None,
     inputs: Path | None,
     save: Path | None,
+    html: Path | None,
     **settings: Any,
 ) -> int:
     """Run every stage, and name the first that is wrong.
@@ -151,10 +153,14 @@ def check(
         console.json({"ok": not any(each.error for each in verdicts), "functions": list(map(verdict_record, verdicts))})
     for at, verdict in enumerate(verdicts):
         if console.format != "json":
-            console.result([("\n" * bool(at), ""), *verdict_text(verdict, is_titled=len(verdicts) > 1)])
+            console.result([("\n" * bool(at), ""), *verdict_text(verdict, len(verdicts) > 1, console.diff_style())])
         console.findings(verdict.warnings + ([verdict.error] if verdict.error else []))
     if save and (failing := next((each.inputs for each in verdicts if each.inputs is not None), None)) is not None:
         console.write(archive_of(failing), save)
+    if html:
+        from irtool.views.sheets import check_page
+
+        console.write(check_page(Path(file).name, verdicts).encode(), html)
     return int(any(verdict.error for verdict in verdicts))
 
 

@@ -6,13 +6,14 @@ from irtool.analysis.limits import byte_size, check_instructions, check_scopes
 from irtool.analysis.simplifier import Simplifier
 from irtool.codegen.c_dialect import QUIET, c_dialect, half_types
 from irtool.codegen.dialect import Dialect, identifier
-from irtool.codegen.program import Program, new_entry
+from irtool.codegen.program import Program, new_entry, paragraphs
 from irtool.codegen.statements import StatementWriter
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.layout import footprint
 from irtool.ir.target import CPU
 from irtool.ir.traverse import walk
+from irtool.syntax.printer import Line
 from irtool.syntax.spelling import Names
 
 NO_MEMORY: Final = -1
@@ -31,8 +32,10 @@ def emit_c(functions: list[ir.Function]) -> Program:
     ]
     texts = [writer.write() for writer in writers]
     includes = "\n".join(f"#include <{header}.h>" for header in ("math", "stdbool", "stdint", "stdlib", "string"))
-    parts = [_TOP, includes, QUIET, "\n".join(half_types(dialect)), *dialect.definitions, *texts]
-    return Program("\n\n".join(filter(None, parts)) + "\n", [writer.entry for writer in writers])
+    return Program(
+        paragraphs(_TOP, includes, QUIET, "\n".join(half_types(dialect)), *dialect.definitions, *texts),
+        [writer.entry for writer in writers],
+    )
 
 
 class _FunctionWriter(StatementWriter):
@@ -46,16 +49,18 @@ class _FunctionWriter(StatementWriter):
         self.stack_bytes = 0
         self.on_heap: list[ir.Buffer] = []
 
-    def write(self) -> str:
+    def write(self) -> list[Line]:
         restrict = " restrict" * bool(self.source.attrs.get("tirx.noalias"))
         parameters = [
             f"{kind}{restrict * isinstance(symbol, ir.Buffer)} {self.define(symbol)}"
             for symbol, kind in self.entry.parameters.items()
         ]
         self.body(self.source.body)
-        unused = [f"  (void){self.names.of[symbol]};" for symbol in self.entry.parameters if symbol not in self.used]
-        header = f"int {self.entry.name}({', '.join(parameters) or 'void'}) {{"
-        return "\n".join([header, *unused, *self.finish(), "  return 0;", "}"])
+        for symbol in self.entry.parameters:
+            if symbol not in self.used:
+                self.line(f"(void){self.names.of[symbol]};")
+        self.line("return 0;")
+        return self.finish(f"int {self.entry.name}({', '.join(parameters) or 'void'})", self.source.span)
 
     def body(self, body: ir.Body) -> None:
         outer = len(self.on_heap)

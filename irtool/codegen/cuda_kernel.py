@@ -13,7 +13,7 @@ from irtool.codegen.cuda_statements import ThreadWriter
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import ATOM, Code
 from irtool.codegen.program import Launch
-from irtool.diagnostics import Diagnostic
+from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.equal import same_expr
@@ -22,6 +22,7 @@ from irtool.ir.ops import REDUX, SHUFFLES
 from irtool.ir.target import STATIC_SHARED_BYTES
 from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, uses, walk
 from irtool.ir.types import BOOL, INT32, UINT32, DType
+from irtool.syntax.printer import Line
 
 _WARP: Final = 32
 
@@ -56,7 +57,7 @@ class KernelWriter(ThreadWriter):
         self.static_bytes = 0
         self._sides: dict[ir.If, tuple[str, str]] = {}
 
-    def write(self, name: str, allocations: list[ir.Alloc]) -> tuple[str, Launch]:
+    def write(self, name: str, allocations: list[ir.Alloc]) -> tuple[list[Line], Launch]:
         kernel = self.kernel
         check_bindings(kernel)
         for symbol in self.visible:
@@ -67,7 +68,7 @@ class KernelWriter(ThreadWriter):
         used = kernel.uses
         own = [alloc for alloc in allocations if alloc.buffer in used]
         self._find_scalars(statements, own)
-        dynamic = self._declare_shared([alloc.buffer for alloc in own if alloc.buffer.space == "shared"])
+        dynamic = self._declare_shared({alloc.buffer: alloc.span for alloc in own if alloc.buffer.space == "shared"})
         self.body(tuple(alloc for alloc in own if alloc not in statements))
         if _names_lanes(kernel.body):
             self._name_lanes(threads)
@@ -81,8 +82,10 @@ class KernelWriter(ThreadWriter):
         bounds = f" __launch_bounds__({threads})" if threads else ""
         has_barrier = any(isinstance(stmt, ir.Barrier) for stmt in statements)
         parameters = ", ".join(self._parameter(symbol, written(kernel.body), has_barrier) for symbol in arguments)
-        lines = [summary, f'extern "C" __global__ void{bounds} {name}({parameters}) {{', *self.finish(), "}"]
-        return "\n".join(lines), Launch(name, arguments, grid, block, dynamic or build.ZERO, self.static_bytes)
+        lines = self.finish(f'extern "C" __global__ void{bounds} {name}({parameters})', self.source.span)
+        return [Line(0, summary, kernel.span), *lines], Launch(
+            name, arguments, grid, block, dynamic or build.ZERO, self.static_bytes
+        )
 
     def _parameter(self, symbol: ir.Var | ir.Buffer, stored: set[ir.Buffer], has_barrier: bool) -> str:
         kind, name = self.dialect.type(symbol.dtype), self.names.of[symbol]
@@ -108,13 +111,13 @@ class KernelWriter(ThreadWriter):
                 if access.buffer.base:
                     self.scalars.discard(access.buffer.storage)
 
-    def _declare_shared(self, buffers: list[ir.Buffer]) -> ir.Expr | None:
+    def _declare_shared(self, buffers: dict[ir.Buffer, Span | None]) -> ir.Expr | None:
         """Declare the shared buffers, and return how many bytes of them the launch must ask for."""
         sizes = {buffer: byte_size(buffer) for buffer in buffers}
         fits = sum(aligned(size or 0) for size in sizes.values()) <= STATIC_SHARED_BYTES
         end: ir.Expr | None = None
         for buffer, size in sorted(sizes.items(), key=lambda pair: pair[1] is None):
-            kind = self.dialect.type(buffer.dtype)
+            kind, self.span = self.dialect.type(buffer.dtype), buffers[buffer]
             if fits and size is not None and buffer.scope == "shared":
                 self.declare(
                     buffer, f"__shared__ __align__({ALIGNMENT}) {kind}", f"[{max(1, size * 8 // buffer.dtype.bits)}]"

@@ -5,6 +5,7 @@ from irtool.codegen.dialect import Dialect
 from irtool.diagnostics import Diagnostic
 from irtool.ir.nodes import Assert, Buffer, Expr, Function, Stmt, Var, node
 from irtool.ir.traverse import needed_scalars
+from irtool.syntax.printer import Line
 
 
 @node
@@ -36,8 +37,22 @@ class Entry:
 
 @node
 class Program:
-    text: str
+    lines: list[Line]
     entries: list[Entry]
+
+    @property
+    def text(self) -> str:
+        return "".join([f"{'  ' * line.depth}{line.text}\n" for line in self.lines])
+
+
+def paragraphs(*parts: str | list[Line]) -> list[Line]:
+    """Put a blank line between parts, but for those that are empty."""
+    lines: list[Line] = []
+    for part in filter(None, parts):
+        if isinstance(part, str):
+            part = [Line((len(text) - len(text.lstrip())) // 2, text.lstrip(), None) for text in part.split("\n")]
+        lines += [Line(0, "", None), *part]
+    return lines[1:]
 
 
 def new_entry(function: Function, dialect: Dialect, name: str) -> Entry:

@@ -9,11 +9,13 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import Code, ExpressionWriter
 from irtool.codegen.vectors import lane_of, picked
+from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.equal import same_expr
 from irtool.ir.traverse import loads, reads_memory
 from irtool.ir.types import INT32, DType
+from irtool.syntax.printer import Line
 
 _COMPOUND: Final = ("+", "-", "*", "/")
 
@@ -21,13 +23,15 @@ _COMPOUND: Final = ("+", "-", "*", "/")
 class StatementWriter(ExpressionWriter):
     def __init__(self, dialect: Dialect, arithmetic: Simplifier) -> None:
         super().__init__(dialect, arithmetic)
-        self.lines: list[str] = []
+        self.lines: list[Line] = []
+        self.span: Span | None = None
+        """Where the statement that is being written came from."""
         self.depth = 1
         self.arrays: dict[ir.Var, ir.Buffer] = {}
         self._declarations: dict[ir.Var | ir.Buffer, int] = {}
 
     def line(self, text: str) -> None:
-        self.lines.append("  " * self.depth + text)
+        self.lines.append(Line(self.depth, text, self.span))
 
     @contextmanager
     def braces(self, header: str) -> Iterator[None]:
@@ -46,15 +50,13 @@ class StatementWriter(ExpressionWriter):
     def let(self, var: ir.Var, text: str) -> None:
         self.declare(var, f"const {self.dialect.type(var.dtype)}", f" = {text}")
 
-    def finish(self) -> list[str]:
-        """Return the lines, with a mark on each declaration that nothing reads, so that no compiler warns of it."""
+    def finish(self, header: str, span: Span | None) -> list[Line]:
+        """Return a function. Each declaration that nothing reads gets a mark, so that no compiler warns of it."""
         for symbol, at in self._declarations.items():
             if not self.is_read(symbol):
-                text = self.lines[at].lstrip()
-                self.lines[at] = self.lines[at].removesuffix(text) + self.dialect.unused.format(
-                    text, self.names.of[symbol]
-                )
-        return self.lines
+                line = self.lines[at]
+                self.lines[at] = line._replace(text=self.dialect.unused.format(line.text, self.names.of[symbol]))
+        return [Line(0, f"{header} {{", span), *self.lines, Line(0, "}", span)]
 
     def is_read(self, symbol: ir.Var | ir.Buffer) -> bool:
         return symbol in (self.used if isinstance(symbol, ir.Var) else self.loaded)
@@ -63,8 +65,11 @@ class StatementWriter(ExpressionWriter):
         return self.code(picked(call, self.arrays)[0]) if call.op == "pick" else super().call(call)
 
     def body(self, body: ir.Body) -> None:
+        outer = self.span
         for stmt in body:
+            self.span = stmt.span or outer
             self.statement(stmt)
+        self.span = outer
 
     def statement(self, stmt: ir.Stmt) -> None:
         match stmt:

@@ -13,7 +13,7 @@ from irtool.ir.traverse import replace, unless_same
 from irtool.ir.verify import Verifier
 from irtool.passes.order import running
 from irtool.passes.plugins import user_failure
-from irtool.passes.registry import CPU_ONLY, PASSES, Step
+from irtool.passes.registry import CPU_ONLY, Step
 from irtool.syntax.printer import print_function
 
 
@@ -99,7 +99,7 @@ def _run_step(step: Step, function: Function, target: Target, verifier: Verifier
     except Diagnostic:
         raise
     except Exception as error:
-        if step.what.name not in PASSES:
+        if step.what.is_loaded:
             raise user_failure(f"the pass {step.what.name}", step.what.run.__code__.co_filename, error) from error
         raise InternalError(str(step), print_function(with_target(function, target))) from error
     return result

@@ -47,6 +47,8 @@ class Pass(NamedTuple):
     name: str
     run: Callable[..., Function]
     manual: str
+    is_loaded: bool = False
+    """Whether it is the user's own."""
 
     @property
     def summary(self) -> str:
@@ -95,7 +97,7 @@ def define_pass(run: _Run) -> _Run:
     name = run.__name__.replace("_", "-")
     if _folded(name) in map(_folded, (*PASSES, "default", "none")):
         raise UsageError(f"irtool has a pass named `{name}` already")
-    _defined[name] = Pass(name, run, cleandoc(run.__doc__ or "") + "\n")
+    _defined[name] = Pass(name, run, cleandoc(run.__doc__ or "") + "\n", True)
     return run
 
 

@@ -1,7 +1,7 @@
 """Prints IR as TVM 0.27 spells it. What it prints reads back as the same IR."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Final, NamedTuple
 
 from irtool.diagnostics import Span
 from irtool.ir import nodes as ir
@@ -10,24 +10,32 @@ from irtool.ir.equal import same_expr
 from irtool.ir.types import FLOAT32, INT32
 from irtool.syntax.spelling import Speller, quote
 
+_OWN_NAMES: Final[Mapping[object, str]] = {}
+
 
 class Line(NamedTuple):
-    """A printed line, and the place in the user's text that it came from."""
+    """A printed line, the place in the user's text that it came from, and all that it gives a name to."""
 
     depth: int
     text: str
     span: Span | None
+    names: tuple[tuple[object, str], ...] = ()
 
 
 def print_module(module: ir.Module) -> str:
-    return "".join([f"{'    ' * depth}{text}\n" for depth, text, _ in module_lines(module)])
+    return text_of(module_lines(module))
+
+
+def text_of(lines: Iterable[Line]) -> str:
+    return "".join([f"{'    ' * line.depth}{line.text}\n" for line in lines])
 
 
 def print_function(function: ir.Function) -> str:
     return print_module(ir.Module(None, (function,), {}))
 
 
-def module_lines(module: ir.Module) -> list[Line]:
+def module_lines(module: ir.Module, wishes: Mapping[object, str] = _OWN_NAMES) -> list[Line]:
+    """`wishes` gives other names to variables, buffers, blocks and functions."""
     lines = []
     if module.name:
         lines += [Line(0, "@I.ir_module", None), Line(0, f"class {module.name}:", None)]
@@ -36,7 +44,7 @@ def module_lines(module: ir.Module) -> list[Line]:
     for function in module.functions:
         if function is not module.functions[0]:
             lines.append(Line(0, "", None))
-        _Printer(lines, 1 if module.name else 0).function(function)
+        _Printer(lines, 1 if module.name else 0, wishes).function(function)
     return lines
 
 
@@ -46,15 +54,27 @@ def _tuple(items: Iterable[str]) -> str:
 
 
 class _Printer(Speller):
-    def __init__(self, lines: list[Line], depth: int) -> None:
+    def __init__(self, lines: list[Line], depth: int, wishes: Mapping[object, str]) -> None:
         super().__init__()
+        self.wishes = wishes
+        self.named: tuple[tuple[object, str], ...] = ()
         self.lines = lines
         self.depth = depth
         self.loops: dict[ir.Expr, ir.For] = {}
         self.reducer: ir.Value = None
 
     def line(self, text: str, span: Span | None) -> None:
-        self.lines.append(Line(self.depth, text, span))
+        self.lines.append(Line(self.depth, text, span, self.named))
+        self.named = ()
+
+    def define(self, symbol: ir.Var | ir.Buffer) -> str:
+        name = self.names.define(symbol, self.wishes.get(symbol, symbol.name))
+        self.named += ((symbol, name),)
+        return name
+
+    def title(self, node: ir.Function | ir.Block) -> str:
+        self.named += ((node, name := self.wishes.get(node, node.name)),)
+        return name
 
     def function(self, function: ir.Function) -> None:
         span = function.span
@@ -79,7 +99,7 @@ class _Printer(Speller):
                 handle = self.names.define(object(), f"var_{name}")
                 params.append(f"{handle}: T.handle")
                 matches.append(f"{name} = T.match_buffer({handle}, {self.layout(param)})")
-        self.line(f"def {function.name}({', '.join(params)}):", span)
+        self.line(f"def {self.title(function)}({', '.join(params)}):", span)
 
         header = []
         if function.sizes:
@@ -227,7 +247,7 @@ class _Printer(Speller):
 
     def block(self, block: ir.Block) -> None:
         mark, span = self.names.mark(), block.span
-        self.line(f"with T.sblock({quote(block.name)}):", span)
+        self.line(f"with T.sblock({quote(self.title(block))}):", span)
         self.depth += 1
         self.axes(block.axes)
         if block.where:

@@ -1,12 +1,13 @@
 """Syntax colours for printed IR and CUDA. They are the terminal's own, so they suit light and dark themes."""
 
 import re
+from functools import cache
 from typing import Final
 
 from irtool.views.styled import Styled
 
 _COMMON = r"""(?P<string>"(?:\\.|[^"\\])*")|(?P<number>(?<![\w.])(?:0x[\da-f]+|\d[\d.]*(?:e[-+]?\d+)?)[fuUL]*)"""
-_TOKENS: Final = {
+TOKENS: Final = {
     "tir": rf"{_COMMON}|(?P<builtin>@?\b[TI]\.[\w.]+|\brange\b)"
     r"|(?P<keyword>\b(?:def|class|for|in|if|elif|else|with|as|while|assert|lambda|and|or|not|True|False|None)\b)",
     "cuda": rf"(?P<comment>//.*)|{_COMMON}|(?P<builtin>^ *#.*|\b__\w+|\b(?:thread|block)Idx\.[xyz])"
@@ -15,9 +16,14 @@ _TOKENS: Final = {
 _STYLES: Final = {"string": "green", "number": "cyan", "builtin": "blue", "keyword": "magenta", "comment": "dim"}
 
 
+@cache
+def _pattern(language: str) -> re.Pattern[str]:
+    return re.compile(TOKENS[language], re.MULTILINE)
+
+
 def highlight(text: str, language: str) -> Styled:
     pieces, at = [], 0
-    for match in re.finditer(_TOKENS[language], text, re.MULTILINE):
+    for match in _pattern(language).finditer(text):
         pieces += [(text[at : match.start()], ""), (match[0], _STYLES[match.lastgroup or ""])]
         at = match.end()
     return [*pieces, (text[at:], "")]

@@ -7,12 +7,13 @@ from typing import Any, Final
 from irtool.check.judge import Row, Verdict
 from irtool.check.stages import LOWERED
 from irtool.diagnostics import count
-from irtool.ir.nodes import Function
-from irtool.syntax.printer import print_function
-from irtool.views.diffs import pass_diff
+from irtool.ir.nodes import Function, Module
+from irtool.syntax.printer import module_lines
+from irtool.views.diffs import DiffStyle
 from irtool.views.records import records
 from irtool.views.reports import printable
 from irtool.views.styled import Styled, table
+from irtool.views.traces import pass_diff
 
 _STYLES: Final = {"ok": "green", "wrong": "bold red", "fault": "bold red", "refused": "bold red", "skipped": "yellow"}
 _MAX_ROWS: Final = 24  # in a longer table, stages that follow each other with nothing to say share a row
@@ -28,7 +29,7 @@ def _cells(rows: list[Row]) -> list[str]:
     return [name, row.status, "none" * row.is_race_free, f"{largest:.2g}", used * bool(largest)]
 
 
-def _diff(verdict: Verdict) -> Styled:
+def _diff(verdict: Verdict, style: DiffStyle) -> Styled:
     """Return what the first bad stage changed, since the last one that ran."""
     if not verdict.bad or verdict.rows[verdict.bad].stage.name == LOWERED:
         return []
@@ -36,10 +37,11 @@ def _diff(verdict: Verdict) -> Styled:
     before = [row.stage.function for row in verdict.rows[: verdict.bad] if row.status != "skipped"][-1]
     if not (isinstance(before, Function) and isinstance(stage.function, Function)):
         return []
-    return pass_diff(printable(stage.name), print_function(before), print_function(stage.function))
+    old, new = (module_lines(Module(None, (each,), {})) for each in (before, stage.function))
+    return pass_diff(stage.name, old, new, style)
 
 
-def verdict_text(verdict: Verdict, is_titled: bool) -> Styled:
+def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
     rows, is_long = verdict.rows, len(verdict.rows) > _MAX_ROWS
     runs = groupby(
         rows, lambda row: row.status if is_long and row.status in ("no change", "skipped", "not run") else id(row)
@@ -64,7 +66,7 @@ def verdict_text(verdict: Verdict, is_titled: bool) -> Styled:
     else:
         lines.append(f"The first bad stage is {rows[verdict.bad].stage.name}.")
     pieces.append(("\n" + "".join(f"{printable(line)}\n" for line in lines), ""))
-    return [*pieces, ("\n", ""), *diff, ("\n", "")] if (diff := _diff(verdict)) else pieces
+    return [*pieces, ("\n", ""), *diff, ("\n", "")] if (diff := _diff(verdict, style)) else pieces
 
 
 def verdict_record(verdict: Verdict) -> dict[str, Any]:
@@ -91,5 +93,5 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
         "sizes": verdict.sizes,
         "stages": stages,
         "findings": findings,
-        "diff": "".join(text for text, _ in _diff(verdict)),
+        "diff": "".join(text for text, _ in _diff(verdict, DiffStyle())),
     }

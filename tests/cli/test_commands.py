@@ -139,7 +139,7 @@ def test_colour_changes_only_the_colour(irtool):
 
     for arguments in (
         ["lower", SOFTMAX],
-        ["lower", SOFTMAX, "--diff"],
+        ["lower", SOFTMAX, "--side-by-side"],
         ["emit", SOFTMAX],
         ["passes"],
         ["passes", "insert-barriers"],

@@ -1,0 +1,1 @@
+"""`irtool golden`: compares what commands print with files that are kept beside their inputs."""

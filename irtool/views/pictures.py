@@ -1,0 +1,63 @@
+"""Grids of coloured cells for the page: which threads of a block reduce together."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from math import prod
+from typing import NamedTuple
+
+from irtool.analysis.groups import allreduce_group
+from irtool.analysis.kernels import THREAD_AXES, kernels
+from irtool.diagnostics import Diagnostic, Source, count
+from irtool.ir import build
+from irtool.ir.nodes import Allreduce, For, Function, Var
+from irtool.ir.traverse import paths
+from irtool.syntax.spelling import spell
+
+
+class Picture(NamedTuple):
+    """`cells` holds each one's colour, row by row, and a line is drawn before every `period`th.
+
+    `tip` is what a cell says of itself: {n} is its number, and {c} its colour.
+    """
+
+    title: str
+    caption: str
+    columns: int
+    cells: list[int]
+    period: int
+    tip: str
+
+
+def allreduce_pictures(versions: Sequence[Function], source: Source | None, warp_size: int) -> Iterator[Picture]:
+    """Draw the allreduces of the last of a function's versions that has any."""
+    for function in reversed(versions):
+        found = []
+        with suppress(Diagnostic):  # one that the passes refuse has no picture
+            for kernel in kernels(function.body):
+                extents = [build.int_value(kernel.extent(axis)) for axis in THREAD_AXES]
+                shape = {axis: extent or 1 for axis, extent in zip(THREAD_AXES, extents, strict=True)}
+                for stmt, above in paths(kernel.body):
+                    if isinstance(stmt, Allreduce) and prod(shape.values()) <= 1024:
+                        axes = {loop.var: loop.thread for loop in above if isinstance(loop, For) and loop.thread}
+                        place = f", line {source.locate(stmt.span[0])[0]}" if source and stmt.span else ""
+                        found.append(_picture(f"{function.name}{place}", stmt, shape, axes, warp_size))
+        if found:
+            yield from found
+            return
+
+
+def _picture(place: str, stmt: Allreduce, shape: dict[str, int], axes: dict[Var, str], warp_size: int) -> Picture:
+    group = allreduce_group(stmt, axes, shape, warp_size)
+    numbers: dict[int, int] = {}
+    firsts = (
+        thread - sum(thread // digit.stride % digit.extent * digit.stride for digit in group.digits)
+        for thread in range(group.threads)
+    )
+    cells = [numbers.setdefault(first, len(numbers)) for first in firsts]
+    x, *_ = sizes = list(shape.values())
+    block = " x ".join(str(size) for at, size in enumerate(sizes) if prod(sizes[at:]) > 1 or not at)
+    caption = f"A block of {block} threads, in {count(len(numbers), 'group')} of {group.threads // len(numbers)}"
+    caption += f" over {', '.join(map(spell, stmt.threads))}. A line marks the start of each warp. "
+    caption += "Each group lies in one warp." if group.is_within_warps else "Groups cross warps."
+    title = f"{', '.join(result.buffer.name for result in stmt.results)} ({place})"
+    return Picture(title, caption, x if x <= 64 else 64, cells, warp_size, "thread {n}, group {c}")

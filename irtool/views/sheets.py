@@ -1,0 +1,75 @@
+"""The pages of a lowering and of a check."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from irtool.codegen.emitting import emit_program
+from irtool.diagnostics import Diagnostic, Source, UsageError
+from irtool.ir.nodes import Function, Module
+from irtool.ir.target import CPU, Target
+from irtool.passes.order import require_lowered
+from irtool.passes.pipeline import Lowered
+from irtool.syntax.printer import module_lines
+from irtool.views.page import Sheet, page
+from irtool.views.pictures import Picture, allreduce_pictures
+from irtool.views.traces import stage_lines
+
+if TYPE_CHECKING:
+    from irtool.check.judge import Verdict
+
+
+def _emitted(functions: Sequence[Function], target: Target, source: Source | None) -> list[Sheet]:
+    """Return the last sheet, unless the passes stopped short of what can be emitted."""
+    try:
+        for function in functions:
+            require_lowered(function, target)
+        return [Sheet("C" if target == CPU else "CUDA", emit_program(list(functions), target).lines, source, "cuda")]
+    except (Diagnostic, UsageError):
+        return []
+
+
+def lowering_page(title: str, lowered: Lowered, target: Target) -> str:
+    source, (first, *rest) = lowered.start.source, stage_lines(lowered)
+    sheets = [Sheet("input", first, source)]
+    sheets += [
+        Sheet(stage.name, lines, source, seconds=stage.seconds)
+        for stage, lines in zip(lowered.stages, rest, strict=True)
+    ]
+    modules = [lowered.start, *(stage.module for stage in lowered.stages if stage.module)]
+    versions = zip(*(module.functions for module in modules), strict=True)
+    pictures = [picture for each in versions for picture in allreduce_pictures(each, source, target.warp_size)]
+    return page(title, sheets + _emitted(lowered.module.functions, target, source), pictures)
+
+
+def check_page(title: str, verdicts: Sequence[Verdict]) -> str:
+    sheets, pictures = list[Sheet](), list[Picture]()
+    for verdict in verdicts:
+        own: list[Sheet] = []
+        functions: list[tuple[Function, Source | None]] = []
+        prefix = f"{verdict.function}: " * (len(verdicts) > 1)
+        for at, row in enumerate(verdict.rows):
+            stage = row.stage
+            findings = [verdict.error] if verdict.error and at == verdict.bad else []
+            findings += row.warnings
+            note = row.reason or (f"largest error {row.errors.largest:.2g}" if row.errors else "")
+            if isinstance(stage.function, Function) and not stage.is_compiled:
+                functions.append((stage.function, stage.source))
+                shown = Sheet("", module_lines(Module(None, (stage.function,), {})), stage.source)
+            else:
+                shown = (_emitted([functions[-1][0]], verdict.target, stage.source) * stage.is_compiled or own[-1:])[0]
+            own.append(
+                shown._replace(
+                    name=prefix + stage.name, seconds=stage.seconds, result=row.status, note=note, findings=findings
+                )
+            )
+        last, source = functions[-1]
+        if not verdict.rows[-1].stage.is_compiled:
+            own += [sheet._replace(name=prefix + sheet.name) for sheet in _emitted([last], verdict.target, source)]
+        sheets += own
+        is_one_text = all(each is source for _, each in functions)
+        pictures += allreduce_pictures(
+            [each for each, _ in functions], source if is_one_text else None, verdict.target.warp_size
+        )
+    return page(title, sheets, pictures)

@@ -1,0 +1,42 @@
+"""The stages of a lowering, as diffs."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from irtool.passes.pipeline import Lowered
+from irtool.syntax.printer import Line, module_lines
+from irtool.views.diffs import DiffStyle, show_diff
+from irtool.views.reports import printable
+from irtool.views.styled import Styled, wrapped
+
+
+def stage_lines(lowered: Lowered) -> list[list[Line]]:
+    """Return the lines of the input and of each stage."""
+    modules = [lowered.start, *(stage.module for stage in lowered.stages if stage.module)]
+    printed = {id(module.functions): module for module in modules}
+    lines = {key: module_lines(module) for key, module in printed.items()}
+    return [lines[id(module.functions)] for module in modules]
+
+
+def pass_diff(name: str, before: Sequence[Line], after: Sequence[Line], style: DiffStyle) -> Styled:
+    return show_diff(name, (f"before {name}", f"after {name}"), before, after, style)
+
+
+def pass_diffs(lowered: Lowered, style: DiffStyle) -> tuple[Styled, list[str]]:
+    """Return a diff for each pass that changed something, and the other passes, unless those are shown in place."""
+    lines = stage_lines(lowered)
+    diffs = [
+        (stage.name, pass_diff(stage.name, before, after, style))
+        for stage, before, after in zip(lowered.stages, lines, lines[1:], strict=False)
+    ]
+    pieces: Styled = []
+    for is_idle, run in groupby(diffs, lambda each: not each[1]):
+        if not is_idle:
+            pieces += [piece for _, diff in run for piece in (*diff, ("\n" * bool(style.width), ""))]
+        elif style.width:
+            for line in wrapped(
+                [(f"── no change from {printable(', '.join(name for name, _ in run))}", "dim")], style.width, 3
+            ):
+                pieces += [*line, ("\n", "")]
+            pieces.append(("\n", ""))
+    return pieces[:-1] if style.width else pieces, [] if style.width else [name for name, diff in diffs if not diff]
