@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-runner lint bench gpu-test gpu-bench wheels clean
+.PHONY: demo test test-runner lint bench picture gpu-test gpu-bench wheels clean
 
 demo: .venv/with-irtool
 	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
@@ -24,7 +24,12 @@ lint: .venv/with-dev
 
 bench: .venv/with-bench
 	$(BIN)/python benchmarks/against_tvm.py
+	$(BIN)/python benchmarks/goldens.py
 	$(BIN)/python benchmarks/checking.py
+
+# It needs Chromium.
+picture: .venv/with-dev
+	$(BIN)/python scripts/picture.py docs/page.png
 
 gpu-test: .venv-gpu/ready
 	.venv-gpu/bin/python -m pytest -m gpu --require-gpu --numprocesses=auto --maxprocesses=6

@@ -28,10 +28,15 @@ class Run(NamedTuple):
     barriers: int
 
 
-def large_module() -> str:
-    """Return a module of the scheduled samples that TVM 0.27 printed, repeated under new names."""
+def scheduled_samples() -> list[str]:
+    """Return the texts of the scheduled samples that TVM 0.27 printed."""
     texts = [path.read_text() for path in sorted(SAMPLES.glob("*.tir"))]
-    functions = [text.partition("class Module:\n")[2].splitlines() for text in texts if 'T.sblock("' in text]
+    return [text for text in texts if 'T.sblock("' in text and "class Module:" in text and "T.reduce_" not in text]
+
+
+def large_module() -> str:
+    """Return a module of those samples, repeated under new names."""
+    functions = [text.partition("class Module:\n")[2].splitlines() for text in scheduled_samples()]
     lines = ["@I.ir_module", "class Module:"]
     for number, function in zip(count(), cycle(functions)):
         if len(lines) >= MODULE_LINES:
@@ -40,13 +45,13 @@ def large_module() -> str:
     return "\n".join(lines) + "\n"
 
 
-def run(command: list[str | Path]) -> Run:
+def run(command: list[str | Path], expected: int = 0) -> Run:
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryFile("w+") as output:
         start = time.perf_counter()
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=output, env=environment).pid, 0)
         seconds = time.perf_counter() - start
-        if status:
+        if os.waitstatus_to_exitcode(status) != expected:
             sys.exit(f"failed: {' '.join(map(str, command))}")
         output.seek(0)
         barriers = sum("__syncthreads()" in line or 'storage_sync("shared' in line for line in output)

@@ -1,4 +1,4 @@
-"""The peer's side of the benchmark: `tvm_job.py lower|emit FILE` does with TVM what `irtool` does."""
+"""The peer's side of the benchmark: `tvm_job.py lower|emit FILE...` does with TVM what `irtool` does."""
 
 import sys
 from pathlib import Path
@@ -40,6 +40,7 @@ def emit(lowered: tvm.IRModule) -> str:
 
 
 if __name__ == "__main__":
-    command, file = sys.argv[1:]
-    result = lower(tvm.script.from_source(Path(file).read_text()))
-    print(emit(result) if command == "emit" else result.script())
+    command, *files = sys.argv[1:]
+    for file in files:
+        result = lower(tvm.script.from_source(Path(file).read_text()))
+        print(emit(result) if command == "emit" else result.script())

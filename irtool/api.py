@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
@@ -65,21 +65,29 @@ class Results(NamedTuple):
 
 
 def parse(text: str, name: str = "<text>") -> Module:
-    return read_module(Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n")))
+    return read_module(_source(name, text))
 
 
 def load(file: str | PathLike[str] | IO[str]) -> Module:
     """Read a module from a path, or from a file that is open."""
+    return read_module(read_source(file))
+
+
+def read_source(file: str | PathLike[str] | IO[str]) -> Source:
     if isinstance(file, str | PathLike):
         with open(file, encoding="utf-8") as opened:
-            return load(opened)
+            return read_source(opened)
     name = str(getattr(file, "name", "<text>"))
     try:
-        return parse(file.read(MAX_BYTES + 1), name)
+        return _source(name, file.read(MAX_BYTES + 1))
     except UnicodeDecodeError as error:
         raise Diagnostic(
             "syntax", f"{name} is not UTF-8 text ({error.reason})", None, help="save it as UTF-8"
         ) from None
+
+
+def _source(name: str, text: str) -> Source:
+    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n"))
 
 
 def text(module: Module) -> str:
@@ -127,6 +135,24 @@ def bind(module: Module, sizes: Mapping[str, float]) -> Module:
                 raise UsageError(f"a value given with -D makes a size of `{buffer.name}` negative")
         functions.append(bound)
     return replace(module, functions=tuple(functions))
+
+
+def read_sizes(pairs: Iterable[str]) -> dict[str, float]:
+    """Read the values of `-D`, each NAME=NUMBER."""
+    sizes: dict[str, float] = {}
+    for pair in pairs:
+        name, _, value = pair.partition("=")
+        try:
+            sizes[name.strip()] = int(value) if value.strip().lstrip("-").isdecimal() else float(value)
+        except ValueError:
+            raise UsageError(f"-D takes NAME=NUMBER, not `{pair}`") from None
+    return sizes
+
+
+def narrow(module: Module, function: str | None, sizes: Mapping[str, float]) -> Module:
+    """Do what `--function` and `-D` ask."""
+    module = select(module, function) if function else module
+    return bind(module, sizes) if sizes else module
 
 
 def lower(

@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 Span: TypeAlias = tuple[int, int]
 """Start and end offsets in a `Source`'s text."""
@@ -83,6 +83,9 @@ class Diagnostic(Exception):
         self.others: list[Diagnostic] = []
         self.source: Source | None = None
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Diagnostic, (self.code, self.message, None), self.__dict__
+
 
 class UsageError(Exception):
     """A request that cannot be served, whatever the input says: an unknown pass, a missing size."""
@@ -95,6 +98,9 @@ class InternalError(Exception):
         super().__init__(f"the pass {step} failed")
         self.step = step
         self.text = text
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return InternalError, (self.step, self.text)
 
 
 @contextmanager

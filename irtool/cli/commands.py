@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from irtool import api
-from irtool.cli import options, running
+from irtool.cli import golden, options, running
 from irtool.cli.console import Console
 
 if TYPE_CHECKING:
@@ -64,7 +64,7 @@ def lower(
     if diff:
         from irtool.views.traces import pass_diffs
 
-        pieces, idle = pass_diffs(lowered, console.diff_style(3 if context is None else context, side_by_side, output))
+        pieces, idle = pass_diffs(lowered, console.diff_style(context, side_by_side, output))
         console.result(pieces, output)
         if idle:
             console.say("note", f"no change from {', '.join(idle)}")
@@ -118,7 +118,7 @@ def compare(
     before, after = comparable(
         options.load(console, first, **selection), options.load(console, second, **selection), ignore_names
     )
-    style = console.diff_style(3 if context is None else context, side_by_side)
+    style = console.diff_style(context, side_by_side)
     console.result(pieces := show_diff(f"{first} → {second}", (first, second), before, after, style))
     return int(bool(pieces))
 
@@ -158,5 +158,5 @@ def emit(console: Console, /, passes: str | None, target: str | None, output: Pa
     console.code(api.emit(options.load(console, **source), passes, target), "cuda", output)
 
 
-for _command in (running.run, running.check, running.bench):
+for _command in (running.run, running.check, golden.golden, running.bench):
     irtool.add_command(_command)

@@ -28,20 +28,25 @@ class Console:
         self.color = "auto"
         self.format = "text"
         self.inputs: list[os.stat_result] = []
+        self.loaded: Sequence[Path] = ()
+        self._shows_bar = False
 
     def _has_color(self, stream: TextIO) -> bool:
         if self.color != "auto":
             return self.color == "always"
         return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 
-    def diff_style(self, context: int = 3, side_by_side: bool = False, path: Path | None = None) -> "DiffStyle":
+    def diff_style(
+        self, context: int | None = None, side_by_side: bool = False, path: Path | None = None
+    ) -> "DiffStyle":
         """A pipe or a file gets the plain unified diff, unless colour or columns are asked for."""
         from shutil import get_terminal_size
 
         from irtool.views.diffs import DiffStyle
 
         is_for_people = side_by_side or (not path and (sys.stdout.isatty() or self._has_color(sys.stdout)))
-        return DiffStyle(get_terminal_size((160, 24)).columns if is_for_people else None, context, side_by_side)
+        width = get_terminal_size((160, 24)).columns if is_for_people else None
+        return DiffStyle(width, DiffStyle().context if context is None else context, side_by_side)
 
     def writable(self, path: Path) -> Path:
         """Return a path to write to, unless it is one of the inputs."""
@@ -50,6 +55,7 @@ class Console:
         return path
 
     def write(self, data: bytes, path: Path | None) -> None:
+        self._clear_bar()
         if path and str(path) != "-":
             write_bytes(self.writable(path), data)
         else:
@@ -69,6 +75,7 @@ class Console:
             self.result(highlight(text, language))
 
     def tell(self, pieces: Styled) -> None:
+        self._clear_bar()
         click.echo(render(pieces, self._has_color(sys.stderr)), nl=False, err=True, color=True)
 
     def say(self, kind: str, message: str) -> None:
@@ -94,12 +101,12 @@ class Console:
     @contextmanager
     def progress(self) -> Iterator[None]:
         """On a terminal, show how far the block has come, once it has taken a while."""
-        due, is_shown = monotonic() + _PATIENCE, False
+        due = monotonic() + _PATIENCE
 
         def show(label: str, share: float) -> None:
-            nonlocal due, is_shown
+            nonlocal due
             if monotonic() >= due:
-                due, is_shown = monotonic() + _PATIENCE / 5, True
+                due, self._shows_bar = monotonic() + _PATIENCE / 5, True
                 bar = ("#" * round(share * _BAR)).ljust(_BAR, ".")
                 click.echo(f"{_CLEAR}[{bar}] {share:4.0%} {label[:40]}", nl=False, err=True)
 
@@ -107,5 +114,9 @@ class Console:
             with listening(show if sys.stderr.isatty() and os.environ.get("TERM") != "dumb" else None):
                 yield
         finally:
-            if is_shown:
-                click.echo(_CLEAR, nl=False, err=True)
+            self._clear_bar()
+
+    def _clear_bar(self) -> None:
+        if self._shows_bar:
+            self._shows_bar = False
+            click.echo(_CLEAR, nl=False, err=True)

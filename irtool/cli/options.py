@@ -24,9 +24,10 @@ def _set_color(context: click.Context, _: click.Parameter, value: str | None) ->
         context.ensure_object(Console).color = value
 
 
-def _load_passes(_context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
+def _load_passes(context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
     from irtool.passes.plugins import load_passes
 
+    context.ensure_object(Console).loaded = paths
     for path in paths:
         load_passes(path)
 
@@ -36,14 +37,7 @@ def _set_format(context: click.Context, _: click.Parameter, value: str) -> None:
 
 
 def _sizes(_context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
-    sizes: dict[str, float] = {}
-    for pair in pairs:
-        name, _equals, value = pair.partition("=")
-        try:
-            sizes[name.strip()] = int(value) if value.strip().lstrip("-").isdecimal() else float(value)
-        except ValueError:
-            raise click.BadParameter(f"expected NAME=NUMBER, not `{pair}`") from None
-    return sizes
+    return api.read_sizes(pairs)
 
 
 color = click.option(
@@ -135,9 +129,7 @@ def selection(command: _Command) -> _Command:
 def load(console: Console, file: str, function: str | None, sizes: dict[str, float]) -> api.Module:
     with click.open_file(file, encoding="utf-8") as opened:
         console.inputs.append(os.fstat(opened.fileno()))
-        module = api.load(opened)
-    module = api.select(module, function) if function else module
-    return api.bind(module, sizes) if sizes else module
+        return api.narrow(api.load(opened), function, sizes)
 
 
 def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None":

@@ -62,11 +62,13 @@ def shape(text: str) -> str:
 
 
 def _declared(lines: Sequence[Line]) -> list[set[str]]:
-    """Return, for each line, the names that its function declares."""
-    found, names = [], set[str]()
+    """Return, for each line, the names that its function declares; or uses, if the lines are plain text."""
+    found, names, is_plain = [], set[str](), not any(line.names for line in lines)
     for line in lines:
         names = set() if line.text.startswith("def ") else names
-        if line.names:
+        if is_plain:
+            names.update(_names(line.text))
+        elif line.names:
             names.update(name for symbol, name in line.names if isinstance(symbol, (Var, Buffer)))
         found.append(names)
     return found

@@ -1,1 +1,1 @@
-"""`irtool golden`: compares what commands print with files that are kept beside their inputs."""
+"""Golden files: the cases that `.tir` files declare, and their comparison with stored outputs."""

@@ -32,7 +32,12 @@ class DiffStyle(NamedTuple):
 
 
 def show_diff(
-    title: str, names: tuple[str, str], before: Sequence[Line], after: Sequence[Line], style: DiffStyle
+    title: str,
+    names: tuple[str, str],
+    before: Sequence[Line],
+    after: Sequence[Line],
+    style: DiffStyle,
+    language: str = "tir",
 ) -> Styled:
     """Return the diff, or nothing if the text is the same. A terminal gets the `title`, and a pipe the `names`."""
     if style.width is None:
@@ -54,7 +59,7 @@ def show_diff(
         listed = ", ".join(renames[:_MAX_RENAMES]) + ", ..." * (len(renames) > _MAX_RENAMES)
         for line in wrapped([("renamed: ", "dim"), (listed, "yellow")], style.width, 2):
             pieces += [*line, ("\n", "")]
-    return pieces + _Table(alignment, style, style.width).pieces()
+    return pieces + _Table(alignment, style, style.width, language).pieces()
 
 
 def _kind(alignment: Alignment, row: Row) -> str:
@@ -81,8 +86,9 @@ def _code(text: str, other: str | None, sign: str, language: str) -> Styled:
 
 
 class _Table:
-    def __init__(self, alignment: Alignment, style: DiffStyle, width: int) -> None:
+    def __init__(self, alignment: Alignment, style: DiffStyle, width: int, language: str) -> None:
         self.alignment = alignment
+        self.language = language
         self.style = style
         self.width = width
         self.digits = len(str(max(len(alignment.before), len(alignment.after))))
@@ -126,7 +132,7 @@ class _Table:
             line.text,
             other.text if row.kind in ("changed", "renamed") else None,
             "-" if sign == "~" and not is_after else sign,
-            "tir",
+            self.language,
         )
         mark = (sign, _SIGNS.get(sign, "cyan"))
         return [

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
+from pathlib import PurePath
 from string import Template
 from typing import Any, Final, NamedTuple
 
@@ -54,7 +55,7 @@ def page(title: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> st
     data = {
         "stages": stages,
         "texts": list(texts),
-        "origins": [source.place(span[0]) if source else "" for source, span in origins],
+        "origins": [PurePath(source.place(span[0])).name if source else "" for source, span in origins],
         "pictures": [picture._asdict() for picture in pictures],
         "tokens": {language: pattern.replace("(?P<", "(?<") for language, pattern in TOKENS.items()},
     }

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from cases import CASES, uses_warps
-from helpers import SAMPLES, fault, kernel, one_module
+from helpers import fault, kernel, one_module
 
 from irtool import api
 
@@ -15,11 +15,6 @@ STRICT = ["-std=c11", "-pedantic", "-Wall", "-Wextra", "-Werror", "-O2"]
 
 def compiler(name):
     return shutil.which(name) or pytest.skip(f"needs {name}")
-
-
-def test_a_whole_file():
-    (path,) = (path for path in SAMPLES if path.stem == "softmax")
-    assert api.emit(api.load(path), target="c") == Path(__file__).with_name("softmax.c").read_text()
 
 
 @pytest.mark.parametrize("name", ["gcc", "clang"])

@@ -5,14 +5,12 @@ from pathlib import Path
 
 import pytest
 from cases import CASES
-from helpers import SAMPLES, fault, kernel, nest, one_module
-from kernels import CORNERS
+from helpers import fault, kernel, nest, one_module
 
 from irtool import api
 
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-GOLDEN = Path(__file__).parent
-ROOT = GOLDEN.parent.parent
+ROOT = Path(__file__).parent.parent.parent
 
 
 def manual_program():
@@ -25,19 +23,6 @@ def nvcc(source, folder, *options):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return (folder / "out").read_bytes()
-
-
-@pytest.mark.parametrize("name", ["softmax", "matmul"])
-def test_whole_files(name):
-    (path,) = (path for path in SAMPLES if path.stem == name)
-    assert api.emit(api.load(path), target="cuda:sm_90") == (GOLDEN / f"{name}.cu").read_text()
-
-
-@pytest.mark.parametrize(
-    "name", ["int8", "int32", "float16", "edges", "ragged_vectors", "host_loop", "lanes_in_branches"]
-)
-def test_whole_files_of_corners(name):
-    assert api.emit(api.parse(CORNERS[name])) == (GOLDEN / f"{name}.cu").read_text()
 
 
 @needs_nvcc

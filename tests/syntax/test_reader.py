@@ -1,13 +1,13 @@
 import numpy as np
 import pytest
 from helpers import check, fault, kernel, whole_numbers
-from kernels import OLD_LOWERED, OLD_STYLE
+from kernels import CORNERS
 
 from irtool import api
 
 
 def test_old_hand_written_spelling_becomes_the_current_one():
-    assert api.text(api.parse(OLD_STYLE)) == (
+    assert api.text(api.parse(CORNERS["old_style"])) == (
         "@T.prim_func(check_well_formed=False, private=True, s_tir=True)\n"
         'def row_sum(A: T.Buffer((6, 64), "float32"), B: T.Buffer((6,), "float32", offset_factor=1)):\n'
         '    T.func_attr({"mine": [1, 2.5], "target": T.target("cuda -arch=sm_86", host="llvm"), '
@@ -27,7 +27,7 @@ def test_old_hand_written_spelling_becomes_the_current_one():
     )
 
 
-@pytest.mark.parametrize(("text", "shape"), [(OLD_STYLE, (6, 64)), (OLD_LOWERED, (2, 32))])
+@pytest.mark.parametrize(("text", "shape"), [(CORNERS["old_style"], (6, 64)), (CORNERS["old_lowered"], (2, 32))])
 def test_old_spellings_run(text, shape):
     a = whole_numbers(shape)
     check(text, {"A": a}, {"B": a.sum(axis=1)})
@@ -48,7 +48,7 @@ def test_old_spellings_run(text, shape):
     ids=["crlf", "bom", "tabs", "two_spaces", "indented", "comments", "backslash", "alias"],
 )
 def test_files_as_people_save_them(change):
-    assert api.text(api.parse(change(OLD_STYLE))) == api.text(api.parse(OLD_STYLE))
+    assert api.text(api.parse(change(CORNERS["old_style"]))) == api.text(api.parse(CORNERS["old_style"]))
 
 
 @pytest.mark.parametrize(

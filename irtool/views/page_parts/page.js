@@ -140,7 +140,7 @@ function tally(some) {
 
 function drawCode(isTraced) {
   const marked = stages.map((stage) => new Set(stage.findings.flatMap(({ marks }) => marks.map(([line]) => line))));
-  const folds = state.folds && rows.some(isEdit);
+  const folds = state.folds && (rows.some(isEdit) || marked[state.right].size > 0);
   const shown = rows.map((_, at) => !folds || state.opened.has(at));
   rows.forEach((row, at) => {
     const matters = sidesOf(row).some(([stage, line]) => isTraced(stage, line) || marked[stage].has(line));

@@ -1,0 +1,157 @@
+"""Runs a case, and compares its output with its golden."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import lru_cache, partial
+from time import perf_counter
+from typing import Final, Literal, NamedTuple
+
+from irtool import api
+from irtool.diagnostics import Diagnostic, Source, UsageError
+from irtool.golden.cases import Case, Request
+from irtool.syntax.printer import Line
+from irtool.syntax.reader import read_module
+from irtool.views.diffs import DiffStyle, show_diff
+from irtool.views.reports import report
+from irtool.views.styled import Styled, render
+from irtool.views.traces import pass_diffs
+
+_CASES_A_PROCESS: Final = 8  # fewer do not pay for starting one
+
+Status = Literal["passed", "differs", "missing", "error"]
+
+
+class Outcome(NamedTuple):
+    """`finding` is why there is no output, or why it may not be stored."""
+
+    status: Status
+    seconds: float
+    expected: str = ""
+    output: str = ""
+    finding: Diagnostic | None = None
+
+
+def run_cases(cases: Sequence[Case], jobs: int, checks: bool) -> Iterator[Outcome]:
+    """Yield the outcomes in order. Processes are forked, so they have the passes that were loaded."""
+    run, jobs = partial(run_case, checks=checks), min(jobs, len(cases) // (1 if checks else _CASES_A_PROCESS))
+    if jobs < 2:
+        yield from map(run, cases)
+        return
+    import signal
+    from concurrent.futures import ProcessPoolExecutor
+    from multiprocessing import get_context
+
+    pool = ProcessPoolExecutor(jobs, get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_DFL))
+    try:
+        yield from pool.map(run, cases, chunksize=1 if checks else _CASES_A_PROCESS)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run_case(case: Case, checks: bool = False) -> Outcome:
+    """With `checks`, an output that is not the golden's is also checked."""
+    start = perf_counter()
+    try:
+        if isinstance(case.request, Diagnostic):
+            raise case.request
+        output = _output(case, case.request)
+    except Diagnostic as error:
+        return Outcome("error", perf_counter() - start, finding=error)
+    exists = case.golden.exists()
+    expected = case.golden.read_text(encoding="utf-8-sig", errors="replace") if exists else ""
+    if exists and (output == expected or _lines(output) == _lines(expected)):
+        return Outcome("passed", perf_counter() - start)
+    objection = _objection(case, case.request) if checks else None
+    return Outcome("differs" if exists else "missing", perf_counter() - start, expected, output, objection)
+
+
+@lru_cache(1)
+def _read(source: Source) -> api.Module:
+    return read_module(source)
+
+
+def _module(case: Case, request: Request) -> api.Module:
+    assert case.source
+    return api.narrow(_read(case.source), request.function, api.read_sizes(request.sizes))
+
+
+def _output(case: Case, request: Request) -> str:
+    try:
+        output = _result(_module(case, request), request)
+    except UsageError as error:
+        raise case.finding("illegal", str(error)) from None
+    except Diagnostic as error:
+        if error.code != request.expect:
+            error.notes.append(f"if this error is the result to keep, put `--expect {error.code}` in the header")
+            raise
+        return render(report(_nameless(error)), color=False)
+    if request.expect:
+        raise case.finding("mismatch", f"the header expects error[{request.expect}], but there is no error")
+    return output
+
+
+def _result(module: api.Module, request: Request) -> str:
+    if request.command == "fmt":
+        return api.text(module)
+    if request.command == "emit":
+        return api.emit(module, request.passes, request.target)
+    lowered = api.lower(module, request.passes, request.target, stop_after=request.stop_after, keep_stages=request.diff)
+    return render(pass_diffs(lowered, DiffStyle())[0], color=False) if request.diff else api.text(lowered.module)
+
+
+def _nameless(error: Diagnostic) -> Diagnostic:
+    """A golden stays right wherever its file is, and whatever it is called."""
+    error.source, error.others = copy(error.source), list(map(_nameless, error.others))
+    if error.source:
+        error.source.name = "input"
+    return error
+
+
+def _objection(case: Case, request: Request) -> Diagnostic | None:
+    if request.no_check or request.expect or request.command == "fmt":
+        return None
+    module, passes = _module(case, request), request.passes
+    try:
+        if request.stop_after:
+            stages = api.lower(module, passes, request.target, stop_after=request.stop_after).stages
+            passes = ",".join(stage.name for stage in stages)
+        verdicts = api.check(module, None, passes, request.target)
+        found = next((verdict.error for verdict in verdicts if verdict.error), None)
+    except UsageError as error:
+        found = case.finding("unsupported", str(error))
+    except Diagnostic as error:
+        found = error
+    if found and found.code in ("limit", "unsupported"):
+        found.notes.append("to store an output that cannot be checked, put `--no-check` in the header")
+    return found
+
+
+def _lines(text: str) -> list[Line]:
+    """Blanks at the ends of lines, and of the file, are no difference: editors remove them."""
+    lines = [line.rstrip() for line in text.rstrip().split("\n")] if text.strip() else []
+    depths = [(len(line) - len(line.lstrip(" "))) // 4 for line in lines]
+    return [Line(depth, line[4 * depth :], None) for depth, line in zip(depths, lines, strict=True)]
+
+
+def difference(case: Case, outcome: Outcome, style: DiffStyle) -> Styled:
+    language = "cuda" if isinstance(case.request, Request) and case.request.command == "emit" else "tir"
+    names = (str(case.golden), f"output of {case.name}")
+    return show_diff(case.name, names, _lines(outcome.expected), _lines(outcome.output), style, language)
+
+
+def complaint(case: Case, outcome: Outcome, options: Sequence[str] = ()) -> Diagnostic:
+    """Say why a case failed. `options` are those that the command to accept it needs."""
+    if outcome.status == "error":
+        assert outcome.finding
+        return outcome.finding
+    path = str(case.golden)
+    accept = shlex.join(["irtool", "golden", *options, "--update", f"./{path}" if path.startswith("-") else path])
+    message = f"{path} does not exist" if outcome.status == "missing" else f"the output differs from {path}"
+    return case.finding("mismatch", message, f"to accept the output: {accept}")
+
+
+def details(case: Case, outcome: Outcome, finding: Diagnostic) -> str:
+    """Return a failure as plain text."""
+    diff = difference(case, outcome, DiffStyle()) if outcome.status == "differs" else []
+    return render([*report(finding), *diff], color=False)
