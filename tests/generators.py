@@ -7,6 +7,9 @@ from random import Random
 import numpy as np
 from helpers import indent, kernel, nest, whole_numbers
 
+from irtool.ir.types import find_dtype
+from irtool.sim.numerics import convert
+
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 16, 24, 26, 32, 33, 48, 64, 96, 128, 200, 288, 512, 1024)
 AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 
@@ -105,7 +108,8 @@ def rows(seed):
     scope, number = random.choice(("shared", "local")), f"T.{dtype}"
     a = whole_numbers((height, length), "float64", seed, -2, 2) - random.choice((0, 3))
     peak, total = a.max(axis=1, keepdims=True), a.sum(axis=1, keepdims=True)
-    powers, centred = np.exp(a - peak), a - total / length
+    divisor = float(convert(np.array([length]), find_dtype(dtype))[0])  # bfloat16 lacks the odd numbers above 256
+    powers, centred = np.exp(a - peak), a - total / divisor
     stages, result, b = random.choice(
         [
             (
@@ -116,7 +120,7 @@ def rows(seed):
             (
                 [(0, "P[i] + A[i, k]"), (0, f"Q[i] + T.abs(A[i, k] - P[i] / {number}({length}))")],
                 f"Q[i] / {number}({length})",
-                np.abs(centred).mean(axis=1, keepdims=True) + 0 * a,
+                np.abs(centred).sum(axis=1, keepdims=True) / divisor + 0 * a,
             ),
             ([('"inf"', "T.min(P[i], A[i, k] * A[i, k])")], "A[i, k] - P[i]", a - (a * a).min(axis=1, keepdims=True)),
             ([(-9, "T.Select(P[i] < A[i, k], A[i, k], P[i])")], f'T.Cast("{dtype}", A[i, k] == P[i])', a == peak),

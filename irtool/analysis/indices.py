@@ -1,47 +1,79 @@
-"""The integer parameters whose values become indices or loop bounds, and so cannot be drawn freely."""
+"""The parameters whose values become indices or loop bounds, and so cannot be drawn freely."""
 
+from math import inf
 from typing import NamedTuple
 
-from irtool.ir.nodes import Access, Axis, Buffer, Expr, For, Function, Let, Store, Var
+from irtool.ir import build
+from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Let, Store, Var
 from irtool.ir.traverse import expressions, loads, operands, walk
+
+_Scales = dict[Buffer, float]
+"""The parameters that a value comes from, each with what it was divided by on the way. A remainder counts as `inf`."""
 
 
 class IndexUse(NamedTuple):
-    """`extents` are the dimensions it indexes. One that gives loops their starts, as row pointers do, `rises`."""
+    """`extents` bound its values. One that gives loops their starts, as row pointers do, `rises`.
+
+    One that `scatters` says where a store goes, and it `accumulates` if that store builds on what was there.
+    """
 
     extents: list[Expr]
-    rises: bool
+    rises: bool = False
+    scatters: bool = False
+    accumulates: bool = False
+
+
+def _merged(*parts: _Scales) -> _Scales:
+    return {param: min(each.get(param, inf) for each in parts) for part in parts for param in part}
+
+
+def _scales(expr: Expr, carried: dict[Var | Buffer, _Scales]) -> _Scales:
+    """A test passes no value on: the data of an argmax is no index."""
+    if expr.dtype.is_bool or not expr.uses:
+        return {}
+    if isinstance(expr, (Access, Var)):
+        return carried.get(expr.buffer.storage if isinstance(expr, Access) else expr, {})
+    found = _merged(*(_scales(each, carried) for each in operands(expr)))
+    match expr:
+        case Call("//" | "/" | ">>", (_, by)) if (amount := build.int_value(by) or 0) > 0:
+            factor = 1 << min(amount, 32) if expr.op == ">>" else amount
+            return {param: scale * factor for param, scale in found.items()}
+        case Call("%" | "truncmod" | "&", (_, by)) if not _scales(by, carried):
+            return dict.fromkeys(found, inf)
+        case Call("min" | "max"):  # a float that is clamped is data, and may be anything
+            return {param: scale for param, scale in found.items() if param.dtype.is_int}
+    return found
 
 
 def index_params(function: Function) -> dict[Buffer, IndexUse]:
     statements = walk(function.body)
-    carried: dict[Var | Buffer, set[Buffer]] = {
-        param: {param} for param in function.buffer_params if param.dtype.is_int
-    }
+    carried: dict[Var | Buffer, _Scales] = {param: {param: 1} for param in function.buffer_params}
 
-    def params_in(*exprs: Expr) -> set[Buffer]:
-        """A test passes no value on: the data of an argmax is no index."""
-        found: set[Buffer] = set()
-        for expr in (expr for expr in exprs if expr.dtype.is_int and expr.uses):
-            if isinstance(expr, (Access, Var)):
-                found |= carried.get(expr.buffer.storage if isinstance(expr, Access) else expr, set())
-            else:
-                found |= params_in(*operands(expr))
-        return found
+    def params_in(*exprs: Expr) -> _Scales:
+        return _merged(*(_scales(expr, carried) for expr in exprs))
 
-    if not carried:
-        return {}
     for stmt in statements * 2:  # the second time round, for what loops carry
         if isinstance(stmt, (Let, Axis, Store)):
             holder = stmt.target.buffer.storage if isinstance(stmt, Store) else stmt.var
-            carried.setdefault(holder, set()).update(params_in(stmt.value))
+            carried[holder] = _merged(carried.get(holder, {}), params_in(stmt.value))
         elif isinstance(stmt, For):
             carried[stmt.var] = params_in(stmt.start, stmt.stop)
     loops = [stmt for stmt in statements if isinstance(stmt, For)]
-    starts = params_in(*(loop.start for loop in loops))
-    found = {param: IndexUse([], param in starts) for loop in loops for param in carried[loop.var]}
+    extents: dict[Buffer, list[Expr]] = {param: [] for loop in loops for param in carried[loop.var]}
+    wrapped: dict[Buffer, list[Expr]] = {}
     for access in loads(*(expr for stmt in statements for expr in expressions(stmt))):
         for index, extent in zip(access.indices, access.buffer.shape, strict=True):
-            for param in params_in(index):
-                found.setdefault(param, IndexUse([], False)).extents.append(extent)
-    return found
+            for param, scale in params_in(index).items():
+                if scale < 1 << 16:
+                    extents.setdefault(param, []).append(build.mul(extent, int(scale)))
+                elif param.dtype.is_int:
+                    wrapped.setdefault(param, []).append(extent)
+    starts = params_in(*(loop.start for loop in loops))
+    stores = [stmt for stmt in statements if isinstance(stmt, Store)]
+    scattering = params_in(*(index for store in stores for index in store.target.indices))
+    updates = [store for store in stores if store.target.buffer in store.value.uses]
+    accumulating = params_in(*(index for store in updates for index in store.target.indices))
+    return {
+        param: IndexUse(bounds, param in starts, param in scattering, param in accumulating)
+        for param, bounds in (wrapped | extents).items()
+    }

@@ -1,15 +1,15 @@
 """The three things to check: irtool's own passes on a module, another compiler's output, and a folder of dumps."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Final
 
 from irtool.check.judge import Settings, Verdict, judge
-from irtool.check.stages import dumped_stages, own_stages
+from irtool.check.stages import Stage, dumped_stages, own_stages
 from irtool.diagnostics import Diagnostic, UsageError, located_in
-from irtool.ir.nodes import Function, Module
+from irtool.ir.nodes import Function, Module, Var
 from irtool.ir.target import Target
 from irtool.passes.registry import parse_passes
 from irtool.progress import part
@@ -28,9 +28,11 @@ def check_passes(module: Module, passes: str | None, target: Target | None, sett
         machine = find_backend(settings.backend).choose_target(function, target)
         steps = parse_passes("default" if passes is None else passes, {machine})
         lowered = cache(lambda bound: own_stages(bound, module.source, steps, machine, passes is None))
-        return judge(
-            function, module.source, lambda sizes: lowered(with_block_sizes(function, sizes)), machine, settings
-        )
+
+        def stages_at(sizes: Mapping[Var, float]) -> list[Stage]:
+            return lowered(with_block_sizes(function, sizes))
+
+        return judge(function, module.source, stages_at, machine, settings, is_foreign=False)
 
     return _each_function(module, check)
 
@@ -42,7 +44,7 @@ def check_dumps(source: Module, dumps: Dumps, target: Target | None, settings: S
         stages = dumped_stages(function.name, dumps)
         last = [stage.function for stage in stages if isinstance(stage.function, Function)][-1]
         machine = find_backend(settings.backend).choose_target(last, target)
-        return judge(function, source.source, lambda _: stages, machine, settings)
+        return judge(function, source.source, lambda _: stages, machine, settings, is_foreign=True)
 
     return _each_function(source, check)
 
@@ -68,6 +70,6 @@ def read_dumps(folder: Path, read: Callable[[Path], Module]) -> Dumps:
             dumps.append((path.stem, dumps[-1][1] if text == last else read(path)))
         except Diagnostic as error:
             if _HOST_CODE.search(last):
-                error.message = "it holds host code"
+                error.code, error.message = "unsupported", "it holds host code"
             dumps.append((path.stem, error))
     return dumps

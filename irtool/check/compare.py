@@ -1,10 +1,11 @@
 """Compares what a stage computed with what the reference evaluator expects."""
 
+from math import inf
 from typing import Final, NamedTuple
 
 import numpy as np
 
-from irtool.diagnostics import Diagnostic, Span, count
+from irtool.diagnostics import Diagnostic, Span, UsageError, count
 from irtool.ir.nodes import Buffer
 from irtool.sim.numerics import Array
 from irtool.sim.reference.evaluator import Expected
@@ -18,6 +19,11 @@ class Tolerance(NamedTuple):
 
     rtol: float | None = None
     atol: float | None = None
+
+    def validate(self) -> None:
+        for name, value in self._asdict().items():
+            if value is not None and not 0 <= value < inf:
+                raise UsageError(f"--{name} must be a finite number that is not negative, but is {value}")
 
     def allowed(self, param: Buffer, want: Expected) -> Array:
         if self == Tolerance() or not param.dtype.is_float:

@@ -1,15 +1,13 @@
 """One set of sizes with its trials, what the source means on them, and the running of a stage against that."""
 
 from collections.abc import Callable, Mapping
-from typing import Final
 
 import numpy as np
 
 from irtool.analysis.accesses import written
-from irtool.analysis.indices import index_params
 from irtool.check.compare import Errors, Tolerance, compare
 from irtool.check.matching import match_arguments
-from irtool.check.trials import Trials, draw_trials, one_trial
+from irtool.check.trials import Trials, one_trial
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.ir.nodes import Buffer, Function, Store, Var
 from irtool.ir.target import Target
@@ -19,9 +17,8 @@ from irtool.runtime.arguments import Arguments
 from irtool.runtime.backends import Backend, Job
 from irtool.sim.numerics import Array
 from irtool.sim.reference.evaluator import Expected, evaluate_function
+from irtool.sim.reference.space import Drawn
 from irtool.sim.simulator import Contents, Outcome, simulate
-
-_REACHES: Final = (1, 1 / 4, 1 / 32, 0)
 
 Runner = Callable[[Function, Mapping[Var, float], Mapping[Buffer, Array], int], Outcome]
 """Runs a function on so many trials."""
@@ -30,22 +27,23 @@ Runner = Callable[[Function, Mapping[Var, float], Mapping[Buffer, Array], int], 
 class Experiment:
     """`rejection` is where and why the source cannot take its inputs, if that is so of every trial."""
 
-    def __init__(self, source: Function, arguments: Arguments, trials: Trials, warp_size: int, is_drawn: bool) -> None:
+    def __init__(
+        self, source: Function, arguments: Arguments, trials: Trials, warp_size: int, drawn: Drawn | None
+    ) -> None:
         self.source = source
         self.scalars, _, self.chosen = arguments
-        self.is_drawn = is_drawn
-        indices = frozenset(index_params(source) if is_drawn else ())
-        meaning = evaluate_function(source, self.scalars, trials.arrays, len(trials.patterns), warp_size, indices)
+        self.is_drawn = drawn is not None
+        meaning = evaluate_function(source, self.scalars, trials.arrays, len(trials.patterns), warp_size, drawn)
+        self.overflows = meaning.overflows
         usable = [at for at in range(len(trials.patterns)) if at not in meaning.unusable]
         self.dropped = meaning.unusable if usable else {}
         self.rejection = None if usable else meaning.unusable[0]
         kept = usable if usable and meaning.unusable else slice(None)
         self.patterns: list[str] = np.array(trials.patterns)[kept].tolist()
-        self.is_judged = ~meaning.is_unstable[kept] & bool(usable)
+        stable = np.zeros(len(trials.patterns), np.bool_)
+        self.is_judged = {param: ~meaning.unstable.get(param, stable)[kept] & bool(usable) for param in meaning.params}
         self.inputs = {
-            param: array[kept]
-            for param, array in trials.arrays.items()
-            if meaning.params[param].is_input or not is_drawn
+            param: array[kept] for param, array in trials.arrays.items() if meaning.params[param].is_input or not drawn
         }
         self.expected = {
             param: each._replace(
@@ -57,11 +55,6 @@ class Experiment:
             for param, each in meaning.params.items()
             if param in written(source.body)
         }
-
-    def inputs_of(self, trial: int) -> dict[str, Array]:
-        """Return one trial as `--inputs` takes it."""
-        scalars = {var.name: np.array(value) for var, value in self.scalars.items()}
-        return scalars | {param.name: array[trial] for param, array in self.inputs.items()}
 
     def run(
         self, stage: Function, runner: Runner, tolerance: Tolerance, most: int | None = None
@@ -95,7 +88,7 @@ class Experiment:
             want = self.expected[param] if param in self.expected else self._untouched(param)
             want = want._replace(value=want.value[:taken], slack=want.slack[:taken], is_written=want.is_written[:taken])
             got = Contents(*(array.reshape(want.value.shape) for array in contents[own]))
-            more, mismatch = compare(param, got, want, self.is_judged[:taken], tolerance, last_store(stage, own))
+            more, mismatch = compare(param, got, want, self.is_judged[param][:taken], tolerance, last_store(stage, own))
             errors = errors.joined(more)
             if mismatch:
                 return errors, [mismatch, *findings]
@@ -118,7 +111,7 @@ class Experiment:
                     f"{missing:,} of the {count(want.value[0].size, 'element')} of `{param.name}` are never written"
                 )
                 found.append(Diagnostic("uninitialized", message, span, is_warning=True))
-            is_bounded = (tolerance.allowed(param, want) < np.inf)[self.is_judged].any(axis=0)
+            is_bounded = (tolerance.allowed(param, want) < np.inf)[self.is_judged[param]].any(axis=0)
             if blind := int((want.is_written.max(axis=0) & ~is_bounded).sum()):
                 message = (
                     f"{count(blind, 'element')} of `{param.name}` cannot be compared: rounding could make them anything"
@@ -134,19 +127,8 @@ def last_store(function: Function, param: Buffer) -> Span | None:
     return (stores and stores[-1].span) or function.span
 
 
-def drawn_experiment(
-    source: Function, arguments: Arguments, warp_size: int, seed: int, trials: int | None
-) -> Experiment:
-    """If no trial keeps the indices in range, draw those from less and less of it."""
-    for reach in _REACHES if index_params(source) else _REACHES[:1]:
-        drawn = draw_trials(source, arguments.scalars, seed, trials, reach)
-        if not (experiment := Experiment(source, arguments, drawn, warp_size, True)).rejection:
-            break
-    return experiment
-
-
 def given_experiment(source: Function, arguments: Arguments, warp_size: int) -> Experiment:
-    return Experiment(source, arguments, one_trial(arguments), warp_size, False)
+    return Experiment(source, arguments, one_trial(arguments), warp_size, None)
 
 
 def simulator(target: Target, judges_races: bool) -> Runner:

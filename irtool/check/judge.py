@@ -4,13 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
-from irtool.analysis.indices import index_params
 from irtool.analysis.kernels import needs_lowering
 from irtool.check.compare import Errors, Tolerance
-from irtool.check.experiment import Experiment, drawn_experiment, given_experiment, on_backend, simulator
-from irtool.check.sizes import size_sets
+from irtool.check.experiment import Experiment, on_backend, simulator
+from irtool.check.preparation import Setup
+from irtool.check.sizes import Sizes, block_size
 from irtool.check.stages import Stage
-from irtool.check.trials import draw_trials, one_trial
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in
 from irtool.ir.nodes import Function, Var
 from irtool.ir.target import Target
@@ -19,7 +18,7 @@ from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
 from irtool.runtime.backends import TIME_LIMIT, find_backend
 from irtool.sim.numerics import Array
-from irtool.sim.simulator import simulate
+from irtool.sim.reference.whiles import WAITS
 
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")
@@ -87,14 +86,22 @@ StagesAt = Callable[[Mapping[Var, float]], list[Stage]]
 
 
 def judge(
-    function: Function, source: Source | None, stages_at: StagesAt, target: Target, settings: Settings
+    function: Function, source: Source | None, stages_at: StagesAt, target: Target, settings: Settings, is_foreign: bool
 ) -> Verdict:
-    verdict = Verdict(function.name, target, settings.seed)
+    """The stages are another compiler's if it `is_foreign`."""
+    settings.tolerance.validate()
+    verdict, sizes = Verdict(function.name, target, settings.seed), None
     with located_in(source):
-        sets = size_sets(function) if settings.inputs is None else [given_arguments(function, settings.inputs)]
+        if settings.inputs is None:
+            sizes = Sizes(function)
+            forms = {stage.function for stage in stages_at(sizes.small.scalars)} if sizes.sizes else set()
+            sets = sizes.sets(max((block_size(each) for each in forms if isinstance(each, Function)), default=1))
+        else:
+            sets = [given_arguments(function, settings.inputs)]
+    setup = Setup(function, target, sizes, settings.seed, settings.trials, is_foreign)
     for at, arguments in enumerate(sets):
         with part(at, len(sets)):
-            run = _Run(verdict, function, stages_at(arguments.scalars), target, settings)
+            run = _Run(verdict, setup, stages_at, settings)
             if verdict.bad != 0:
                 run.start(arguments, is_last_chance=at == len(sets) - 1 and not verdict.sizes)
     return verdict
@@ -103,62 +110,68 @@ def judge(
 class _Run:
     """All the stages at one set of sizes."""
 
-    def __init__(
-        self, verdict: Verdict, function: Function, stages: list[Stage], target: Target, settings: Settings
-    ) -> None:
+    def __init__(self, verdict: Verdict, setup: Setup, stages_at: StagesAt, settings: Settings) -> None:
         self.verdict = verdict
-        self.function = function
-        self.stages = stages
-        self.target = target
+        self.setup = setup
+        self.function = setup.function
+        self.stages_at = stages_at
+        self.target = setup.target
         self.settings = settings
-        if settings.backend != "sim" and isinstance(stages[-1].function, Function):
+        self.stages: list[Stage] = []
+        self.skipped: list[tuple[int, Diagnostic]] = []
+
+    def _lay_out(self, arguments: Arguments) -> None:
+        stages, backend = self.stages_at(arguments.scalars), self.settings.backend
+        if backend != "sim" and isinstance(stages[-1].function, Function):
             with located_in(stages[-1].source):
-                require_lowered(stages[-1].function, target)
-            stages = self.stages = [
-                *stages,
-                stages[-1]._replace(name=f"backend {settings.backend}", is_compiled=True, seconds=None),
-            ]
-        verdict.rows += [Row(stage) for stage in stages[len(verdict.rows) :]]
+                require_lowered(stages[-1].function, self.target)
+            stages = [*stages, stages[-1]._replace(name=f"backend {backend}", is_compiled=True, seconds=None)]
+        self.stages = stages
+        self.verdict.rows += [Row(stage) for stage in stages[len(self.verdict.rows) :]]
 
     def start(self, arguments: Arguments, is_last_chance: bool) -> None:
-        verdict, settings, source, warp_size = self.verdict, self.settings, self.stages[0].source, self.target.warp_size
+        verdict = self.verdict
+        self._lay_out(arguments)
         try:
             with part(0, len(self.stages) + 1, "reference"):
-                if settings.inputs is None:
-                    experiment = drawn_experiment(self.function, arguments, warp_size, settings.seed, settings.trials)
-                else:
-                    experiment = given_experiment(self.function, arguments, warp_size)
+                experiment = self.setup.experiment(arguments)
         except Diagnostic as fault:
-            self._blame_source(fault, arguments)
+            self._blame_source(fault)
             return
-        if experiment.rejection and experiment.is_drawn:
-            span, reason = experiment.rejection
+        if self.setup.arguments is not arguments:
+            self._lay_out(self.setup.arguments)
+        if experiment.rejection and experiment.is_drawn and experiment.rejection[1] != WAITS:
+            (span, reason), source = experiment.rejection, self.stages[0].source
             if not is_last_chance:
                 return
-            if index_params(self.function) and "index" in reason:
+            if "divisor" in reason or (self.setup.indices and "index" in reason):
                 line = f" on line {source.locate(span[0])[0]}" if source and span else ""
                 raise UsageError(f"on all the inputs that irtool drew, {reason}{line}: give some with --inputs")
+        if experiment.chosen in verdict.sizes:
+            return
         verdict.sizes.append(experiment.chosen)
         verdict.trials += len(experiment.patterns)
         self._stages(experiment)
+        if not verdict.error:
+            self._require_a_stage()
         if not (verdict.error or experiment.rejection):
-            verdict.warn(verdict.rows[0], experiment.gaps(settings.tolerance))
+            verdict.warn(verdict.rows[0], experiment.gaps(self.settings.tolerance))
 
-    def _blame_source(self, fault: Diagnostic, arguments: Arguments) -> None:
-        """The reference evaluator finds that an index is out of bounds, and the simulator says more."""
-        if fault.code == "out-of-bounds":
-            settings = self.settings
-            trials = (
-                draw_trials(self.function, arguments.scalars, settings.seed, settings.trials, 1)
-                if settings.inputs is None
-                else one_trial(arguments)
-            )
-            try:
-                simulate(self.function, self.target, arguments.scalars, trials.arrays, len(trials.patterns), False)
-            except Diagnostic as located:
-                fault = located if located.code != "limit" else fault
-        fault.notes += _sizes_note(arguments.chosen)
-        self._fail(0, "fault" if fault.code == "out-of-bounds" else "refused", fault)
+    def _require_a_stage(self) -> None:
+        """A check that had to skip all that the compiler changed has shown nothing."""
+        statuses = [row.status for row in self.verdict.rows[1:]]
+        if self.skipped and "ok" not in statuses:
+            at, reason = self.skipped[0]
+            reason.notes.append("no stage that differs from the source could be checked")
+            self._fail(at, "refused", reason)
+
+    def _blame_source(self, fault: Diagnostic) -> None:
+        setup, is_of_a_trial = self.setup, fault.code in ("out-of-bounds", "limit")
+        if setup.trials and is_of_a_trial:
+            self.verdict.inputs = setup.describe(fault, *setup.trials)
+        elif setup.options():
+            fault.notes.append(f"the sizes were {' '.join(setup.options())}")
+        self._fail(0, "fault" if setup.trials and is_of_a_trial else "refused", fault)
 
     def _fail(self, at: int, status: Status, finding: Diagnostic) -> None:
         verdict = self.verdict
@@ -191,15 +204,18 @@ class _Run:
             with part(at + 1, len(stages) + 1, stage.name):
                 finding = self._stage(at, experiment)
             if finding:
-                earlier = (
-                    self._stage(0, experiment) if is_vouched_for and not last and finding.code != "mismatch" else None
-                )
-                self._conclude(
-                    *((0, earlier) if earlier and earlier.code not in ("mismatch", "limit") else (at, finding)),
-                    experiment,
-                )
+                earlier = self._stage(0, experiment) if is_vouched_for and not last else None
+                is_inherited = earlier and self._is_inherited(finding, earlier)
+                self._conclude(*((0, earlier) if earlier and is_inherited else (at, finding)), experiment)
                 return
             last = stage if rows[at].status == "ok" else last
+
+    def _is_inherited(self, finding: Diagnostic, of_source: Diagnostic) -> bool:
+        """Before it is lowered, a sum rounds more, and so may miss the user's tolerance for a reason of its own."""
+        if of_source.code != "mismatch":
+            return of_source.code != "limit"
+        is_derived = self.settings.tolerance == Tolerance()
+        return finding.code == "mismatch" and (is_derived or finding.message == of_source.message)
 
     def _asks_more(self, stage: Stage, before: Stage) -> bool:
         is_lowered = isinstance(stage.function, Function) and not needs_lowering(stage.function)
@@ -222,6 +238,7 @@ class _Run:
             if not (stage.is_optional and (fault.code in _CANNOT_RUN or fault is stage.function)):
                 return fault
             row.status, row.reason = "skipped", fault.message
+            self.skipped.append((at, fault))
             return None
         row.status, row.errors = "ok", errors.joined(row.errors or errors)
         row.is_race_free = stage.judges_races and not stage.is_compiled and not needs_lowering(stage.function)
@@ -237,15 +254,6 @@ class _Run:
             finding.notes.append(f"this first shows {'on the' if stage.is_compiled else 'after'} {stage.name}")
         if at and finding.code == "race" and not any(row.is_race_free for row in verdict.rows[:at]):
             finding.notes[-1] += ", but races are not judged before that"
-        if experiment.is_drawn:
-            sizes = "".join(f" -D {name}={value}" for name, value in experiment.chosen.items())
-            finding.notes.append(
-                f"the inputs were {experiment.patterns[finding.trial]}, from --seed {verdict.seed}{sizes}"
-            )
-        verdict.inputs = experiment.inputs_of(finding.trial)
+        verdict.inputs = self.setup.describe(finding, experiment.inputs, experiment.patterns)
         self._fail(at, "wrong" if finding.code == "mismatch" else "fault", finding)
         verdict.rows[at].is_race_free &= finding.code == "mismatch"
-
-
-def _sizes_note(chosen: Mapping[str, float]) -> list[str]:
-    return [f"the sizes were {' '.join(f'-D {name}={value}' for name, value in chosen.items())}"] * bool(chosen)

@@ -8,6 +8,7 @@ import numpy as np
 
 from irtool.diagnostics import Diagnostic, UsageError
 from irtool.ir.nodes import Buffer, Function, Var
+from irtool.ir.traverse import needed_scalars
 from irtool.runtime.arguments import given_arguments, shape_of
 from irtool.sim.numerics import register_type
 
@@ -47,6 +48,10 @@ def match_arguments(source: Function, scalars: Mapping[Var, float], stage: Funct
             raise refusal(f"`{other.name}` is {other.dtype} here, but {param.dtype} in the source")
         if any(size.uses for size in other.layout) and len(other.shape) == len(param.shape):
             given[other.name] = np.broadcast_to(np.zeros((), register_type(other.dtype)), shapes[param])
+    in_layouts = {var for param in theirs for size in param.layout for var in size.uses}
+    for var in needed_scalars(stage):
+        if var in stage.sizes and var not in in_layouts and var.name not in given:  # as TVM prints a free variable
+            raise Diagnostic("illegal", f"`{var.name}` is used here, but nothing gives it a value", stage.span)
     try:
         values = given_arguments(stage, given).scalars
     except UsageError as error:

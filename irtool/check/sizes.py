@@ -1,16 +1,29 @@
-"""Values for the sizes that a check is not given: below the number of threads, above it, and equal to it."""
+"""Values for the scalars that a check is not given.
 
-from itertools import cycle
+Sizes lie below the number of threads, above it, and on it, as far as the function and the time allow.
+"""
+
+from collections.abc import Iterator
+from itertools import chain, cycle
 from math import prod
 from typing import Final
 
+from irtool.analysis.indices import index_params
 from irtool.analysis.kernels import THREAD_AXES, kernels
+from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.nodes import Function
+from irtool.ir.evaluate import NotEvaluable, evaluate
+from irtool.ir.nodes import Assert, Expr, For, Function, If, Var, While
+from irtool.ir.traverse import paths
 from irtool.runtime.arguments import Arguments, default_scalars, sizes_of_blocks
 
 _SMALL: Final = (3, 5, 7)
 _MAX_VARIED: Final = 3
+_MAX_MOVE: Final = 4096  # how far a size may be raised to meet a condition
+_MAX_WORK: Final = 1 << 22  # elements, or runs of one statement, that are worth it to get above the thread count
+_QUICK_WORK: Final = 1 << 18  # for a size that cannot get there anyway
+
+_Values = dict[Var, float]
 
 
 def block_size(function: Function) -> int:
@@ -19,19 +32,105 @@ def block_size(function: Function) -> int:
     return max(map(prod, shapes), default=1)
 
 
-def size_sets(function: Function) -> list[Arguments]:
-    small = default_scalars(function, cycle(_SMALL))
-    sizes = [name for name, value in small.chosen.items() if isinstance(value, int)]
-    if not sizes:
-        return [small]
-    threads, of_blocks = max(block_size(function), 32), {var.name for var in sizes_of_blocks(function)}
+def _value(expr: Expr, values: _Values, otherwise: float) -> float:
+    try:
+        return evaluate(expr, values)
+    except NotEvaluable:
+        return otherwise
 
-    def with_values(values: dict[str, int]) -> Arguments:
-        return default_scalars(
-            function,
-            (min(values.get(name, int(small.chosen[name])), 32 if name in of_blocks else 1 << 20) for name in sizes),
-        )
 
-    ragged = [with_values({name: 2 * threads + 5}) for name in sizes[-_MAX_VARIED:]]
-    even = dict.fromkeys(sizes, 32 if len(sizes) <= _MAX_VARIED else 8) | {sizes[-1]: threads}
-    return [small, *ragged, with_values(even)]
+class Sizes:
+    """`small` is the first set to try. `free` are the integers of whose range no shape and no assertion tells."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+        self.places = list(paths(function.body))
+        start = default_scalars(function, cycle(_SMALL))
+        self.open = [var for var in start.scalars if var.name in start.chosen]
+        self.sizes = [var for var in self.open if var.dtype.is_int]
+        self.of_blocks = sizes_of_blocks(function)
+        needs = [build.binary(">", size, build.ZERO) for param in function.buffer_params for size in param.shape]
+        needs += [
+            stmt.condition
+            for stmt, above in self.places
+            if isinstance(stmt, Assert) and not any(isinstance(each, (If, While)) for each in above)
+        ]
+        self.needs = [each for each in needs if each.uses and each.uses <= set(self.open)]
+        self.free = [var for var in self.sizes if not any(var in each.uses for each in self.needs)]
+        self.wishes = [  # a scatter has room for all its indices to differ
+            build.binary("<=", build.product(param.shape), extent)
+            for param, use in index_params(function).items()
+            for extent in use.extents
+            if use.scatters and not use.accumulates
+        ]
+        small = self._fitted({var: start.scalars[var] for var in self.open})
+        if small is None:
+            options = " ".join(f"-D {var.name}=VALUE" for var in self.open)
+            raise UsageError(f"irtool found no sizes that suit the shapes and assertions: give them with {options}")
+        self.values = small
+        self.small = self._arguments(small)
+
+    def _arguments(self, values: _Values) -> Arguments:
+        return default_scalars(self.function, cycle(_SMALL), {var.name: value for var, value in values.items()})
+
+    def _fitted(self, values: _Values) -> _Values | None:
+        """Move sizes, upwards if that will do, until the function's conditions hold."""
+        met: list[Expr] = []
+        for condition in (*self.needs, *self.wishes):
+            moves = (
+                values | {var: values[var] + by}
+                for by in chain(range(_MAX_MOVE), range(-1, -_MAX_MOVE, -1))
+                for var in self.sizes
+                if var in condition.uses and 0 < values[var] + by <= var.dtype.highest
+            )
+            others = (values | {var: 0} for var in self.open if var in condition.uses and var not in self.sizes)
+            for moved in chain([values], moves, others):
+                if all(_value(each, moved, 0) for each in (condition, *met)):
+                    values, met = moved, [*met, condition]
+                    break
+            else:
+                if condition in self.needs:
+                    return None
+        return values
+
+    def _work(self, values: _Values) -> float:
+        runs = [
+            prod(max(1, _value(loop.stop, values, 1)) for loop in above if isinstance(loop, For))
+            for _, above in self.places
+        ]
+        elements = [prod(_value(size, values, 1) for size in param.shape) for param in self.function.buffer_params]
+        return max([1, *runs, *elements])
+
+    def _affordable(self, wanted: dict[Var, int], threads: int) -> _Values:
+        """Halve the wanted sizes until they take little more work than is unavoidable."""
+        least = 4 * self._work(self.values)
+        while max(wanted.values()) > max(_SMALL):
+            capped = {var: min(size, 32) if var in self.of_blocks else size for var, size in wanted.items()}
+            budget = _MAX_WORK if max(wanted.values()) >= threads else _QUICK_WORK
+            if (values := self._fitted(self.values | capped)) and self._work(values) <= max(budget, least):
+                return values
+            wanted = {var: size // 2 | 1 for var, size in wanted.items()}
+        return self.values
+
+    def sets(self, threads: int) -> list[Arguments]:
+        """`threads` is the most that a block of any stage has."""
+        threads, found = max(threads, 32), [self.values]
+        found += [self._affordable({var: 2 * threads + 5}, threads) for var in self.sizes[-_MAX_VARIED:]]
+        base = found[-1]
+        if self.sizes:
+            even = dict.fromkeys(self.sizes, 32 if len(self.sizes) <= _MAX_VARIED else 8) | {self.sizes[-1]: threads}
+            found.append(self._affordable(even, threads))
+        flags: _Values = {var: 0 for var in self.open if var.dtype.is_bool}
+        floats = {var: -base[var] / 2 for var in self.open if var.dtype.is_float}
+        varied = [*(base | {var: 0} for var in flags), base | flags, base | floats]
+        found += [values for values in varied if all(_value(each, values, 0) for each in self.needs)]
+        return [self._arguments(values) for at, values in enumerate(found) if values not in found[:at]]
+
+    def alternatives(self, arguments: Arguments) -> Iterator[Arguments]:
+        """Yield the same with other values of the free integers: lower ones, then higher ones, and at last 0."""
+        values = {var: arguments.scalars[var] for var in self.open}
+        top = int(max((values[var] for var in self.free), default=0))
+        for shift in range(1, top.bit_length()):
+            yield self._arguments(values | {var: max(1, int(values[var]) >> shift) for var in self.free})
+        for value in (16, 64, 0) if self.free else ():
+            yield self._arguments(values | dict.fromkeys(self.free, value))

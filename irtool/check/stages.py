@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Final, NamedTuple
 
 from irtool.analysis.kernels import needs_lowering
 from irtool.diagnostics import Diagnostic, Source
-from irtool.ir.nodes import Function, Module
+from irtool.ir.layout import footprint
+from irtool.ir.nodes import Function, Module, View
 from irtool.ir.target import Target
+from irtool.ir.traverse import Substitution, replace, substitute_body, walk
 from irtool.passes.pipeline import lowering
 from irtool.passes.registry import CPU_ONLY, Step
 
@@ -55,15 +58,30 @@ def own_stages(
     return _with_races(stages, 0)
 
 
+def _with_whole_views(function: Function) -> Function:
+    """TVM gives the flat view of a strided buffer its first extent times its first stride, which may be too short.
+
+    No code depends on that length, so let such a view reach over all of the buffer.
+    """
+    whole: Substitution = {
+        view: replace(view, shape=(footprint(view.storage, view.shape[0].dtype),))
+        for view in (stmt.buffer for stmt in walk(function.body) if isinstance(stmt, View))
+        if len(view.storage.strides) > 1 and len(view.shape) == 1 and view.dtype is view.storage.dtype
+    }
+    return replace(function, body=substitute_body(function.body, whole)) if whole else function
+
+
 def dumped_stages(name: str, dumps: Sequence[tuple[str, Module | Diagnostic]]) -> list[Stage]:
     """Pick one function out of each dump. The first dump is the source."""
-    stages = []
+    stages, mended = [], cache(_with_whole_views)
     for at, (title, dump) in enumerate(dumps):
         if isinstance(dump, Diagnostic):
-            stages.append(Stage(title, dump, dump.source, is_optional=len(dumps) > 2))
+            # An undefined name or a wrong type is the compiler's mistake. Anything else may be a gap in irtool.
+            stages.append(Stage(title, dump, dump.source, is_optional=len(dumps) > 2 and dump.code != "type"))
             continue
         # In a pipeline's dumps, a lone function of another name is only the device's part.
         found = [each for each in dump.functions if each.name == name or (len(dumps) == 2 and len(dump.functions) == 1)]
         missing = Diagnostic("unsupported", f"there is no function `{name}` here", None)
-        stages.append(Stage(title, found[0] if found else missing, dump.source, is_optional=at > 0 and len(dumps) > 2))
+        function = missing if not found else mended(found[0]) if at else found[0]
+        stages.append(Stage(title, function, dump.source, is_optional=at > 0 and len(dumps) > 2))
     return _with_races(stages, max(at for at, stage in enumerate(stages) if isinstance(stage.function, Function)))

@@ -34,14 +34,22 @@ class Trials(NamedTuple):
     patterns: list[str]
 
 
+class Draw(NamedTuple):
+    """Indices keep to the share `reach` of their range, and int32 and int64 to the share `width` of their bits."""
+
+    reach: float = 1
+    width: float = 1
+
+
 class _Rows:
     """Draws rows of one input."""
 
-    def __init__(self, random: np.random.Generator, dtype: DType, length: int, threads: int) -> None:
+    def __init__(self, random: np.random.Generator, dtype: DType, length: int, threads: int, width: float) -> None:
         self.random = random
         self.dtype = dtype
         self.length = length
         self.threads = threads
+        self.width = width if dtype.kind == "int" and dtype.bits >= 32 else 1
         self.top = 2 if dtype.is_half else 8
 
     def positive(self, rows: int) -> Array:
@@ -65,6 +73,14 @@ class _Rows:
         """Few enough for a sum to be exact in bfloat16."""
         return np.where(self._some(rows, 200), self.whole(rows), 0)
 
+    def few(self, rows: int) -> Array:
+        """Few enough for each to stand out from the rounding errors of a half-precision sum."""
+        return np.where(self._some(rows, 12), self.positive(rows), 0)
+
+    def towering(self, rows: int) -> Array:
+        """The same for a sum of exponentials, to which a 0 adds as much as any other."""
+        return np.where(self._some(rows, 4), self.whole(rows), np.int16(-2048 if self.dtype.is_float else 0))
+
     def factors(self, rows: int) -> Array:
         return np.where(self._some(rows, 4), 2, self._signs(rows))
 
@@ -74,7 +90,8 @@ class _Rows:
     def anything(self, rows: int) -> Array:
         if self.dtype.is_float:
             return self.random.standard_normal((rows, self.length), np.float64 if self.dtype.bits == 64 else np.float32)
-        return self.random.integers(-(2**63), 2**63, (rows, self.length), np.int64)
+        top = 2 ** (63 if self.width == 1 else int(self.dtype.bits * self.width))
+        return self.random.integers(-top, top, (rows, self.length), np.int64)
 
     def _places(self, rows: int) -> Array:
         """Return a place for each row: the ends first, then every lane in a step of its own choice, then the rest."""
@@ -90,7 +107,7 @@ class _Rows:
         return (
             self.positive(rows) + np.int8(1)
             if self.dtype.kind == "uint"
-            else self.sparse(rows)
+            else self.few(rows) * self._signs(rows)
             if self.dtype.is_half
             else self.whole(rows)
         )
@@ -130,6 +147,8 @@ _PATTERNS: Final[dict[str, Callable[[_Rows, int], Array]]] = {
     "equal values": _Rows.equal,
     "mostly zeros": _Rows.sparse,
     "ones and twos": _Rows.factors,
+    "a few elements in each row": _Rows.few,
+    "a few elements far above the rest": _Rows.towering,
     "random values": _Rows.anything,
     "a NaN in some rows": _Rows.nan,
     "one extreme in each row": _Rows.extremes,
@@ -140,7 +159,7 @@ _PATTERNS: Final[dict[str, Callable[[_Rows, int], Array]]] = {
 
 def _patterns_for(function: Function) -> tuple[list[str], list[str], bool]:
     """Return the patterns to run once, those to repeat, and whether integers must keep clear of 0."""
-    *once, anything, nan, extremes, one_set, one_clear = _PATTERNS
+    *once, few, towering, anything, nan, extremes, one_set, one_clear = _PATTERNS
     statements = walk(function.body)
     combiners = [expr for stmt in statements if isinstance(stmt, Allreduce) for expr in stmt.reducer.combined]
     calls = [
@@ -155,6 +174,8 @@ def _patterns_for(function: Function) -> tuple[list[str], list[str], bool]:
     ops = {REDUX.get(call.op, call.op) for call in calls}
     tests = [call for call in calls if call.op in OPERATORS and OPERATORS[call.op].is_test]
     dtypes = [param.dtype for param in function.buffer_params]
+    has_half = any(each.is_half for each in (*dtypes, *(call.dtype for call in calls)))
+    once += [few] * has_half + [towering] * (has_half and not ops.isdisjoint(MATH))
     once += [anything] * (not any(isinstance(stmt, While) for stmt in statements))
     # Where a NaN ends up under comparisons depends on their order, which a pass may change.
     once += [nan] * (
@@ -162,7 +183,7 @@ def _patterns_for(function: Function) -> tuple[list[str], list[str], bool]:
         and any(each.is_float for each in dtypes)
         and not any(test.args[0].dtype.is_float for test in tests)
     )
-    repeated = [extremes] * bool(tests or ops & {"max", "min", *MATH} or any(each.is_half for each in dtypes))
+    repeated = [extremes] * bool(tests or ops & {"max", "min", *MATH} or has_half)
     if ops & {"&", "|", "and", "or"} and not all(each.is_float for each in dtypes):
         repeated += [one_set, one_clear]
     divides = any(call.op in DIVISIONS and call.dtype.is_int and call.args[1].uses for call in calls)
@@ -188,8 +209,8 @@ def _reduced_axes(survey: Survey, param: Buffer) -> list[int]:
     return [len(param.shape) - 1] if param.shape else []
 
 
-def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, count: int | None, reach: float) -> Trials:
-    """`count` is how many trials to make, if the user has said. Indices keep to the share `reach` of their range."""
+def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, count: int | None, draw: Draw) -> Trials:
+    """`count` is how many trials to make, if the user has said."""
     random, survey, indices = np.random.default_rng(seed), Survey(function), index_params(function)
     shapes = {param: shape_of(function, param, scalars) for param in function.buffer_params}
     layouts = {}
@@ -221,13 +242,15 @@ def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, cou
     for param, shape in shapes.items():
         axes, length, rows = layouts[param]
         if param in indices:
+            use = indices[param]
+            repeats = [use.accumulates and (is_mixed or at % 2 == 1) for at in range(len(patterns))]
             arrays[param] = np.stack(
-                [draw_indices(random, indices[param], param, shape, scalars, reach) for _ in patterns]
+                [draw_indices(random, use, param, shape, scalars, draw.reach, each) for each in repeats]
             )
             continue
         of_rows = np.resize([*once, *repeated * 2 * len(once)], rows) if is_mixed else np.repeat(patterns, rows)
         drawer, values = (
-            _Rows(random, param.dtype, length, threads),
+            _Rows(random, param.dtype, length, threads, draw.width),
             np.zeros((len(of_rows), length), register_type(param.dtype)),
         )
         for name in dict.fromkeys(of_rows.tolist()) if length else ():

@@ -119,15 +119,20 @@ def _converted(function: Function, name: str, array: Array, dtype: DType) -> Arr
     raise Diagnostic("type", message, function.span, help=f'convert them first, with `.astype("{wanted}")`')
 
 
-def default_scalars(function: Function, sizes: Iterator[int]) -> Arguments:
-    """Give each open integer the next of some sizes, those in shapes first."""
+def default_scalars(function: Function, sizes: Iterator[int], fixed: Mapping[str, float] | None = None) -> Arguments:
+    """Give each open integer the next of some sizes, those in shapes first, unless `fixed` has its value.
+
+    No two floats are the same, and flags are true.
+    """
     scalars: dict[Var, float] = {}
     chosen: dict[str, float] = {}
     in_shapes = NOTHING.union(*[size.uses for buffer in function.buffer_params for size in buffer.shape])
     for var in sorted(needed_scalars(function), key=lambda var: var not in in_shapes):
         _fill_layouts(function, scalars)
         if var not in scalars:
-            scalars[var] = chosen[var.name] = 1.5 if var.dtype.is_float else min(next(sizes), var.dtype.highest)
+            floats = sum(each.dtype.is_float for each in scalars)
+            value = 1.5 + floats if var.dtype.is_float else 1 if var.dtype.is_bool else next(sizes)
+            scalars[var] = chosen[var.name] = min((fixed or {}).get(var.name, value), var.dtype.highest)
     return Arguments(scalars, {}, chosen)
 
 
@@ -162,13 +167,21 @@ def draw_indices(
     shape: tuple[int, ...],
     scalars: Mapping[Var, float],
     reach: float = 1,
+    repeats: bool = False,
 ) -> Array:
-    """Draw from a share of the shortest dimension that a parameter indexes. None repeats before all have come up."""
+    """Draw from a share of the shortest dimension that a parameter indexes.
+
+    Unless it `repeats`, no value does before all have come up.
+    """
     extents = [int(evaluate(extent, scalars)) for extent in use.extents if extent.uses <= scalars.keys()]
     limit = max(1, int(min(extents, default=9) * reach))
     limit = min(limit, int(param.dtype.highest) + 1)
-    values = np.resize(random.permutation(limit), prod(shape))
-    return (np.sort(values) if use.rises else values).astype(register_type(param.dtype)).reshape(shape)
+    values: Array = np.resize(random.permutation(limit), prod(shape))
+    if repeats:
+        values = random.choice(values[: -(-len(values) // 2)], len(values))
+    if param.dtype.is_float:
+        values = values + random.integers(0, 4, len(values)) / 4
+    return convert(np.sort(values) if use.rises else values, param.dtype).reshape(shape)
 
 
 def sizes_of_blocks(function: Function) -> list[Var]:

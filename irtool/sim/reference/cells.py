@@ -21,6 +21,7 @@ FOLDS: Final[dict[str, np.ufunc]] = {
     "and": np.logical_and,
     "or": np.logical_or,
 }
+_LOST: Final = 2  # the row of a tally that bounds what a sum's own roundings lose
 
 
 def narrowed(mask: Array, shape: tuple[int, ...]) -> Array:
@@ -130,13 +131,23 @@ class Cells:
         if self.is_written is not None:
             self.is_written[places] = True
         if tally is not None:
+            before = tally[:, places]
             for row, terms in zip(tally, _terms(op, operand), strict=True):
                 np.add.at(row, places, gathered(np.add, terms) if terms.any() else 0)
+            if op == "+":
+                # An addition errs by at most one rounding of the whole, and by no more than the term itself.
+                step = estimates.unit(self.dtype) * _reach(tally[:, at])
+                growth = np.nan_to_num(_reach(tally[:, places]) / _reach(before), nan=1.0)
+                tally[_LOST, places] = np.fmin(before[_LOST] * growth, _reach(before))
+                np.add.at(tally[_LOST], places, gathered(np.add, np.fmin(_size(operand.value) + operand.bound, step)))
             slack = _rounding_error(op, self.values[places], tally[:, places], self.dtype)
             if self.slack is not None or slack.any():
                 self._slacks()[places] = slack
-        elif operand.slack is not None:
+            return
+        if operand.slack is not None:
             np.maximum.at(self._slacks(), places, gathered(np.maximum, operand.slack))
+        if self._tally is not None:
+            self._tally[0, places] = 0
 
     def _tallied(self, op: str, places: Array) -> Array:
         """Return the running totals of `_terms`. An element's start anew, from its value, after each plain store."""
@@ -145,6 +156,7 @@ class Cells:
         fresh = places[self._tally[0, places] == 0]
         for row, terms in zip(self._tally, _terms(op, self.load(fresh, self.dtype)), strict=True):
             row[fresh] = terms
+        self._tally[_LOST, fresh] = estimates.unit(self.dtype) * _reach(self._tally[:, fresh])
         return self._tally
 
 
@@ -154,23 +166,32 @@ def _limit(like: Array, end: int) -> float:
     return (-np.inf, np.inf)[end] if like.dtype.kind == "f" else bool(end)
 
 
+def _size(value: Array) -> Array:
+    size: Array = np.abs(value) if np.isfinite(value).all() else np.nan_to_num(np.abs(value), posinf=0.0)
+    return size
+
+
 def _terms(op: str, operand: Estimate) -> list[Array]:
     """Return what must be added up, over a reduction's operands, to bound its error in any order."""
-    value, slack = operand.value, operand.bound
-    size = np.nan_to_num(np.abs(value), posinf=0.0) if not np.isfinite(value).all() else np.abs(value)
-    if op == "*":  # the relative errors, and how many binary places the product may wander
+    size, slack, one, zero = _size(operand.value), operand.bound, np.ones(1), np.zeros(1)
+    if op == "*":  # how many binary places the product may wander, and the relative errors
         relative = np.where(slack > 0, slack / size, 0.0)
-        return [np.ones(1), np.abs(np.log2(np.where(size > 0, size, 1.0))), np.zeros(1), np.ones(1), np.log1p(relative)]
-    return [np.ones(1), size, size * size, (size != np.rint(size)).astype(np.float64), slack]
+        return [one, np.abs(np.log2(np.where(size > 0, size, 1.0))), zero, one, np.log1p(relative)]
+    return [one, size, zero, (size != np.rint(size)).astype(np.float64), slack]
+
+
+def _reach(tally: Array) -> Array:
+    """Return a bound on every partial sum."""
+    reach: Array = tally[1] + tally[4]
+    return reach
 
 
 def _rounding_error(op: str, total: Array, tally: Array, dtype: DType) -> Array:
-    count, mass, squares, fractions, inherited = tally
-    unit, size = estimates.unit(dtype), np.nan_to_num(np.abs(total), posinf=0.0)
+    count, mass, lost, fractions, inherited = tally
+    unit, size = estimates.unit(dtype), _size(total)
     if op == "*":
         error = np.where(mass < np.log2(dtype.highest) - 2, size * np.expm1(inherited + count * unit), np.inf)
         return np.nan_to_num(error, nan=np.inf, posinf=np.inf)
-    # Whole numbers add exactly while every partial sum fits. With mixed signs, those stay within a few deviations.
-    is_exact = (fractions == 0) & (inherited == 0) & (np.minimum(mass, size + 6 * np.sqrt(squares)) * unit <= 1)
-    reach = mass + inherited
-    return np.where(is_exact, 0, np.where(reach > dtype.highest, np.inf, inherited + count * unit * reach))
+    # Whole numbers add exactly while every partial sum fits. The largest is that of all the terms of one sign.
+    is_exact = (fractions == 0) & (inherited == 0) & ((mass + size) / 2 * unit <= 1)
+    return np.where(is_exact, 0, np.where(_reach(tally) > dtype.highest, np.inf, inherited + lost))

@@ -90,7 +90,7 @@ class _Chains:
         variables = {var: space.variables[var] for var in (*symbols, TRIAL, BLOCK) if isinstance(var, Var)}
         # A store under a branch may lie outside its buffer where it is not made, so elements go by their indices.
         target = stores_of(body)[0].target
-        keys = [space.copies(target.buffer.storage)[0], *(space.sure(index, mask) for index in target.indices)]
+        keys = [space.copies(target.buffer.storage)[0], *(space.sure(index, mask, body) for index in target.indices)]
         self.shape = np.broadcast_shapes(
             steps.shape, *(key.shape for key in keys), *(each.shape for each in variables.values())
         )
@@ -144,7 +144,7 @@ class _Chains:
                     test, doubt = (
                         space.evaluate(stmt.condition, mask)
                         if is_trial_run
-                        else Estimate(space.sure(stmt.condition, mask))
+                        else Estimate(space.sure(stmt.condition, mask, (stmt,)))
                     )
                     changes[:] |= False if doubt is None else mask & (doubt > 0)
                     run(stmt.body, mask & test)

@@ -22,15 +22,15 @@ from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen, narrowed
 from irtool.sim.reference.chains import run_update
 from irtool.sim.reference.estimates import Estimate
-from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Space
-from irtool.sim.reference.survey import BLOCK_AXES, THREAD_AXES, Survey, is_bound, starts_grid, stores_of
+from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Drawn, Space
+from irtool.sim.reference.survey import BLOCK_AXES, THREAD_AXES, Survey, is_bound, starts_grid, stored_by, stores_of
+from irtool.sim.reference.whiles import run_while
 
 _POINTS: Final = 1 << 19  # at once
 _STEPS_AT_ONCE: Final = 64  # that a batch of blocks leaves room for; a longer loop is taken in parts
 _ON_CHIP_ELEMENTS: Final = 1 << 23
 _LOOP_AXES: Final = 20
 _MAX_STEPS: Final = 1 << 24
-_MAX_WHILE_STEPS: Final = 100_000
 
 
 class Expected(NamedTuple):
@@ -46,11 +46,12 @@ class Expected(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    """The last two are those of `Space`."""
+    """The last three are those of `Space`."""
 
     params: dict[ir.Buffer, Expected]
     unusable: dict[int, tuple[Span | None, str]]
-    is_unstable: Array
+    unstable: dict[ir.Buffer, Array]
+    overflows: bool
 
 
 def evaluate_function(
@@ -59,18 +60,18 @@ def evaluate_function(
     inputs: Mapping[ir.Buffer, Array],
     trials: int,
     warp_size: int = 32,
-    indices: frozenset[ir.Buffer] = frozenset(),
+    drawn: Drawn | None = None,
 ) -> Meaning:
-    """Each input has a first axis of trials. If one of `indices` leads outside a buffer, that trial is at fault."""
+    """Each input has a first axis of trials."""
     survey = Survey(function)
     depth = max((sum(isinstance(each, ir.For) for each in above) for _, above in survey.places), default=0)
-    evaluator = _Evaluator(survey, trials, min(depth, _LOOP_AXES), warp_size, set(indices))
+    evaluator = _Evaluator(survey, trials, min(depth, _LOOP_AXES), warp_size, drawn or Drawn())
     with np.errstate(all="ignore"):
         evaluator.begin(function, scalars)
         places = {param: evaluator.give(param, inputs.get(param)) for param in function.buffer_params}
         evaluator.run(survey.body, EVERYWHERE)
         params = {param: evaluator.expected(param, at) for param, at in places.items()}
-    return Meaning(params, evaluator.unusable, evaluator.is_unstable)
+    return Meaning(params, evaluator.unusable, evaluator.unstable, evaluator.overflows)
 
 
 class _Evaluator(Space):
@@ -91,8 +92,7 @@ class _Evaluator(Space):
         self.started: dict[ir.Block, tuple[int, Array]] = {}
         """For each reduction, the loop axes that lie outside its run, and the elements that have had their init."""
         self.order: list[Array] = []
-        self.stored = {store.target.buffer.storage for store in stores_of(self.survey.body)}
-        self.stored |= {each.buffer.storage for stmt, _ in self.survey.places for each in getattr(stmt, "results", ())}
+        self.stored = stored_by(self.survey.body)
 
     def give(self, param: ir.Buffer, values: Array | None) -> Array:
         """Fill a parameter, and return where its elements lie."""
@@ -145,7 +145,7 @@ class _Evaluator(Space):
                     value=held.value.astype(estimates.held_as(stmt.var.dtype), copy=False)
                 )
             case ir.If():
-                test = self.sure(stmt.condition, mask)
+                test = self.sure(stmt.condition, mask, (stmt,))
                 self.run(stmt.body, mask & test)
                 if stmt.orelse:
                     self.run(stmt.orelse, mask & ~test)
@@ -154,7 +154,7 @@ class _Evaluator(Space):
             case ir.For():
                 self._loop(stmt, mask)
             case ir.While():
-                self._while(stmt, mask)
+                run_while(self, stmt, mask, self.run)
             case ir.Block():
                 self._block(stmt, mask)
             case ir.Attr():
@@ -198,7 +198,7 @@ class _Evaluator(Space):
         for block, reduction in self.survey.reductions.items():
             if reduction.restart is loop:
                 self.started[block] = len(self.steps), np.zeros(0, np.int64)
-        start, stop = (self.sure(bound, mask) for bound in (loop.start, loop.stop))
+        start, stop = (self.sure(bound, mask, (loop,)) for bound in (loop.start, loop.stop))
         lengths = -((start.astype(np.int64) - stop.astype(np.int64)) // loop.step)
         most = int(chosen(mask, lengths)[0].max())
         is_nest, outer = loop in self.survey.nests, (self.is_ordered, self.steps_around)
@@ -220,13 +220,6 @@ class _Evaluator(Space):
             self.run(loop.body, mask if lengths.size == 1 else mask & (step < lengths))
             del self.steps[len(self.steps) - (count > 1) :]
         self.is_ordered, self.steps_around = outer
-
-    def _while(self, loop: ir.While, mask: Array) -> None:
-        for _ in range(_MAX_WHILE_STEPS):
-            if not (mask := mask & self.sure(loop.condition, mask)).any():
-                return
-            self.run(loop.body, mask)
-        self.reject(mask, loop.span, "this loop does not end")
 
     def _extents(self, loops: list[ir.Stmt]) -> dict[str, int]:
         extents: dict[str, int] = {}
@@ -294,7 +287,7 @@ class _Evaluator(Space):
     # Reductions
 
     def _block(self, block: ir.Block, mask: Array) -> None:
-        mask = mask & self.sure(block.where, mask) if block.where else mask
+        mask = mask & self.sure(block.where, mask, (block,)) if block.where else mask
         self.run((*block.axes, *block.buffers), mask)
         if block not in self.survey.reductions or not mask.any():
             self.run(block.body, mask)

@@ -7,27 +7,28 @@ elements is the order of execution, and its shape says what it depends on. A mas
 
 from collections.abc import Mapping
 from math import prod
-from typing import Final
+from typing import Final, NamedTuple
 
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.build import DIVISIONS
 from irtool.ir.layout import footprint, strides_of
-from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
+from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import WARP_OPERATORS
-from irtool.ir.types import INT64
+from irtool.ir.types import FLOAT64, INT64
 from irtool.sim import numerics
 from irtool.sim.numerics import Array
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen
 from irtool.sim.reference.estimates import Estimate
-from irtool.sim.reference.survey import THREAD_AXES, Survey
+from irtool.sim.reference.survey import THREAD_AXES, Survey, stored_by
 from irtool.sim.reference.warps import warp_call
 
 MAX_ELEMENTS: Final = 1 << 28
 EVERYWHERE: Final = np.ones(1, np.bool_)
+_NOWHERE: Final = ~EVERYWHERE
 
 TRIAL: Final = Var("trial", INT64)
 BLOCK: Final = Var("block", INT64)
@@ -35,18 +36,28 @@ BLOCK: Final = Var("block", INT64)
 POSITIONS: Final = {axis: Var(axis, INT64) for axis in THREAD_AXES}
 
 
+class Drawn(NamedTuple):
+    """What it means that the inputs are irtool's own: a trial is at fault, not the function, if one of `indices` leads
+    outside a buffer or one of `params` makes a divisor 0."""
+
+    params: frozenset[Buffer] = frozenset()
+    indices: frozenset[Buffer] = frozenset()
+    watches_overflow: bool = False
+
+
 class Space:
     """`unusable` gives, for a trial whose inputs the function cannot take, the place and the reason.
 
-    `is_unstable` marks the trials in which rounding could change a branch or an address, and so any result.
+    `unstable` marks, for a buffer, the trials in which rounding could change which of its elements are stored to.
+    `overflows` says, if that is watched, whether arithmetic on the inputs left the range of int32 or int64.
     """
 
-    def __init__(self, survey: Survey, trials: int, loop_axes: int, warp_size: int, indices: set[Buffer]) -> None:
+    def __init__(self, survey: Survey, trials: int, loop_axes: int, warp_size: int, drawn: Drawn) -> None:
         self.survey = survey
         self.trials = trials
         self.rank = loop_axes + 5
         self.warp_size = warp_size
-        self.indices = indices
+        self.drawn = drawn
         self.variables: dict[Var, Estimate] = {TRIAL: self.along(0, trials), BLOCK: self.along(0, trials)}
         self.blocks = trials
         self.extents = dict.fromkeys(THREAD_AXES, 1)
@@ -54,7 +65,8 @@ class Space:
         self.pinned: Mapping[Buffer, frozenset[str]] = {}
         """The axes along which all threads use the first one's copy of a local buffer, for now."""
         self.unusable: dict[int, tuple[Span | None, str]] = {}
-        self.is_unstable = np.zeros(trials, np.bool_)
+        self.unstable: dict[Buffer, Array] = {}
+        self.overflows = False
         self.span: Span | None = None
 
     def along(self, axis: int, values: int | Array) -> Estimate:
@@ -68,19 +80,23 @@ class Space:
         for at, axis in enumerate(THREAD_AXES):
             self.variables[POSITIONS[axis]] = self.along(at - 4, self.extents[axis])
 
-    def _trials_at(self, where: Array) -> list[int]:
+    def trials_at(self, where: Array) -> list[int]:
         return np.unique(chosen(where, self.variables[TRIAL].value)[0]).tolist() if where.any() else []
 
     def reject(self, where: Array, span: Span | None, reason: str) -> None:
-        for trial in self._trials_at(where):
+        for trial in self.trials_at(where):
             self.unusable.setdefault(trial, (span, reason))
 
-    def sure(self, expr: Expr, mask: Array) -> Array:
-        """Evaluate an expression that steers the program."""
+    def sure(self, expr: Expr, mask: Array, steered: Body = ()) -> Array:
+        """Evaluate an expression that decides whether, or how often, some statements run."""
         value, slack = self.evaluate(expr, mask)
         if slack is not None:
-            self.is_unstable[self._trials_at((slack > 0) & mask)] = True
+            self._unsettle(stored_by(steered), (slack > 0) & mask)
         return value
+
+    def _unsettle(self, storages: set[Buffer], where: Array) -> None:
+        for storage in storages if (trials := self.trials_at(where)) else ():
+            self.unstable.setdefault(storage, np.zeros(self.trials, np.bool_))[trials] = True
 
     def integer(self, expr: Expr) -> int:
         if not expr.uses <= self.variables.keys():
@@ -93,9 +109,12 @@ class Space:
         if type(expr) is Const:
             return Estimate(numerics.from_scalar(expr.value, expr.dtype).astype(estimates.held_as(expr.dtype)))
         if type(expr) is Access:
-            cells, at = self.locate(expr, mask)
+            cells, at, is_unsure = self._address(expr, mask)
             cells.touch(at, expr.dtype, mask)
-            return cells.load(at, expr.dtype)
+            if expr.buffer.storage in self.unstable:
+                is_unsure = is_unsure | self.unstable[expr.buffer.storage][self.variables[TRIAL].value]
+            loaded = cells.load(at, expr.dtype)
+            return loaded if is_unsure is _NOWHERE else estimates.unsure(loaded.value, is_unsure, loaded.slack)
         assert type(expr) is Call
         if expr.op in ("and", "or", "if_then_else") and expr.args[0].dtype.lanes == 1:
             test = self.evaluate(expr.args[0], mask)
@@ -136,7 +155,12 @@ class Space:
             raise Diagnostic("unsupported", f"the external function `{op.partition(':')[2]}` is unknown", self.span)
         result = estimates.operate(op, args, dtype)
         if op in DIVISIONS and not dtype.is_float and (by_zero := args[1].value == 0).any():
+            if not self.drawn.params.isdisjoint(self.survey.sources(call.args[1])):
+                self.reject(by_zero & mask, self.span, "a divisor is 0")
             return estimates.unsure(result.value, by_zero, result.slack)
+        if self.drawn.watches_overflow and op in ("+", "-", "*") and dtype.kind == "int" and dtype.bits >= 32:
+            exact = numerics.operate(op, [arg.value.astype(np.float64) for arg in args], FLOAT64)
+            self.overflows |= bool(((np.abs(exact) > dtype.highest) & mask).any())
         return result
 
     # Memory
@@ -171,20 +195,29 @@ class Space:
         return self.memories[storage]
 
     def locate(self, access: Access, mask: Array) -> tuple[Cells, Array]:
-        """Return the memory of an access, and each point's scalars in it. Where the mask fails, they are any."""
-        buffer, cells = access.buffer, self.cells(access.buffer.storage)
+        """Return the memory of a target, and each point's scalars in it. Where the mask fails, they are any."""
+        cells, at, is_unsure = self._address(access, mask)
+        if is_unsure is not _NOWHERE:
+            self._unsettle({access.buffer.storage}, is_unsure & mask)
+        return cells, at
+
+    def _address(self, access: Access, mask: Array) -> tuple[Cells, Array, Array]:
+        """Also return where rounding could change the address."""
+        buffer, cells, is_unsure = access.buffer, self.cells(access.buffer.storage), _NOWHERE
 
         def integer(expr: Expr) -> Array:
-            return self.sure(expr, mask).astype(np.int64, copy=False)
+            nonlocal is_unsure
+            value, slack = self.evaluate(expr, mask)
+            is_unsure = is_unsure if slack is None else is_unsure | (slack > 0)
+            return value.astype(np.int64, copy=False)
 
         def inside(index: Array, size: Array | int) -> Array:
             if index.min() >= 0 and (index < size).all():
                 return index
             outside = (index < 0) | (index >= size)
             if (outside & mask).any():
-                if self.indices.isdisjoint(self.survey.sources(*access.indices)) and not (
-                    self.unusable or self.is_unstable.any()
-                ):
+                is_certain = not (self.unusable or self.unstable) and (outside & mask & ~is_unsure).any()
+                if is_certain and self.drawn.indices.isdisjoint(self.survey.sources(*access.indices)):
                     raise Diagnostic("out-of-bounds", f"this is outside `{buffer.name}`", access.span or self.span)
                 self.reject(outside & mask, access.span, f"an index is outside `{buffer.name}`")
             return np.where(outside, 0, index)
@@ -196,7 +229,8 @@ class Space:
             at = inside(at, cells.size * cells.dtype.bytes // buffer.dtype.bytes)
         if (lanes := buffer.dtype.lanes) > 1:
             at = (at[..., None] * lanes + np.arange(lanes)).reshape(*at.shape[:-1], -1)
-        return cells, cells.place(at, self.copies(buffer.storage)[0], buffer.dtype)
+            is_unsure = is_unsure if is_unsure.shape[-1] == 1 else np.repeat(is_unsure, lanes, axis=-1)
+        return cells, cells.place(at, self.copies(buffer.storage)[0], buffer.dtype), is_unsure
 
     @property
     def threads(self) -> int:

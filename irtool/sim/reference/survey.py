@@ -52,6 +52,11 @@ def stores_of(body: Body) -> list[Store]:
     return [stmt for stmt in walk(body) if isinstance(stmt, Store)]
 
 
+def stored_by(body: Body) -> set[Buffer]:
+    results = [each for stmt in walk(body) if isinstance(stmt, Allreduce) for each in stmt.results]
+    return {target.buffer.storage for target in (*results, *(store.target for store in stores_of(body)))}
+
+
 def _own_expressions(stmt: Stmt) -> list[Expr]:
     return ([stmt.where] if stmt.where else []) if isinstance(stmt, Block) else expressions(stmt)
 

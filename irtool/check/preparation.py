@@ -1,0 +1,118 @@
+"""Finds, for one set of sizes, inputs that the source can take, and says which inputs a finding showed on."""
+
+from collections.abc import Mapping
+from typing import Final
+
+import numpy as np
+
+from irtool.analysis.indices import index_params
+from irtool.check.experiment import Experiment
+from irtool.check.sizes import Sizes
+from irtool.check.trials import Draw, Trials, draw_trials, one_trial
+from irtool.diagnostics import Diagnostic, UsageError
+from irtool.ir.nodes import Buffer, Function
+from irtool.ir.target import Target
+from irtool.runtime.arguments import Arguments
+from irtool.sim.numerics import Array
+from irtool.sim.reference.space import Drawn
+from irtool.sim.simulator import simulate
+
+_REACHES: Final = (1 / 4, 1 / 32, 0)
+_WIDTHS: Final = (3 / 4, 2 / 5, 1 / 5)
+
+
+class Setup:
+    """`arguments` and `trials` are the last that were tried. Without `sizes`, the arguments are the user's.
+
+    Other compilers take it that signed integers never overflow, so for them the inputs must be `narrow` enough.
+    """
+
+    def __init__(
+        self, function: Function, target: Target, sizes: Sizes | None, seed: int, count: int | None, narrow: bool
+    ) -> None:
+        self.function = function
+        self.target = target
+        self.sizes = sizes
+        self.seed = seed
+        self.count = count
+        self.indices = index_params(function)
+        params = function.buffer_params
+        has_wide = any(
+            each.dtype.kind == "int" and each.dtype.bits >= 32 for each in params if each not in self.indices
+        )
+        self.drawn = Drawn(frozenset(params), frozenset(self.indices), narrow and has_wide) if sizes else None
+        self.arguments = Arguments({}, {}, {})
+        self.trials: Trials | None = None
+
+    def experiment(self, arguments: Arguments) -> Experiment:
+        """Raise the source's fault, unless other values of its free integers avoid it."""
+        try:
+            return self._at(arguments)
+        except Diagnostic as fault:
+            if fault.code != "out-of-bounds":
+                raise
+            trials = self.trials
+            if other := self._alternative(arguments, fault):
+                return other
+            self.arguments, self.trials = arguments, trials
+            raise self._explained(fault) from None
+
+    def _alternative(self, arguments: Arguments, fault: Diagnostic) -> Experiment | None:
+        if not self.sizes:
+            return None
+        for other in self.sizes.alternatives(arguments):
+            try:
+                experiment = self._at(other)
+            except Diagnostic:
+                continue
+            if not any(other.scalars[var] for var in self.sizes.free):  # at which the function may do nothing at all
+                options = " ".join(f"-D {var.name}=VALUE" for var in self.sizes.free)
+                place = fault.message.removeprefix("this ")
+                raise UsageError(f"at all the values above 0 that irtool tried, an index {place}: give {options}")
+            return experiment
+        return None
+
+    def _at(self, arguments: Arguments) -> Experiment:
+        """Draw indices from less of their range while no trial keeps inside, and integers while some overflow."""
+        draw, reaches, widths = Draw(), list(_REACHES if self.indices else ()), list(_WIDTHS)
+        self.arguments, self.trials = arguments, None
+        while True:
+            if self.drawn:
+                self.trials = draw_trials(self.function, arguments.scalars, self.seed, self.count, draw)
+            else:
+                self.trials = one_trial(arguments)
+            experiment = Experiment(self.function, arguments, self.trials, self.target.warp_size, self.drawn)
+            if self.drawn and experiment.rejection and reaches:
+                draw = draw._replace(reach=reaches.pop(0))
+            elif experiment.overflows and widths:
+                draw = draw._replace(width=widths.pop(0))
+            else:
+                return experiment
+
+    def _explained(self, fault: Diagnostic) -> Diagnostic:
+        """The reference evaluator finds that an index is out of bounds, and the simulator says more."""
+        assert self.trials
+        arrays, patterns = self.trials
+        try:
+            simulate(self.function, self.target, self.arguments.scalars, arrays, len(patterns), False)
+        except Diagnostic as located:
+            return located if located.code != "limit" else fault
+        return fault
+
+    def describe(self, finding: Diagnostic, arrays: Mapping[Buffer, Array], patterns: list[str]) -> dict[str, Array]:
+        """Note on a finding how to repeat it, and return its trial as `--inputs` takes it."""
+        own = {param: array[finding.trial] for param, array in arrays.items()}
+        if self.drawn:
+            source = " ".join([f"--seed {self.seed}", *self.options()])
+            finding.notes.append(f"the inputs were {patterns[finding.trial]}, from {source}")
+            finding.notes += [
+                f"irtool drew repeated indices for `{param.name}`: if yours never repeat, give them with --inputs"
+                for param, use in self.indices.items()
+                if use.scatters and finding.code in ("race", "mismatch") and param in own
+                if len(np.unique(own[param])) < own[param].size
+            ]
+        scalars = {var.name: np.array(value) for var, value in self.arguments.scalars.items()}
+        return scalars | {param.name: array for param, array in own.items()}
+
+    def options(self) -> list[str]:
+        return [f"-D {name}={value}" for name, value in self.arguments.chosen.items()]
