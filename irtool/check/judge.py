@@ -136,7 +136,8 @@ class _Run:
             with part(0, len(self.stages) + 1, "reference"):
                 experiment = self.setup.experiment(arguments)
         except Diagnostic as fault:
-            self._blame_source(fault)
+            if min(arguments.chosen.values(), default=0) >= 0:  # a step or a scale need not suit a negative value
+                self._blame_source(fault)
             return
         if self.setup.arguments is not arguments:
             self._lay_out(self.setup.arguments)

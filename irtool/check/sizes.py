@@ -115,7 +115,8 @@ class Sizes:
     def sets(self, threads: int) -> list[Arguments]:
         """`threads` is the most that a block of any stage has."""
         threads, found = max(threads, 32), [self.values]
-        found += [self._affordable({var: 2 * threads + 5}, threads) for var in self.sizes[-_MAX_VARIED:]]
+        for var in self.sizes[-_MAX_VARIED:]:
+            found.append(self._affordable({var: max(2 * threads, int(self.values[var])) + 5}, threads))
         base = found[-1]
         if self.sizes:
             even = dict.fromkeys(self.sizes, 32 if len(self.sizes) <= _MAX_VARIED else 8) | {self.sizes[-1]: threads}

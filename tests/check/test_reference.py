@@ -44,8 +44,13 @@ def test_a_sum_s_tolerance_follows_from_its_type_and_length(dtype, bits, length)
     assert reference(row_sum(dtype, length), {"A": np.ones(length)})["B"].slack.item() == 0
     assert (
         reference(row_sum(dtype, length), {"A": np.full(length, 0.5)})["B"].slack.item()
-        == (length + 1) * 2.0**-bits * length / 2
+        == length * 2.0**-bits * length / 2
     )
+
+
+def test_a_tiny_term_can_lose_no_more_than_itself():
+    a = np.array([0.5, *[0] * 4000, *[2.0**-20] * 95])
+    assert reference(row_sum("float16", 4096), {"A": a})["B"].slack.item() < 2.0**-11
 
 
 def test_whole_numbers_past_the_type_s_precision_are_not_exact():
