@@ -111,7 +111,7 @@ def test_sizes_are_chosen_to_suit_the_function(text):
     ids=["assertion", "offset"],
 )
 def test_sizes_that_cannot_be_found_are_asked_for(text):
-    with pytest.raises(UsageError, match="-D (n|off)=VALUE"):
+    with pytest.raises(UsageError, match=r"-D (n|off)=VALUE"):
         verdict(text)
 
 
