@@ -31,6 +31,8 @@ class Source:
 
     def __init__(self, name: str, text: str) -> None:
         self.name = name
+        self.notes: list[str] = []
+        """What its reader has to tell the user."""
         # The grammar learns of a line's indentation from the newline before it, so the first line gets one too.
         self.text = f"\n{text}\n"
 

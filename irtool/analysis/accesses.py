@@ -7,7 +7,7 @@ from irtool.analysis.arithmetic import Arithmetic, Fact
 from irtool.analysis.control import tests_of
 from irtool.analysis.linear import Linear
 from irtool.ir import build
-from irtool.ir.nodes import Access, Allreduce, Body, Buffer, Call, Expr, Let, Stmt, Store, Var, node
+from irtool.ir.nodes import Access, Allreduce, Body, Buffer, Call, Expr, Let, Stmt, Store, Tile, Var, node
 from irtool.ir.traverse import expressions, loads, uses, walk
 
 
@@ -24,13 +24,15 @@ class Site:
 
 
 def targets(stmt: Stmt) -> tuple[Access, ...]:
-    return (stmt.target,) if type(stmt) is Store else stmt.results if type(stmt) is Allreduce else ()
+    return (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if type(stmt) is Allreduce else ()
 
 
 def sources(stmt: Stmt) -> list[Access]:
     """Return the loads in a statement's own expressions."""
     if type(stmt) is Store:
         return loads(stmt.value, *stmt.target.indices)
+    if type(stmt) is Tile:
+        return loads(stmt.source, *stmt.target.indices) + [stmt.target] * (stmt.op == "reduce" and not stmt.flag)
     if type(stmt) is Allreduce:
         return loads(stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices))
     return loads(*(tests_of(stmt) if stmt.BODIES else expressions(stmt)))

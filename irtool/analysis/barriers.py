@@ -45,7 +45,7 @@ Place: TypeAlias = tuple[Stmt, str]
 """Where a barrier can go: "before" a statement, between its loads and its "store", or at a while loop's "end"."""
 
 
-class _Effect(NamedTuple):
+class Effect(NamedTuple):
     """What code exposes at its start and at its end, and the barrier that every path through it passes."""
 
     head: _Open
@@ -79,32 +79,45 @@ class Planner:
         for site in sites:
             self.sites.setdefault((site.stmt, site.is_store), []).append((site, Level.NONE))
 
-    def steps(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[tuple[Place, _Effect]]:
+    def is_owed(self, earlier: Site, later: Site) -> bool:
+        """Tell whether it is for this plan to keep two accesses in order."""
+        return True
+
+    def strength(self, barrier: Barrier, tests: tuple[Expr, ...]) -> Level:
+        """Return what a barrier that is already there, under some tests, does for this plan."""
+        if barrier.scope == "warp":
+            return Level(not self.uniformity.of(*tests))
+        return Level.BLOCK if barrier.is_for_block else Level.NONE
+
+    def barrier_at(self, stmt: Stmt, level: Level) -> tuple[Barrier, Expr]:
+        """Return a barrier to put next to a statement, and the test for the threads that take it."""
+        return Barrier("warp" if level is Level.WARP else "shared", stmt.span), build.TRUE
+
+    def steps(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[tuple[Place, Effect]]:
         """Plan the barriers inside each statement of a body, and return their effects."""
         made = []
         for stmt in body:
             loads, stores = self.sites.get((stmt, False), []), self.sites.get((stmt, True), [])
-            own = [((stmt, "before"), _Effect(loads, loads))] if loads else []
+            own = [((stmt, "before"), Effect(loads, loads))] if loads else []
             if stmt.BODIES:
                 made.append(((stmt, "before"), self._compound(stmt, own, fixed, (*tests, *tests_of(stmt)))))
             elif isinstance(stmt, Barrier):
-                level = Level.BLOCK if stmt.scope != "warp" else Level(not self.uniformity.of(*tests))
-                made.append(((stmt, "before"), _Effect([], [], level)))
+                made.append(((stmt, "before"), Effect([], [], self.strength(stmt, tests))))
             elif stores:
-                made += [*own, ((stmt, "store" if own else "before"), _Effect(stores, stores))]
+                made += [*own, ((stmt, "store" if own else "before"), Effect(stores, stores))]
             else:
                 made += own
         return made
 
     def _compound(
-        self, stmt: Stmt, own: list[tuple[Place, _Effect]], fixed: Set[object], tests: tuple[Expr, ...]
-    ) -> _Effect:
+        self, stmt: Stmt, own: list[tuple[Place, Effect]], fixed: Set[object], tests: tuple[Expr, ...]
+    ) -> Effect:
         if isinstance(stmt, If):
             then, orelse = self.steps(stmt.body, fixed, tests), self.steps(stmt.orelse, fixed, tests)
             if then and orelse and self.uniformity.of(stmt.condition):  # the two sides run at once
                 return self.sequence(own + then + orelse, fixed)._replace(passes=Level.NONE)
             first, second = self.sequence(own + then, fixed), self.sequence(own + orelse, fixed)
-            return _Effect(first.head + second.head, first.tail + second.tail, min(first.passes, second.passes))
+            return Effect(first.head + second.head, first.tail + second.tail, min(first.passes, second.passes))
         counter = stmt.var if isinstance(stmt, For) and not self.uniformity.of(stmt.start) else None
         inner = fixed | {counter} if counter else fixed
         steps = self.steps(getattr(stmt, "body", ()), inner, tests)
@@ -116,15 +129,15 @@ class Planner:
         runs = isinstance(stmt, For) and build.int_value(build.binary("<", stmt.start, stmt.stop))
         if runs or not isinstance(stmt, (For, While)):
             return effect
-        return _Effect(effect.head, effect.tail + [each for _, test in own for each in test.tail])
+        return Effect(effect.head, effect.tail + [each for _, test in own for each in test.tail])
 
     def sequence(
         self,
-        steps: list[tuple[Place, _Effect]],
+        steps: list[tuple[Place, Effect]],
         fixed: Set[object],
         earlier: _Open | None = None,
         counter: Var | None = None,
-    ) -> _Effect:
+    ) -> Effect:
         """Plan barriers between steps; or, given the `earlier` accesses of a loop's last step, only after those."""
         head: _Open = []
         pending, passes = earlier or [], Level.NONE
@@ -147,7 +160,7 @@ class Planner:
             fresh = effect.tail if earlier is None else []
             pending = _past(pending, max(level, effect.passes)) + fresh
             since_warp += fresh if last_warp else []
-        return _Effect(head, pending, passes)
+        return Effect(head, pending, passes)
 
     def _needed(self, pending: _Open, coming: _Open, fixed: Set[object], counter: Var | None) -> Level:
         needed = Level.NONE
@@ -160,7 +173,8 @@ class Planner:
             if len(rivals) > _MAX_PENDING:
                 return Level.BLOCK
             for earlier, after_earlier in rivals:
-                if is_update(earlier, later):  # no barrier helps; across steps, the store meets itself too
+                # No barrier helps an update; across steps, its store meets itself too.
+                if is_update(earlier, later) or not self.is_owed(earlier, later):
                     continue
                 axes = conflict(self.arithmetic, earlier, later, self.threads, fixed, counter)
                 level = self._level(axes)

@@ -8,12 +8,14 @@ a group may also lie in a part of a block.
 
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import pairwise
 from typing import NamedTuple
 
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Allreduce, Call, Const, Expr, Var
+from irtool.ir.crews import Crew, Crews
+from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Var
 
 
 class Digit(NamedTuple):
@@ -25,6 +27,12 @@ class Digit(NamedTuple):
     @property
     def span(self) -> int:
         return self.stride * self.extent
+
+
+def gaps(digits: Iterable[Digit], end: int) -> list[Digit]:
+    """Return the digits that, with the given ones, make up the numbers below `end`. The last may reach past it."""
+    ends = [1, *(each for digit in sorted(digits) for each in (digit.stride, digit.span)), end]
+    return [Digit(low, -(-high // low)) for low, high in zip(ends[::2], ends[1::2], strict=True) if high > low]
 
 
 class ThreadGroup(NamedTuple):
@@ -74,32 +82,66 @@ def group_of(shape: Mapping[str, int], digits: Iterable[tuple[str, Digit]], warp
     return ThreadGroup(threads, tuple(merged), warp_size)
 
 
-def digit_of(expr: Expr, extents: Mapping[Var, int]) -> tuple[Var, Digit] | None:
-    """Recognise `t`, `t // a`, `t % b` and `t // a % b` as a digit of a variable whose extent they divide."""
-    modulus, stride = None, 1
+def digit_of(expr: Expr, extents: Mapping[Var, int], first: int = 0) -> tuple[Var, Digit] | None:
+    """Recognise `t`, `t // a`, `t % b` and `t // a % b` as a digit of a variable whose extent they divide.
+
+    For a part of a block, `t` counts from its `first` thread: it is `tx - first`, or `tx` where that comes to the same.
+    """
+    modulus, stride, start = None, 1, 0
     if isinstance(expr, Call) and expr.op == "cast":
         expr = expr.args[0]
     if isinstance(expr, Call) and expr.op == "%":
         modulus, expr = build.int_value(expr.args[1]) or 0, expr.args[0]
     if isinstance(expr, Call) and expr.op == "//":
         stride, expr = build.int_value(expr.args[1]) or 0, expr.args[0]
+    if isinstance(expr, Call) and expr.op == "-":
+        start, expr = build.int_value(expr.args[1]) or -1, expr.args[0]
     if not isinstance(expr, Var) or expr not in extents or stride < 1:
         return None
     extent = extents[expr] // stride if modulus is None else modulus
-    return (expr, Digit(stride, extent)) if extent > 0 and extents[expr] % (stride * extent) == 0 else None
+    if extent < 1 or extents[expr] % (stride * extent) or (first - start) % (stride * (modulus or 1)):
+        return None
+    return expr, Digit(stride, extent)
 
 
-def allreduce_group(stmt: Allreduce, axes: Mapping[Var, str], shape: Mapping[str, int], warp_size: int) -> ThreadGroup:
-    """Return the group of an allreduce. `axes` gives the axis of each thread variable around it."""
+def allreduce_group(
+    stmt: Allreduce, axes: Mapping[Var, str], shape: Mapping[str, int], warp_size: int, first: int = 0
+) -> ThreadGroup | None:
+    """Return the group of an allreduce, if its threads are digits. `axes` gives the axis of each variable around it."""
     extents = {var: shape[axis] for var, axis in axes.items() if axis in THREAD_AXES}
     digits = []
     for thread in stmt.threads:
-        if found := digit_of(thread, extents):
+        if found := digit_of(thread, extents, first):
             digits.append((axes[found[0]], found[1]))
         elif not isinstance(thread, Const):
-            message = "an allreduce can only be over threadIdx variables, or digits of them such as `tx % 8`"
-            raise Diagnostic("unsupported", message, stmt.span)
+            return None
     group = group_of(shape, digits, warp_size)
-    if any(upper.stride % lower.span for lower, upper in zip(group.digits, group.digits[1:], strict=False)):
+    if any(upper.stride % lower.span for lower, upper in pairwise(group.digits)):
         raise Diagnostic("illegal", "the threads of this allreduce overlap", stmt.span)
     return group
+
+
+def no_digits(stmt: Allreduce) -> Diagnostic:
+    message = "an allreduce can only be over threadIdx variables, or digits of them such as `tx % 8`"
+    return Diagnostic("unsupported", message, stmt.span)
+
+
+def group_in_part(stmt: Allreduce, crew: Crew, warp_size: int) -> ThreadGroup | None:
+    """Return the group of an allreduce among the range of threads, along one axis, that reach it."""
+    loops = [loop for loop in crew.loops if build.int_value(loop.stop) != 1]
+    if not crew.threads or len(loops) != 1:
+        return None
+    axes = {loop.var: loop.thread for loop in crew.loops}
+    shape = dict.fromkeys(THREAD_AXES, 1) | {loops[0].thread: len(crew.threads)}
+    return allreduce_group(stmt, axes, shape, warp_size, crew.threads.start)
+
+
+def group_around(stmt: Allreduce, above: Body, shape: Mapping[str, int], warp_size: int) -> tuple[ThreadGroup, int]:
+    """Return the group of an allreduce in a block of some shape, and the thread from which its numbers count."""
+    axes = {loop.var: loop.thread for loop in above if isinstance(loop, For)}
+    if group := allreduce_group(stmt, axes, shape, warp_size):
+        return group, 0
+    crew = Crews(above[:1]).of(stmt, above)
+    if crew.threads and (group := group_in_part(stmt, crew, warp_size)):
+        return group, crew.threads.start
+    raise no_digits(stmt)

@@ -4,7 +4,8 @@ from math import inf
 from typing import NamedTuple
 
 from irtool.ir import build
-from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Let, Store, Var
+from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Let, Store, Tile, Var
+from irtool.ir.ops import is_composite
 from irtool.ir.traverse import expressions, loads, operands, walk
 
 _Scales = dict[Buffer, float]
@@ -31,6 +32,8 @@ def _scales(expr: Expr, carried: dict[Var | Buffer, _Scales]) -> _Scales:
     """A test passes no value on: the data of an argmax is no index."""
     if expr.dtype.is_bool or not expr.uses:
         return {}
+    if is_composite(expr):
+        return _merged(*(_scales(each, carried) for each in operands(expr)[2:]))
     if isinstance(expr, (Access, Var)):
         return carried.get(expr.buffer.storage if isinstance(expr, Access) else expr, {})
     found = _merged(*(_scales(each, carried) for each in operands(expr)))
@@ -56,6 +59,9 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
         if isinstance(stmt, (Let, Axis, Store)):
             holder = stmt.target.buffer.storage if isinstance(stmt, Store) else stmt.var
             carried[holder] = _merged(carried.get(holder, {}), params_in(stmt.value))
+        elif isinstance(stmt, Tile) and stmt.op == "copy":
+            holder = stmt.target.buffer.storage
+            carried[holder] = _merged(carried.get(holder, {}), params_in(stmt.source))
         elif isinstance(stmt, For):
             carried[stmt.var] = params_in(stmt.start, stmt.stop)
     loops = [stmt for stmt in statements if isinstance(stmt, For)]

@@ -9,8 +9,10 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
+from irtool.ir.crews import Crews
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import (
+    FRAGMENT,
     NOTHING,
     Alloc,
     Allreduce,
@@ -19,17 +21,22 @@ from irtool.ir.nodes import (
     Block,
     Body,
     Buffer,
+    Call,
     Expr,
     For,
     Function,
     Let,
     Stmt,
+    Store,
     Symbols,
+    Tile,
     Var,
     View,
     While,
     node,
 )
+from irtool.ir.ops import COMPOSITES
+from irtool.ir.tiles import is_barrier_buffer, shared_statements
 from irtool.ir.traverse import (
     children,
     expressions,
@@ -82,12 +89,35 @@ def is_launch(stmt: Stmt) -> bool:
     return type(stmt) is For and stmt.kind == "launch_thread" and stmt.thread in GPU_AXES
 
 
+def front_ends(function: Function) -> dict[str, Stmt]:
+    """Return the passes for composite reductions, tiles and barrier buffers that have work, and where it starts."""
+    found: dict[str, Stmt] = {}
+    has_parallel = False
+    for stmt in walk(function.body):
+        if type(stmt) is Store:
+            if type(stmt.value) is Call and stmt.value.op in COMPOSITES:
+                found.setdefault("realize-composite-reduce", stmt)
+        elif type(stmt) is Alloc and stmt.buffer.scope == FRAGMENT:
+            found.setdefault("lower-tile-ops" if stmt.layout else "infer-layouts", stmt)
+        elif is_barrier_buffer(stmt):
+            found.setdefault("lower-shared-barrier", stmt)
+        elif type(stmt) is Tile:
+            found.setdefault("lower-tile-ops", stmt)
+        elif type(stmt) is For and stmt.kind == "parallel":
+            has_parallel = True
+    for stmt, _ in shared_statements(function.body, Crews(function.body)) if has_parallel else ():
+        found.setdefault("lower-tile-ops", stmt)
+    if "infer-layouts" in found:
+        found.setdefault("lower-tile-ops", found["infer-layouts"])
+    return found
+
+
 def needs_lowering(function: Function) -> bool:
-    """Tell whether a function still has blocks, allreduces, or loops over threads that are not launches."""
+    """Tell whether a function has work for a front end, or blocks, allreduces or thread loops that are not launches."""
     return any(
         isinstance(stmt, (Block, Allreduce)) or (type(stmt) is For and stmt.thread and not is_launch(stmt))
         for stmt in walk(function.body)
-    )
+    ) or bool(front_ends(function))
 
 
 def _find_bindings(body: Body, found: dict[str, list[For]], around: tuple[str, ...] = ()) -> dict[str, list[For]]:

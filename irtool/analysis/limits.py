@@ -7,8 +7,8 @@ from irtool.analysis.kernels import THREAD_AXES, Kernel, is_bound, kernels
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.layout import aligned, footprint
-from irtool.ir.nodes import Alloc, Axis, Barrier, Buffer, Call, For, Function, Let, Var
-from irtool.ir.ops import REDUX, SHUFFLES, WARP_OPERATORS
+from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Axis, Barrier, Buffer, Call, For, Function, Let, MBarrier, Var
+from irtool.ir.ops import ELECT, REDUX, SHUFFLES, WARP_OPERATORS
 from irtool.ir.target import CPU, MAX_THREADS, ROCM, Target, stated_target
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
 
@@ -70,7 +70,14 @@ def check_scopes(function: Function) -> None:
         if isinstance(param, Buffer) and param.space != "global":
             raise Diagnostic("unsupported", f"the parameter `{param.name}` is not in global memory", function.span)
     for stmt in walk(function.body):
-        if type(stmt) is Alloc and stmt.buffer.scope not in ("global", "shared", "shared.dyn", "local"):
+        if type(stmt) is Alloc and stmt.buffer.scope not in (
+            "global",
+            "shared",
+            "shared.dyn",
+            "local",
+            FRAGMENT,
+            MBARRIER,
+        ):
             raise Diagnostic("unsupported", f"the scope `{stmt.buffer.scope}` is not supported", stmt.span)
 
 
@@ -98,12 +105,22 @@ def check_limits(function: Function, target: Target) -> None:
                 raise Diagnostic("limit", message, *first, also=rest)
 
 
+def require_sm(target: Target, sm: int, what: str, span: Span | None) -> None:
+    if target.sm < sm:
+        message = f"{what} needs sm_{sm} or later, not {target}"
+        raise Diagnostic("unsupported", message, span, help="choose another target, or lower the source for this one")
+
+
 def check_instructions(function: Function, target: Target) -> None:
     """Refuse, before running or emitting it, code that irtool cannot interpret or that is for another target."""
     for stmt in walk(function.body):
         if type(stmt) is Barrier and stmt.scope == "warp" and target.kind == "cuda" and stated_target(function) == ROCM:
             message = f"this barrier is not for the {target.warp_size}-lane warps of {target}"
             raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
+        if type(stmt) is MBarrier:
+            require_sm(target, 90 if stmt.op == "fence" else 80, "this use of an mbarrier", stmt.span)
+        if type(stmt) is Barrier and stmt.count and target == ROCM:
+            require_sm(target, 50, "a named barrier", stmt.span)
         for expr in subexpressions(*expressions(stmt)):
             if type(expr) is not Call:
                 continue
@@ -113,9 +130,8 @@ def check_instructions(function: Function, target: Target) -> None:
             if expr.op in SHUFFLES and build.int_value(expr.args[4]) != target.warp_size:
                 message = f"this shuffle is not for the {target.warp_size}-lane warps of {target}"
                 raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
-            if expr.op in REDUX and not target.has_redux:
-                message = f"`{expr.op}` needs sm_80 or later, not {target}"
-                raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
+            if expr.op in REDUX or expr.op == ELECT:
+                require_sm(target, 80 if expr.op in REDUX else 90, f"`{expr.op}`", stmt.span)
             if expr.op == "reinterpret" and expr.dtype.lanes != expr.args[0].dtype.lanes:
                 raise Diagnostic("unsupported", "a reinterpretation cannot change the number of lanes", stmt.span)
             if ":" in expr.op:

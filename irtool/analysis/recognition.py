@@ -5,24 +5,29 @@ on seeded values, to see whether it may be reordered. One that picks a winner an
 equals cannot be, as written; it is given the position as one more field, and then can.
 """
 
+from collections.abc import Callable
 from functools import partial, reduce
 from itertools import islice, product
 from typing import Final
 
 from irtool.analysis.combiners import Contest, contest_of, has_fair_tests, laws_of
 from irtool.analysis.effects import Effect, refusal
-from irtool.analysis.reducers import IDENTITIES, Fold, fresh_fields, plain_reducer, side_by_side, with_flag
+from irtool.analysis.reducers import Fold, fresh_fields, plain_reducer, side_by_side, with_flag
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
+from irtool.ir.ops import IDENTITIES
 from irtool.ir.traverse import map_operands, replace, subexpressions, substitute
 
 _IDEMPOTENT: Final = ("max", "min", "&", "|", "and", "or")
 _MAX_TRIES: Final = 2000
 
 
-def recognise(block: Block, position: Expr) -> Fold:
-    """Recognise a block's update. `position` orders its elements. Refuses with the reason if it cannot."""
+def recognise(block: Block, position: Expr, special: Callable[[Fold], Fold | None] = lambda fold: None) -> Fold:
+    """Recognise a block's update. `position` orders its elements. Refuses with the reason if it cannot.
+
+    `special` has the first try at each part of the update, as a fold whose reducer has no right side yet.
+    """
     effect = Effect(block)
     updates = effect.run(block.body, list(effect.state), {})
     initial: tuple[Expr, ...] = tuple(effect.targets)
@@ -37,7 +42,7 @@ def recognise(block: Block, position: Expr) -> Fold:
         fold = Fold(
             tuple(effect.targets[at] for at in group), reducer, (), condition, tuple(initial[at] for at in group)
         )
-        if not (found := _as_operator(fold) or _as_combiner(fold, position)):
+        if not (found := special(fold) or _as_operator(fold) or _as_combiner(fold, position)):
             raise refusal(block, "its update is not a combiner whose steps may be reordered")
         folds.append(found)
     return side_by_side(folds)

@@ -1,21 +1,12 @@
 """Reducers: the usual ones, how to apply one, and a reduction put in terms of one."""
 
-import math
-from collections.abc import Callable, Iterable
-from typing import Final
+from collections.abc import Iterable, Sequence
 
 from irtool.ir import build
 from irtool.ir.nodes import Access, Call, Expr, Reducer, Var, node
+from irtool.ir.ops import IDENTITIES
 from irtool.ir.traverse import replace, substitute
 from irtool.ir.types import BOOL, FLOAT32, DType
-
-IDENTITIES: Final[dict[str, Callable[[DType], float]]] = {
-    **dict.fromkeys(("+", "|", "^", "or"), lambda dtype: 0),
-    **dict.fromkeys(("*", "and"), lambda dtype: 1),
-    "&": lambda dtype: -1,
-    "max": lambda dtype: -math.inf if dtype.is_float else dtype.lowest,
-    "min": lambda dtype: math.inf if dtype.is_float else dtype.highest,
-}
 
 
 @node
@@ -31,6 +22,31 @@ class Fold:
     operands: tuple[Expr, ...]
     condition: Expr
     initial: tuple[Expr, ...]
+    finish: tuple[Expr, ...] = ()
+    """What each target gets, in the reducer's left variables, if that is not just a field."""
+    step: tuple[Expr, ...] = ()
+    """A combiner that is cheaper than the reducer's, and right if the right side is `operands`."""
+    roles: tuple[str, ...] = ()
+
+    @property
+    def results(self) -> tuple[Expr, ...]:
+        return self.finish or self.reducer.left[: len(self.targets)]
+
+    @property
+    def stepper(self) -> Reducer:
+        return replace(self.reducer, combined=self.step) if self.step else self.reducer
+
+    @property
+    def names(self) -> list[str]:
+        """A name for each field."""
+        names = list(self.roles or (target.buffer.stem for target in self.targets))
+        return names + [f"{names[0]}_{'any' if var.dtype.is_bool else 'at'}" for var in self.reducer.left[len(names) :]]
+
+
+def finished(fold: Fold, initial: Sequence[Expr], totals: Sequence[Expr]) -> tuple[Expr, ...]:
+    """Return what each target gets. `initial` may be empty."""
+    fields = dict(zip(fold.reducer.left, combine(fold.reducer, initial, totals) if initial else totals, strict=True))
+    return tuple(substitute(result, fields) for result in fold.results)
 
 
 def combine(reducer: Reducer, left: Iterable[Expr], right: Iterable[Expr]) -> tuple[Expr, ...]:
@@ -83,6 +99,9 @@ def side_by_side(folds: list[Fold]) -> Fold:
         tuple(fold.operands[at] for fold, at in fields),
         folds[0].condition,
         initial if any(fold.initial for fold in folds) else (),
+        tuple(substitute(result, renamed) for fold in folds for result in fold.results),
+        tuple(substitute(fold.stepper.combined[at], renamed) for fold, at in fields),
+        tuple(fold.names[at] for fold, at in fields),
     )
 
 

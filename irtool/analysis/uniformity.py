@@ -1,5 +1,6 @@
 """Which threads of a block may see different values."""
 
+from collections.abc import Iterable
 from typing import Final, TypeAlias
 
 from irtool.analysis.control import tests_of
@@ -27,7 +28,9 @@ UNIFORM: Final[Axes] = frozenset()
 class Uniformity:
     """Finds, for a kernel's body, the thread axes along which each value may differ. It works only when asked."""
 
-    def __init__(self, body: Body) -> None:
+    def __init__(self, body: Body, agreed: Iterable[Expr] = ()) -> None:
+        """`agreed` are tests that come out the same in all the threads that matter."""
+        self.agreed = set(agreed)
         self._body = body
         self._axes: dict[Var | Buffer, Axes] = {}
         self._settled = False
@@ -45,6 +48,9 @@ class Uniformity:
         self._axes.update(dict.fromkeys(expr.uses, frozenset(THREAD_AXES)))
 
     def _known(self, *exprs: Expr) -> Axes:
+        if self.agreed:
+            parts = (clause for expr in exprs if expr not in self.agreed for clause in build.clauses(expr))
+            exprs = tuple(clause for clause in parts if clause not in self.agreed)
         if has_warp_call(*exprs):
             return frozenset(THREAD_AXES)
         return UNIFORM.union(*[self._axes.get(symbol, UNIFORM) for expr in exprs for symbol in expr.uses])

@@ -129,7 +129,10 @@ def selection(command: _Command) -> _Command:
 def load(console: Console, file: str, function: str | None, sizes: dict[str, float]) -> api.Module:
     with click.open_file(file, encoding="utf-8") as opened:
         console.inputs.append(os.fstat(opened.fileno()))
-        return api.narrow(api.load(opened), function, sizes)
+        module = api.load(opened)
+    for note in module.source.notes if module.source else ():
+        console.say("note", note)
+    return api.narrow(module, function, sizes)
 
 
 def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None":

@@ -44,7 +44,38 @@ $inline float $name(float a, float b) {{
     }
 
 
+def _in_ptx(definition: str) -> str:
+    return f"#ifndef __IRTOOL_EMULATOR__  // which has its own\n__device__ inline {definition}\n#endif"
+
+
+_SHARED: Final = '"r"((unsigned)__cvta_generic_to_shared(barrier))'
 _HELPERS: Final = {
+    "mbarrier_init": _in_ptx(f"""void $name(unsigned long long* barrier, unsigned count) {{
+  asm volatile("mbarrier.init.shared.b64 [%0], %1;" :: {_SHARED}, "r"(count) : "memory");
+}}"""),
+    "mbarrier_fence": _in_ptx(
+        """void $name() { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }"""
+    ),
+    "mbarrier_arrive": _in_ptx(f"""void $name(unsigned long long* barrier) {{
+  asm volatile("{{ .reg .b64 state; mbarrier.arrive.shared.b64 state, [%0]; }}"
+               :: {_SHARED} : "memory");
+}}"""),
+    "mbarrier_wait": _in_ptx(f"""void $name(unsigned long long* barrier, unsigned parity) {{
+  for (unsigned passed = 0; !passed;) {{
+#if __CUDA_ARCH__ >= 900
+    asm volatile("{{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }}"
+                 : "=r"(passed) : {_SHARED}, "r"(parity & 1) : "memory");
+#else
+    asm volatile("{{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }}"
+                 : "=r"(passed) : {_SHARED}, "r"(parity & 1) : "memory");
+#endif
+  }}
+}}"""),
+    "elect_one": _in_ptx("""bool $name(unsigned mask) {
+  unsigned elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, %1; selp.u32 %0, 1, 0, p; }" : "=r"(elected) : "r"(mask));
+  return elected;
+}"""),
     "infinity": _on_both("float $name()", "__int_as_float(0x7f800000)", "INFINITY"),
     "not_a_number": _on_both("float $name()", "__int_as_float(0x7fffffff)", "NAN"),
     **_extremes("max"),

@@ -18,7 +18,7 @@ from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import ALIGNMENT, aligned, footprint
-from irtool.ir.ops import REDUX, SHUFFLES
+from irtool.ir.ops import ELECT, REDUX, SHUFFLES
 from irtool.ir.target import STATIC_SHARED_BYTES
 from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, uses, walk
 from irtool.ir.types import BOOL, INT32, UINT32, DType
@@ -80,7 +80,7 @@ class KernelWriter(ThreadWriter):
         if dynamic:
             summary += f", {self.address(dynamic)[0]} bytes of dynamic shared memory"
         bounds = f" __launch_bounds__({threads})" if threads else ""
-        has_barrier = any(isinstance(stmt, ir.Barrier) for stmt in statements)
+        has_barrier = any(isinstance(stmt, (ir.Barrier, ir.MBarrier)) for stmt in statements)
         parameters = ", ".join(self._parameter(symbol, written(kernel.body), has_barrier) for symbol in arguments)
         lines = self.finish(f'extern "C" __global__ void{bounds} {name}({parameters})', self.source.span)
         return [Line(0, summary, kernel.span), *lines], Launch(
@@ -159,6 +159,12 @@ class KernelWriter(ThreadWriter):
                 self._declare_local(stmt)
             case ir.Barrier("warp"):
                 self.line(f"__syncwarp({self.lanes});")
+            case ir.Barrier(_, _, number, count) if count:
+                self.line(f"__barrier_sync_count({number}, {count});")
+            case ir.MBarrier(op, barrier, value):
+                self.loaded.update([barrier.buffer.storage] if barrier else [])
+                arguments = [*([self.place(barrier)] if barrier else []), *([self.text(value)] if value else [])]
+                self.line(f"{self.dialect.helper(f'mbarrier_{op}')}({', '.join(arguments)});")
             case ir.Barrier():
                 self.line("__syncthreads();")
             case ir.Assert(condition):
@@ -229,6 +235,8 @@ class KernelWriter(ThreadWriter):
             return self.lanes, ATOM
         if call.op == "select" and has_warp_call(*call.args[1:]):  # every lane must make that call
             return self.helped("choose", (call.dtype,), *map(self.code, call.args))
+        if call.op == ELECT:
+            return self.helped("elect_one", (), self.code(call.args[0]))
         if call.op in REDUX:
             mask, value = map(self.code, call.args)
             is_bitwise = REDUX[call.op] in "&|^"  # CUDA has those for unsigned only

@@ -78,6 +78,11 @@ def mul(a: Expr, b: Expr | int) -> Expr:
     return binary("*", a, b)
 
 
+def absolute(value: Expr) -> Expr:
+    op = "fabs" if value.dtype.is_float else "abs" if value.dtype.kind == "int" else ""
+    return apply(op, value) if op else value
+
+
 def product(factors: Iterable[Expr]) -> Expr:
     one: Expr = ONE
     return reduce(mul, factors, one)

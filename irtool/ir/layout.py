@@ -1,10 +1,13 @@
 """Where a buffer's elements lie in its memory."""
 
+from collections.abc import Sequence
 from typing import Final
 
+from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.nodes import Access, Block, Buffer, Call, Expr, Match
-from irtool.ir.traverse import replace, rewrite_accesses
+from irtool.ir.equal import same_expr
+from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, Match, Stmt
+from irtool.ir.traverse import map_parts, replace, rewrite, rewrite_accesses
 from irtool.ir.types import INT32, INT64, DType
 
 ALIGNMENT: Final = 16
@@ -71,6 +74,55 @@ def region_origin(region: Access) -> tuple[Expr, ...]:
     return tuple(index.args[0] if isinstance(index, Call) and is_slice(index) else index for index in region.indices)
 
 
+def region_extents(region: Access) -> tuple[Expr, ...]:
+    def extent(index: Expr) -> Expr:
+        if not (isinstance(index, Call) and is_slice(index)):
+            return build.ONE
+        start, stop = index.args
+        if (length := constant_difference(stop, start)) is not None:
+            return Const(length, index.dtype)
+        is_sum = isinstance(stop, Call) and stop.op == "+" and same_expr(stop.args[0], start)
+        return stop.args[1] if isinstance(stop, Call) and is_sum else build.sub(stop, start)
+
+    return tuple(map(extent, region.indices))
+
+
+def sliced(first: Access, extents: Sequence[Expr]) -> Access:
+    """Return the region that starts at an element."""
+
+    def index(start: Expr, extent: Expr) -> Expr:
+        stop = build.add(start, extent)
+        return (
+            start if build.int_value(extent) == 1 else Call("slice", (build.cast(start, stop.dtype), stop), stop.dtype)
+        )
+
+    return Access(first.buffer, tuple(map(index, first.indices, extents)), first.span)
+
+
+def whole(buffer: Buffer, span: Span | None) -> Access:
+    return sliced(Access(buffer, tuple(build.const(0, size.dtype) for size in buffer.shape), span), buffer.shape)
+
+
+def constant_difference(a: Expr, b: Expr) -> int | None:
+    """Return `a - b` if all but a constant cancels."""
+    terms: list[tuple[Expr, int]] = []
+
+    def gather(expr: Expr, factor: int) -> int:
+        match expr:
+            case Const(int(number)):
+                return factor * number
+            case Call("+" | "-" as op, (left, right)):
+                return gather(left, factor) + gather(right, factor if op == "+" else -factor)
+            case Call("*", (inner, Const(int(number)))) | Call("*", (Const(int(number)), inner)):
+                return gather(inner, factor * number)
+        terms.append((expr, factor))
+        return 0
+
+    constant = gather(a, 1) + gather(b, -1)
+    left_over = any(sum(factor for other, factor in terms if same_expr(term, other)) for term, _ in terms)
+    return None if left_over else constant
+
+
 def inline_matches(block: Block) -> Block:
     """Rewrite the accesses to a block's matched buffers as accesses to the buffers that they stand for."""
     matches = [each for each in block.buffers if isinstance(each, Match)]
@@ -92,3 +144,10 @@ def inline_matches(block: Block) -> Block:
         init, body = (rewrite_accesses(part, [match.buffer], resolve) for part in (init, body))
     kept = tuple(each for each in block.buffers if not isinstance(each, Match))
     return replace(block, buffers=kept, init=init, body=body, reads=None, writes=None)
+
+
+def without_matches(body: Body) -> Body:
+    def change(stmt: Stmt) -> Body | None:
+        return (map_parts(inline_matches(stmt), None, without_matches),) if isinstance(stmt, Block) else None
+
+    return rewrite(body, change)

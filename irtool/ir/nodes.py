@@ -94,6 +94,11 @@ SCALAR: Final = "scalar"
 """The hint on a local buffer of one element that is written as a plain variable, with no index."""
 
 
+FRAGMENT: Final = "local.fragment"
+"""The scope of a tile that is spread over the registers of a block's threads."""
+MBARRIER: Final = "shared.barrier"
+
+
 class Buffer:
     """An array. One with a `base` is another view of that buffer's memory; `storage` owns the memory."""
 
@@ -138,6 +143,17 @@ class Reducer:
     right: tuple[Var, ...]
     combined: tuple[Expr, ...]
     identity: tuple[Expr, ...]
+
+
+@node
+class Fragment:
+    """Which thread holds each of the `replicas` copies of an element of a fragment, and in which of its slots."""
+
+    indices: tuple[Var, ...]
+    replica: Var
+    replicas: int
+    thread: Expr
+    slot: Expr
 
 
 @node
@@ -199,6 +215,7 @@ class Alloc(Stmt):
     span: Span | None = None
     annotations: Attrs = field(default_factory=dict)
     of_block: bool = False
+    layout: Fragment | None = None
 
 
 @node
@@ -335,10 +352,47 @@ class Allreduce(Stmt):
 
 @node
 class Barrier(Stmt):
-    """Wait for the block's threads, or with the scope "warp" for the warp's lanes that take this branch."""
+    """Wait for the block's threads, or with the scope "warp" for the warp's lanes that take this branch.
+
+    With a `count`, wait until that many threads, in whole warps, are at a barrier of this `number`.
+    """
 
     scope: str
     span: Span | None = None
+    number: int = 0
+    count: int = 0
+
+    @property
+    def is_for_block(self) -> bool:
+        return self.scope != "warp" and not self.count
+
+
+@node
+class MBarrier(Stmt):
+    """Use a barrier in shared memory. `value` is the arrival count of an "init", or the parity of a "wait"."""
+
+    EXPRS = ("barrier", "value")
+    op: Literal["init", "arrive", "wait", "fence"]
+    barrier: Access | None
+    value: Expr | None
+    span: Span | None = None
+
+
+@node
+class Tile(Stmt):
+    """An operation on regions, which the threads that reach it share. The `source` of a fill is a value.
+
+    `flag` says that a reduction clears its target first, or that a cumsum runs backwards.
+    """
+
+    EXPRS = ("source", "target")
+    op: Literal["copy", "fill", "reduce", "cumsum"]
+    source: Expr
+    target: Access
+    span: Span | None = None
+    kind: str = ""
+    axis: int = 0
+    flag: bool = False
 
 
 @node

@@ -62,6 +62,19 @@ REDUX: Final = {
 }
 """CUDA's one-instruction reductions of a mask's lanes, and the operator that each applies."""
 
+ELECT: Final = "ptx_elect_sync"
+"""Is true in one of a mask's lanes."""
+COMPOSITES: Final = ("reduce_variance", "reduce_argmax", "reduce_argmin")
+"""Each is the whole value of a store, and takes that store's target, an element and perhaps its index."""
+STATE: Final = "state"
+"""In the place of an element, it stands for all that another composite reduction has taken in."""
+IDENTITIES: Final[dict[str, Callable[[DType], float]]] = {
+    **dict.fromkeys(("+", "|", "^", "or"), lambda dtype: 0),
+    **dict.fromkeys(("*", "and"), lambda dtype: 1),
+    "&": lambda dtype: -1,
+    "max": lambda dtype: -math.inf if dtype.is_float else dtype.lowest,
+    "min": lambda dtype: math.inf if dtype.is_float else dtype.highest,
+}
 EXTERN: Final = ("call_extern", "call_pure_extern")
 """A call of a function that irtool does not know has the operator `call_extern:NAME`."""
 
@@ -108,9 +121,12 @@ OPERATORS: Final[dict[str, Operator]] = {
     "tvm_warp_activemask": Operator("tvm_warp_activemask", 0, "special"),
     **{name: Operator(name, 5, "special") for name in SHUFFLES},
     **{name: Operator(name, 2, "special") for name in REDUX},
+    ELECT: Operator(ELECT, 1, "special"),
+    **{name: Operator(name, -1, "special") for name in COMPOSITES},
+    STATE: Operator(STATE, 1, "special"),
 }
 
-WARP_OPERATORS: Final = frozenset(("tvm_warp_activemask", *SHUFFLES, *REDUX))
+WARP_OPERATORS: Final = frozenset(("tvm_warp_activemask", ELECT, *SHUFFLES, *REDUX))
 
 _FAMILIES = {
     "numbers": ("int", "uint", "float", "bfloat", "bool"),
@@ -165,13 +181,38 @@ def _special_misuse(op: str, args: tuple[Expr, ...], result: DType) -> str:
         case "pick":
             fits = all(isinstance(lane, Const) and lane.value in range(types[0].lanes) for lane in args[1:])
             return "" if fits else f"takes constant lanes below {types[0].lanes}"
-        case "tvm_warp_activemask":
+        case "tvm_warp_activemask" | "state":
             return ""
+        case "ptx_elect_sync":
+            return "" if types[0].is_int and types[0].lanes == 1 else "takes an integer mask"
+    if op in COMPOSITES:
+        return _composite_misuse(op, args, result)
     if not all(each.is_int and each.lanes == 1 for each in (types[0], *types[2:])):
         return "takes integers for its mask, lane and width"
     if op in REDUX and not (result.is_int and result.bytes == result.scalar.bytes == 4):
         return f"takes a 32-bit integer, not {result}"
     return "" if types[1] is result else f"of {types[1]} is not {result}"
+
+
+def _composite_misuse(op: str, args: tuple[Expr, ...], result: DType) -> str:
+    if any(arg.dtype.lanes > 1 for arg in args):
+        return "takes scalars"
+    if op == "reduce_variance":
+        return "" if result.is_float else f"gives a float, which cannot be stored as {result}"
+    if result.name not in ("int32", "int64"):
+        return f"gives an int32 or an int64, which cannot be stored as {result}"
+    if getattr(args[1], "op", "") == STATE:
+        return "" if len(args) == 2 else "takes no index with a `T.state`, which has its own"
+    return "" if len(args) == 3 else "needs the element's index"
+
+
+def empty_result(dtype: DType) -> Const:
+    """Return the variance, or the index of the best, of no elements."""
+    return Const(math.nan if dtype.is_float else dtype.highest, dtype)
+
+
+def is_composite(expr: Expr) -> bool:
+    return getattr(expr, "op", "") in COMPOSITES
 
 
 def compute(op: str, values: list[Any], result: DType) -> float:

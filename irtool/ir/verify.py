@@ -19,15 +19,18 @@ from irtool.ir.nodes import (
     If,
     Let,
     Match,
+    MBarrier,
     Stmt,
     Store,
+    Tile,
     Var,
     View,
     While,
 )
 from irtool.ir.ops import misuse
+from irtool.ir.tiles import tile_misuse
 from irtool.ir.traverse import children, expressions, reads_memory
-from irtool.ir.types import BOOL
+from irtool.ir.types import BOOL, UINT64
 
 
 class Verifier:
@@ -165,6 +168,14 @@ def _check_statement(stmt: Stmt) -> None:
             if source.dtype is not stmt.buffer.dtype or len(source.shape) < len(stmt.buffer.shape):
                 message = f"`{stmt.buffer.name}` must have the type of `{source.name}`, and no more dimensions"
                 raise Diagnostic("type", message, stmt.span)
+        case Tile():
+            if problem := tile_misuse(stmt):
+                raise Diagnostic("type", problem, stmt.span)
+        case MBarrier(_, Access() as barrier, value):
+            if barrier.dtype is not UINT64 or barrier.buffer.space != "shared":
+                raise Diagnostic("type", "a barrier is a uint64 in shared memory", barrier.span or stmt.span)
+            if value:
+                _require_integer(value, "a parity or a count", stmt.span)
         case Allreduce():
             _require_condition(stmt.predicate, stmt.span)
             fields = stmt.reducer.left

@@ -1,4 +1,4 @@
-"""The code that reduces a state over a group of threads: shuffles, masks and the shared workspace.
+"""The code that reduces a state over a group of threads: its shuffles, and the shared workspace.
 
 The group's digits are taken lowest first. One whose threads lie in a warp is reduced there, in one of three ways:
 
@@ -25,22 +25,19 @@ from irtool.ir import build
 from irtool.ir.nodes import (
     Access,
     Alloc,
-    Barrier,
     Body,
     Buffer,
     Call,
     Const,
     Expr,
-    For,
-    Let,
-    LoopKind,
     Reducer,
     Stmt,
     Store,
-    Var,
 )
 from irtool.ir.ops import REDUX
-from irtool.ir.types import INT32, UINT32, UINT64
+from irtool.ir.traverse import replace
+from irtool.ir.types import INT32, UINT32
+from irtool.passes.lanes import Lanes
 from irtool.passes.staging import fold_into
 from irtool.passes.teams import Team
 
@@ -51,7 +48,7 @@ _REDUX_OF: Final = {op: name for name, op in REDUX.items()}
 _MAX_SERIAL_PIECES: Final = 8  # up to here, reading them all beats a second round of shuffles
 
 
-class Collective:
+class Collective(Lanes):
     """Builds one allreduce of `state`, in place. `setup` then holds what must go at the top of the kernel."""
 
     def __init__(
@@ -63,23 +60,15 @@ class Collective:
         redux: bool,
         span: Span | None,
     ) -> None:
-        self.team = team
-        self.warp = team.group.warp_size
+        super().__init__(team, arithmetic, span)
         self.reducer = reducer
         self.state = state
-        self.simple = arithmetic.index
-        self.arithmetic = arithmetic
-        self.span = span
         self.operators = plain_operators(reducer)
         self.redux = (
             redux
             and all(op in _REDUX_OF for op in self.operators or [""])
             and all(c.dtype in (INT32, UINT32) for c in state)
         )
-        self.lane = self._value_of(Digit(1, self.warp))
-        self.setup: list[Stmt] = []
-        self.code: list[Stmt] = []
-        self._named_mask: Expr | None = None
 
     def build(self, is_repeated: bool, to_all: bool) -> Body:
         """Unless `to_all`, only the group's first thread gets the result."""
@@ -91,71 +80,10 @@ class Collective:
             self._within_warp(digit, to_all)
         return tuple(self.code)
 
-    # Arithmetic on thread numbers
-
-    def _value_of(self, digit: Digit) -> Expr:
-        return self.simple(build.binary("%", build.binary("//", self.team.thread, digit.stride), digit.extent))
-
-    def _other_digits(self, digits: list[Digit]) -> list[Digit]:
-        """Return the digits that, with the given ones, make up a thread's number."""
-        ends = [1, *(end for digit in digits for end in (digit.stride, digit.span)), self.team.group.threads]
-        return [Digit(low, high // low) for low, high in zip(ends[::2], ends[1::2], strict=True) if high > low]
-
-    def _number(self, values: dict[Digit, Expr], packed: bool = False) -> Expr:
-        """Return the thread number with these digits and zeros between; or, if `packed`, with nothing between."""
-        total, stride = build.const(0, INT32), 1
-        for digit in sorted(values):
-            total = build.add(total, build.mul(values[digit], stride if packed else digit.stride))
-            stride *= digit.extent
-        return self.simple(total)
-
-    def _first_of(self, digits: list[Digit]) -> Expr:
-        return self._number({digit: self._value_of(digit) for digit in self._other_digits(digits)})
-
-    def _mask(self) -> Expr:
-        """Return the lanes that shuffle together: the warp's, or the group's if the rest may be elsewhere."""
-        if self._named_mask is None:
-            team, dtype = self.team, UINT32 if self.warp == 32 else UINT64
-            everyone = Const((1 << self.warp) - 1, dtype)
-            if team.alone:
-                first = self.simple(build.binary("%", self._first_of(list(team.group.digits)), self.warp))
-                mask = build.binary(
-                    "<<", Const(sum(1 << at for at in team.group.offsets()), dtype), build.cast(first, dtype)
-                )
-            elif isinstance(team.count, Const):
-                full, left_over = divmod(team.group.threads, self.warp)
-                is_full = self.arithmetic.simplify(build.binary("<", team.thread, full * self.warp))
-                mask = build.select(is_full, everyone, Const((1 << left_over) - 1, dtype)) if left_over else everyone
-            else:
-                absent = build.binary(
-                    "max", build.sub(build.add(build.sub(team.thread, self.lane), self.warp), team.count), 0
-                )
-                mask = build.binary(">>", everyone, build.cast(self.simple(absent), dtype))
-            self._named_mask = mask if isinstance(mask, Const) else self._let("mask", mask, self.code)
-        return self._named_mask
-
     # Within a warp
-
-    def _let(self, name: str, value: Expr, body: list[Stmt]) -> Var:
-        var = Var(name, value.dtype)
-        body.append(Let(var, value, self.span))
-        return var
-
-    def _shuffled(self, way: str, cell: Access, lane: Expr) -> Expr:
-        width = Const(self.warp, INT32)
-        return Call(f"tvm_warp_shuffle{way}", (self._mask(), cell, lane, width, width), cell.dtype)
 
     def _assign(self, values: list[Expr]) -> None:
         self.code += [Store(cell, value, self.span) for cell, value in zip(self.state, values, strict=True)]
-
-    def _repeat(self, name: str, count: int, make: Callable[[Expr], Body], start: int = 0) -> None:
-        if count - start == 1:
-            self.code += make(Const(start, INT32))
-        elif count > start:
-            var = Var(name, INT32)
-            self.arithmetic.limit(var, start, count - 1)
-            kind: LoopKind = "unroll" if self.warp > 1 else "serial"
-            self.code.append(For(var, Const(start, INT32), Const(count, INT32), make(var), self.span, kind))
 
     def _within_warp(self, digit: Digit, to_all: bool = True) -> None:
         """Give the total to every thread along a digit, or at least to its first."""
@@ -242,7 +170,7 @@ class Collective:
         stores = tuple(Store(slot, cell, self.span) for slot, cell in zip(cells(own, piece), self.state, strict=True))
         self.code += (
             *build.guarded(self.arithmetic.simplify(build.all_of(writes)), stores, self.span),
-            Barrier("shared", self.span),
+            replace(self.team.barrier, span=self.span),
         )
         start = len(self.code)
         if most > _MAX_SERIAL_PIECES and not rest and done == [Digit(1, warp)]:
@@ -272,7 +200,7 @@ class Collective:
             results = [Access(buffer, (self._number(outer, packed=True),), self.span) for buffer in workspace]
             self.code += [Store(result, cell, self.span) for result, cell in zip(results, self.state, strict=True)]
             self._only_first(start, self.team.group.digits)
-            self.code.append(Barrier("shared", self.span))
+            self.code.append(replace(self.team.barrier, span=self.span))
             self._assign(list(results))
 
     def _only_first(self, start: int, digits: tuple[Digit, ...]) -> None:

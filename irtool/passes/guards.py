@@ -14,7 +14,7 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.nodes import Alloc, Block, Body, Expr, For, If, Let, Stmt, Var, View
+from irtool.ir.nodes import Alloc, Block, Body, Expr, For, If, Let, MBarrier, Stmt, Var, View
 from irtool.ir.traverse import loads, map_body, map_parts, reads_memory, replace, walk
 from irtool.passes.order import TooEarly
 
@@ -49,6 +49,9 @@ class Hoister:
     def _split(self, branch: If, outer: Expr) -> Body:
         """Open a branch up, in the threads where `outer` holds."""
         test, span = branch.condition, branch.span
+        if any(type(stmt) is MBarrier and stmt.op == "wait" for stmt in walk((branch,))):
+            message = "threads outside this branch would have to wait in it, while it waits at an mbarrier"
+            raise Diagnostic("unsupported", message, span, help="let whole warps take it, by their numbers")
         made: Body = ()
         if reads_memory(test):  # which the branch may change
             var = Var("taken", test.dtype)

@@ -4,7 +4,8 @@ Under `T.thread_binding`, a statement ends in all threads before the next begins
 that. Two accesses need one between them if either is a store and two threads may meet at one element, in shared or
 in global memory, in one step of a loop or in different steps. Each barrier goes as late and as far out as it can,
 so that it serves the most. Threads of one warp get a warp barrier. A branch that only some threads take is split
-around a barrier in it.
+around a barrier in it. But where threads use mbarriers in such branches, what passes between those is left to that
+protocol, and each branch gets a named barrier for its own needs.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -26,23 +27,24 @@ After:
             T.tvm_storage_sync("shared")
             B[i, tx] = row[63 - tx]
 
-It needs thread bindings to be lifted and allreduces lowered first. It refuses threads that all update one element, which no barrier can
-put in order.
+It needs thread bindings to be lifted and allreduces lowered first. It refuses threads that all update one element,
+which no barrier can put in order.
 """
 
 from itertools import groupby
 from typing import Annotated
 
 from irtool.analysis.accesses import find_sites, written
-from irtool.analysis.barriers import Level, Place, Planner, is_update
+from irtool.analysis.barriers import Level, Planner, is_update
 from irtool.analysis.collisions import refuse_collision
 from irtool.analysis.kernels import THREAD_AXES, Kernel, enclose, map_kernels, outer_threads
+from irtool.analysis.roles import RolePlanner, roles_in
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.ir import build
 from irtool.ir.nodes import (
     Access,
     Alloc,
-    Barrier,
     Body,
     Expr,
     For,
@@ -83,12 +85,17 @@ def insert_barriers(
         for _, (*loads, last) in groupby(sites, key=lambda site: site.stmt):
             if any(is_update(load, last) for load in loads):
                 refuse_collision(arithmetic, last, fixed)
-        if any(map(kernel.varies, THREAD_AXES)):
-            planner = Planner(kernel, nest, arithmetic, sites, target.usable_lanes if warp else 1)
-            alike = fixed | {loop.var for loop in nest if loop.var not in planner.threads}
+        alike = fixed | {loop.var for loop in nest if loop.thread not in THREAD_AXES or not kernel.varies(loop.thread)}
+        lanes = target.usable_lanes if warp else 1
+        for role in roles_in(kernel.body) if any(map(kernel.varies, THREAD_AXES)) else ():
+            parts = kernel, nest, arithmetic, sites, lanes
+            planner = RolePlanner(*parts, role) if role else Planner(*parts)
             planner.sequence(planner.steps(body, alike), alike)
-            body = _with_barriers(planner.barriers, nest, body, arithmetic)
             levels.update(planner.barriers.values())
+            if planner.barriers:
+                body = _with_barriers(planner, nest, body)
+                kernel = replace(kernel, body=enclose(nest, body))
+                sites = find_sites(kernel.body, arithmetic, storages) if role else []
         return enclose(
             [replace(loop, kind="launch_thread") if loop.kind != "launch_thread" else loop for loop in nest], body
         )
@@ -97,14 +104,16 @@ def insert_barriers(
     return with_target(synchronized, target) if Level.WARP in levels else synchronized
 
 
-def _with_barriers(barriers: dict[Place, Level], nest: list[For], body: Body, arithmetic: Simplifier) -> Body:
-    added: set[Stmt] = set()
+def _with_barriers(planner: Planner, nest: list[For], body: Body) -> Body:
+    barriers, added, agreed = planner.barriers, set[Stmt](), set(planner.uniformity.agreed)
 
     def barrier(stmt: Stmt, where: str) -> Body:
-        level = barriers.get((stmt, where))
-        made = (Barrier("warp" if level is Level.WARP else "shared", stmt.span),) if level else ()
-        added.update(made)
-        return made
+        if not (level := barriers.get((stmt, where))):
+            return ()
+        made, test = planner.barrier_at(stmt, level)
+        added.add(made)
+        agreed.add(test)
+        return build.guarded(test, (made,), stmt.span)
 
     def statement(stmt: Stmt) -> Body:
         new = map_parts(stmt, None, inside) if stmt.BODIES else stmt
@@ -118,10 +127,8 @@ def _with_barriers(barriers: dict[Place, Level], nest: list[For], body: Body, ar
     def inside(body: Body) -> Body:
         return map_body(body, statement)
 
-    if not barriers:
-        return body
     body = enclose(nest, inside(body))
-    return outer_threads(Hoister(added, Uniformity(body), arithmetic).hoist(body))[1]
+    return outer_threads(Hoister(added, Uniformity(body, agreed - {build.TRUE}), planner.arithmetic).hoist(body))[1]
 
 
 def _loads_first(stmt: Store) -> tuple[Body, Stmt]:

@@ -59,6 +59,7 @@ from irtool.ir.nodes import (
     For,
     Function,
     LoopKind,
+    MBarrier,
     Stmt,
     Var,
 )
@@ -145,7 +146,7 @@ class _Lifter:
         inner = walk((stmt,))
         exprs = [expr for each in inner for expr in expressions(each)]
         spaces = {buffer.space for buffer in written((stmt,))}
-        needs_all = any(is_bound(each) or isinstance(each, (Barrier, Allreduce)) for each in inner)
+        needs_all = any(is_bound(each) or isinstance(each, (Barrier, MBarrier, Allreduce)) for each in inner)
         if not spaces or "local" in spaces or needs_all or has_warp_call(*exprs):
             return []
         if unused and written((stmt,)).isdisjoint(read((stmt,))):  # inside a loop, the work must surely be the same
@@ -167,7 +168,7 @@ class _Lifter:
             if not key.startswith("pragma_") and isinstance(value, str | int):
                 body = (Attr(thread, key, value, body, loop.span),)
         if not surely(loop.stop, "==", width):
-            barriers = {stmt for stmt in walk(body) if isinstance(stmt, Barrier) and stmt.scope != "warp"}
+            barriers = {stmt for stmt in walk(body) if isinstance(stmt, Barrier) and stmt.is_for_block}
             hoister = Hoister(barriers, Uniformity(enclose(list(self.nest.values()), body)), Simplifier(self.function))
             body = hoister.under(build.binary("<", index, loop.stop), body, loop.span)
         return enclose(rounds, body)

@@ -60,6 +60,10 @@ def lower_cross_thread_reduction(function: Function, target: Target) -> Function
 def _lower(reduction: Reduction) -> tuple[Stmt, Body] | None:
     if not reduction.crosses_threads:
         return None
+    return split_among_threads(reduction, recognise(reduction.flat_block, reduction.position))
+
+
+def _require_one_block(reduction: Reduction) -> None:
     for loop in reduction.thread_loops:
         if loop.thread not in THREAD_AXES:
             message = f"`{reduction.block.name}` reduces across {loop.thread}, and blocks cannot wait for each other"
@@ -67,7 +71,11 @@ def _lower(reduction: Reduction) -> tuple[Stmt, Body] | None:
             raise Diagnostic(
                 "unsupported", message, loop.span, also=[(reduction.block.span, "reduced here")], help=advice
             )
-    fold = recognise(reduction.flat_block, reduction.position)
+
+
+def split_among_threads(reduction: Reduction, fold: Fold) -> tuple[Stmt, Body]:
+    """Return a statement around a reduction, and what takes its place."""
+    _require_one_block(reduction)
     widths = _widths(reduction, fold)
     outputs = Outputs(reduction, _root(reduction, widths))
     return outputs.root, stage(outputs, fold, widths)

@@ -1,9 +1,10 @@
 """Turn allreduces into shuffles and shared memory.
 
 A group within a warp needs no memory and no barrier, at any extent. A larger one, or one that straddles warps,
-takes one exchange through shared memory and one barrier, in a loop too. A result that only the group's first thread reads is not sent to the others. Masks come from the block's shape. If
-threads that must work together are parted by a branch, the allreduce moves out of it, and those that did not take
-it give the identity.
+takes one exchange through shared memory and one barrier, in a loop too. A result that only the group's first thread
+reads is not sent to the others. Masks come from the block's shape. In a branch that a range of warps takes, those get a
+named barrier. If any other branch parts threads that must work together, the allreduce moves out of it, and those
+that did not take it give the identity.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -36,6 +37,7 @@ Only the outermost axis may have a symbolic extent, and only if it is not reduce
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Annotated
 
 from irtool.analysis.accesses import sources
@@ -43,6 +45,7 @@ from irtool.analysis.control import conditions
 from irtool.analysis.kernels import Kernel, enclose, is_bound, map_kernels, outer_threads
 from irtool.analysis.limits import check_launch
 from irtool.analysis.reducers import plain_operators, plain_reducer
+from irtool.analysis.roles import Roles
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
@@ -53,6 +56,7 @@ from irtool.ir.nodes import (
     Alloc,
     Allreduce,
     Attr,
+    Barrier,
     Body,
     Expr,
     For,
@@ -63,7 +67,7 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.target import Target, with_target
-from irtool.ir.traverse import paths, rewrite, uses, walk
+from irtool.ir.traverse import paths, replace, rewrite, uses, walk
 from irtool.passes.collective import Collective
 from irtool.passes.guards import Hoister
 from irtool.passes.order import TooEarly, require_blocks_lowered, require_thread_reductions_lowered
@@ -121,7 +125,14 @@ class _Lowering:
             raise TooEarly("lift-thread-binding", stmt.span, "not all of the block's threads are bound around this")
         for loop in finder.loops:
             self.arithmetic.learn(loop)
-        return finder.find(self.uniformity)
+        team = finder.find(self.uniformity)
+        if team.part and self.target.kind == "cuda" and not team.group.is_within_warps:
+            return replace(team, barrier=self.roles.barrier(team.part.mask, team.part.block, stmt.span))
+        return team
+
+    @cached_property
+    def roles(self) -> Roles:
+        return Roles(self.kernel.body)
 
     def _is_for_first(self, stmt: Allreduce) -> bool:
         """Tell whether the results are registers that only the group's first thread ever reads."""
@@ -149,6 +160,7 @@ class _Lowering:
         is_repeated = any(isinstance(outer, (For, While)) and not is_bound(outer) for outer in above)
         code = collective.build(is_repeated, to_all=not self._is_for_first(stmt))
         self.setup += collective.setup
+        self.escaping.update(each for each in code if team.part and isinstance(each, Barrier) and each.is_for_block)
 
         def copy(targets: Sequence[Access], sources: Sequence[Expr]) -> Body:
             return tuple(Store(a, build.cast(b, a.dtype), span) for a, b in zip(targets, sources, strict=True))

@@ -1,14 +1,15 @@
 """What a pass may need done before it. Text carries no history, so that is judged from the IR."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from irtool.analysis.kernels import Kernel, is_bound, is_launch, kernels, thread_nest
+from irtool.analysis.kernels import Kernel, front_ends, is_bound, is_launch, kernels, thread_nest
 from irtool.analysis.reductions import find_reductions
 from irtool.diagnostics import Diagnostic, Span
-from irtool.ir.nodes import Allreduce, Block, Body, For, Function
+from irtool.ir.nodes import Allreduce, Block, Body, For, Function, Stmt
 from irtool.ir.target import CPU, Target
 from irtool.ir.traverse import walk
+from irtool.passes.registry import DEFAULT_CHAIN
 
 
 class TooEarly(Diagnostic):
@@ -25,6 +26,14 @@ def running(subject: str) -> Iterator[None]:
     except TooEarly as error:
         error.message = f"{subject} {error.message}"
         raise
+
+
+def require_front_ends(pending: Mapping[str, Stmt], before: str | None = None) -> None:
+    """`pending` holds those that have work. Barrier buffers and a user's own pass depend on none."""
+    if before is None or (before in DEFAULT_CHAIN and before != "lower-shared-barrier"):
+        for name in DEFAULT_CHAIN[: DEFAULT_CHAIN.index(before) if before else None]:
+            if name in pending:
+                raise TooEarly(name, pending[name].span, "this is left to it")
 
 
 def require_thread_reductions_lowered(function: Function) -> None:
@@ -74,6 +83,7 @@ def require_launches(function: Function) -> None:
 def require_lowered(function: Function, target: Target) -> None:
     """Refuse to emit a function that the chosen passes left unfinished."""
     with running("emitting"):
+        require_front_ends(front_ends(function))
         require_launches(function)
         for stmt in walk(function.body) if target == CPU else ():
             if is_launch(stmt):

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-from irtool.analysis.kernels import needs_lowering
+from irtool.analysis.kernels import front_ends, needs_lowering
 from irtool.analysis.limits import check_limits, check_scopes
 from irtool.diagnostics import Diagnostic, InternalError
 from irtool.ir.nodes import Function, Module
 from irtool.ir.target import CPU, Target, target_of, with_target
 from irtool.ir.traverse import replace, unless_same
 from irtool.ir.verify import Verifier
-from irtool.passes.order import running
+from irtool.passes.order import require_front_ends, running
 from irtool.passes.plugins import user_failure
-from irtool.passes.registry import CPU_ONLY, Step
+from irtool.passes.registry import CPU_ONLY, FRONT_ENDS, Step
 from irtool.syntax.printer import print_function
 
 
@@ -77,10 +77,14 @@ def lowering(
     verifier, is_skipped = Verifier(), only_if_needed and not needs_lowering(function)
     if steps:
         check_scopes(function)
+    pending = front_ends(function) if steps else {}
     for step in steps:
-        start = perf_counter()
-        if step.suits(target) and (step.what.name in CPU_ONLY or not is_skipped):
+        start, name = perf_counter(), step.what.name
+        if step.suits(target) and (name in CPU_ONLY or not is_skipped) and (name in pending or name not in FRONT_ENDS):
+            with running(name):
+                require_front_ends(pending, name)
             function = _run_step(step, function, target, verifier)
+            pending = front_ends(function) if pending or step.what.is_loaded else pending
         yield step, function, perf_counter() - start
     if steps and not needs_lowering(function):
         check_limits(function, target)

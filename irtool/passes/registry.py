@@ -15,7 +15,10 @@ from irtool.diagnostics import UsageError, suggest
 from irtool.ir.nodes import Function
 from irtool.ir.target import CPU, Target
 
+FRONT_ENDS: Final = ("realize-composite-reduce", "infer-layouts", "lower-tile-ops", "lower-shared-barrier")
+"""Each is run only on a function that has work for it, and then must come before the passes after it."""
 DEFAULT_CHAIN: Final = (
+    *FRONT_ENDS,
     "trim-threads",
     "lower-cross-thread-reduction",
     "lower-init-block",

@@ -111,15 +111,15 @@ class _Agreement(Uniformity):
 
     def __init__(self, body: Body) -> None:
         super().__init__(body)
-        self._agreed: set[Expr] = set()
+        self.decided: set[Expr] = set()
         for stmt, above in paths(body):
             is_loop = type(stmt) is While or (type(stmt) is For and stmt.step == 1 and not self.of(stmt.start))
-            is_joint = is_loop and any(type(each) is Barrier and each.scope != "warp" for each in children(stmt))
+            is_joint = is_loop and any(type(each) is Barrier and each.is_for_block for each in children(stmt))
             if is_joint and not self.of(*controls(above)):
-                self._agreed.update(tests_of(stmt))
+                self.decided.update(tests_of(stmt))
 
     def of(self, *exprs: Expr) -> Axes:
-        return super().of(*(expr for expr in exprs if expr not in self._agreed))
+        return super().of(*(expr for expr in exprs if expr not in self.decided))
 
 
 class _Cutter:

@@ -31,6 +31,7 @@ from irtool.ir.nodes import (
     Call,
     Const,
     Evaluate,
+    Expr,
     For,
     Function,
     If,
@@ -40,7 +41,15 @@ from irtool.ir.nodes import (
     Var,
 )
 from irtool.ir.target import Target
-from irtool.ir.traverse import Substitution, map_parts, reads_memory, replace, substitute_in, unless_same
+from irtool.ir.traverse import (
+    Substitution,
+    map_parts,
+    reads_memory,
+    replace,
+    subexpressions,
+    substitute_in,
+    unless_same,
+)
 
 
 def simplify(function: Function, target: Target) -> Function:
@@ -79,8 +88,8 @@ class _Statements:
                     self.values[stmt.var] = value
                     return ()
                 stmt = replace(stmt, value=value)
-            case Allreduce():  # a thread of extent 1 must stay a variable
-                threads = [arithmetic.index(thread) if isinstance(thread, Call) else thread for thread in stmt.threads]
+            case Allreduce():  # a thread of extent 1 must stay a variable, and `tx - first` must keep its form
+                threads = [arithmetic.index(each) if _is_plain_digit(each) else each for each in stmt.threads]
                 return (replace(map_parts(stmt, arithmetic.value), threads=unless_same(stmt.threads, threads)),)
             case Evaluate(Const() | Var()):
                 return ()
@@ -131,6 +140,10 @@ class _Statements:
     def _with_body(self, loop: For) -> Body:
         loop = self.arithmetic.descend(loop, self.body)
         return (loop,) if loop.body else ()
+
+
+def _is_plain_digit(thread: Expr) -> bool:
+    return isinstance(thread, Call) and all(getattr(each, "op", "") != "-" for each in subexpressions(thread))
 
 
 def _merged(first: Stmt, second: Stmt) -> If | None:

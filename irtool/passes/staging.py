@@ -4,7 +4,7 @@ from collections import Counter
 from typing import Final
 
 from irtool.analysis.kernels import THREAD_AXES, enclose, is_bound
-from irtool.analysis.reducers import Fold, combine, with_flag
+from irtool.analysis.reducers import Fold, combine, finished, with_flag
 from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
@@ -70,9 +70,7 @@ def stage(outputs: Outputs, fold: Fold, widths: dict[str, Expr]) -> Body:
     rows = [loop for loop in others if not is_bound(loop)]
     outputs.require_one_round(others)
 
-    names = [target.buffer.stem for target in fold.targets]
-    names += [f"{names[0]}_{'any' if var.dtype.is_bool else 'at'}" for var in fold.reducer.left[len(names) :]]
-    fields = list(zip(names, (var.dtype for var in fold.reducer.left), strict=True))
+    fields = list(zip(fold.names, (var.dtype for var in fold.reducer.left), strict=True))
     shape, slot, own_slot = (outputs.shape, outputs.slot, outputs.own_slot) if rows else _ONE_SLOT
     partials = [Buffer(f"{name}_partial", dtype, shape, "local") for name, dtype in fields]
     own = tuple(Access(buffer, own_slot, span) for buffer in partials)
@@ -136,7 +134,7 @@ def _update(block: Block, fold: Fold, partials: list[Buffer], slot: tuple[Expr, 
             axes.append(Axis(var, "opaque", build.ZERO, size, index, block.span))
     state = tuple(Access(buffer, tuple(indices), span) for buffer in partials)
     fields = len(fold.operands)
-    body = build.guarded(fold.condition, fold_into(fold.reducer, state[:fields], fold.operands, span), span)
+    body = build.guarded(fold.condition, fold_into(fold.stepper, state[:fields], fold.operands, span), span)
     body += tuple(Store(has_run, build.TRUE, span) for has_run in state[fields:])
     return replace(without_init(block, body), axes=tuple(axes))
 
@@ -145,12 +143,10 @@ def _write_back(outputs: Outputs, fold: Fold, totals: tuple[Access, ...]) -> Bod
     """Store the results: a local one in every thread, and any other in the group's first."""
     span = outputs.reduction.block.body[-1].span
     lets: list[Let] = []
-    values: tuple[Expr, ...] = totals
-    if fold.initial:
-        values = combine(fold.reducer, map(outputs.at_output, fold.initial), totals)[: len(fold.targets)]
-        if len(values) > 1:  # the initial values may be the targets' own
-            lets = [Let(Var("result", value.dtype), value, span) for value in values]
-            values = tuple(let.var for let in lets)
+    values = finished(fold, list(map(outputs.at_output, fold.initial)), totals)
+    if fold.initial and len(values) > 1:  # the initial values may be the targets' own
+        lets = [Let(Var("result", value.dtype), value, span) for value in values]
+        values = tuple(let.var for let in lets)
     by_all, by_first = list[Stmt](), list[Stmt]()
     for target, value in zip(fold.targets, values, strict=False):
         place = Access(target.buffer, tuple(map(outputs.at_output, target.indices)), target.span)

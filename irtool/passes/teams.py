@@ -1,15 +1,17 @@
 """Which threads carry out an allreduce, and whether they can do it where it stands."""
 
+from dataclasses import field
 from math import prod
 
 from irtool.analysis.control import conditions, controls
-from irtool.analysis.groups import ThreadGroup, allreduce_group
+from irtool.analysis.groups import ThreadGroup, allreduce_group, group_in_part, no_digits
 from irtool.analysis.kernels import THREAD_AXES, Kernel
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.crews import Crew, Crews
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Var, node
+from irtool.ir.nodes import Allreduce, Barrier, Body, Call, Const, Expr, For, Var, node
 from irtool.ir.target import MAX_THREADS
 from irtool.ir.types import INT32
 
@@ -26,6 +28,9 @@ class Team:
     count: Expr
     alone: bool = False
     must_escape: bool = False
+    part: Crew | None = None
+    """The threads, if they are only some of the block's, and so need a barrier of their own."""
+    barrier: Barrier = field(default_factory=lambda: Barrier("shared"))
 
 
 class TeamFinder:
@@ -49,16 +54,35 @@ class TeamFinder:
         tests = controls(self.above)
         parting = uniformity.of(*tests)
         whole = self._team(self.extents, alone=bool(parting))
-        if not parting or (whole.group.is_within_warps and self.reduced.isdisjoint(parting)):
+        if whole and (not parting or (whole.group.is_within_warps and self.reduced.isdisjoint(parting))):
             return whole
         # The first threads of the outermost axis are a block of their own, as long as they need no barrier.
         for test in conditions(self.above, self.stmt):
             if narrower := self._narrowed_by(test):
                 parting = uniformity.of(*(other for other in tests if other is not test))
                 part = self._team(narrower, alone=bool(parting))
-                if part.group.is_within_warps and self.reduced.isdisjoint(parting):
+                if part and part.group.is_within_warps and self.reduced.isdisjoint(parting):
                     return part
-        return self._team(self.extents, must_escape=True)
+        if team := self._whole_warps() or self._team(self.extents, must_escape=True):
+            return team
+        raise no_digits(self.stmt)
+
+    def _whole_warps(self) -> Team | None:
+        """Return the team of a branch that a range of warps takes."""
+        if any(build.int_value(extent) is None for extent in self.extents.values()):
+            return None
+        crew = Crews(self.kernel.body).of(self.stmt, self.above)
+        threads, warp = crew.threads, self.warp_size
+        if (
+            not threads
+            or threads.start % warp
+            or (threads.stop % warp and len(threads) > warp and threads.stop < crew.block)
+        ):
+            return None
+        group = group_in_part(self.stmt, crew, warp)
+        if not group or Uniformity(self.kernel.body, crew.decided).of(*crew.others):
+            return None
+        return Team(group, build.sub(crew.number, threads.start), build.const(len(threads), INT32), part=crew)
 
     def _narrowed_by(self, test: Expr) -> dict[str, Expr] | None:
         if not self.extents or not all(isinstance(thread, Var) for thread in self.stmt.threads):
@@ -69,14 +93,14 @@ class TeamFinder:
                 return self.extents | {axis: limit} if 0 < limit.value <= (build.int_value(extent) or 0) else None
         return None
 
-    def _team(self, extents: dict[str, Expr], alone: bool = False, must_escape: bool = False) -> Team:
+    def _team(self, extents: dict[str, Expr], alone: bool = False, must_escape: bool = False) -> Team | None:
         thread: Expr = build.ZERO
         count: Expr = build.ONE
         for axis, extent in extents.items():
             thread = build.add(thread, build.mul(build.cast(self.variables[axis], INT32), count))
             count = build.mul(count, build.cast(extent, INT32))
         group = allreduce_group(self.stmt, self.axes, self._largest_shape(extents), self.warp_size)
-        return Team(group, thread, count, alone, must_escape)
+        return Team(group, thread, count, alone, must_escape) if group else None
 
     def _largest_shape(self, extents: dict[str, Expr]) -> dict[str, int]:
         shape = dict.fromkeys(THREAD_AXES, 1)

@@ -26,7 +26,7 @@ from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_launch
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.nodes import Allreduce, Barrier, Block, Body, Expr, For, Function, If, Stmt
+from irtool.ir.nodes import Allreduce, Barrier, Block, Body, Expr, For, Function, If, MBarrier, Stmt
 from irtool.ir.target import MAX_THREADS, Target
 from irtool.ir.traverse import children, expressions, has_warp_call, replace, rewrite, walk
 
@@ -52,7 +52,7 @@ def trim_threads(function: Function, target: Target) -> Function:
 
 
 def _joins_threads(stmt: Stmt) -> bool:
-    return is_launch(stmt) or isinstance(stmt, (Allreduce, Barrier)) or has_warp_call(*expressions(stmt))
+    return is_launch(stmt) or isinstance(stmt, (Allreduce, Barrier, MBarrier)) or has_warp_call(*expressions(stmt))
 
 
 def _narrowest(kernel: Kernel, axis: str, target: Target, arithmetic: Simplifier) -> int | None:

@@ -139,7 +139,7 @@ class Evaluator:
 
     # Memory
 
-    def _address(self, access: Access, threads: Threads, verb: str) -> Address:
+    def address(self, access: Access, threads: Threads, verb: str) -> Address:
         def integer(expr: Expr) -> Array:
             values = self.evaluate(expr, threads)
             data = (
@@ -161,7 +161,7 @@ class Evaluator:
 
     def load(self, access: Access, threads: Threads) -> Values:
         """A load that is at fault gives some value, and no poison, so that it causes no second report."""
-        address = self._address(access, threads, "reads")
+        address = self.address(access, threads, "reads")
         if address.fault:
             shape = (access.dtype.lanes, threads.count)[access.dtype.lanes == 1 :]
             data = np.zeros(shape, numerics.register_type(access.dtype))
@@ -178,7 +178,7 @@ class Evaluator:
         return Values(memory.load(elements, access.dtype), poison)
 
     def store(self, target: Access, values: Values, threads: Threads) -> None:
-        world, address, dtype = self.world, self._address(target, threads, "writes"), target.dtype
+        world, address, dtype = self.world, self.address(target, threads, "writes"), target.dtype
         if address.fault:
             if (inside := threads.where(kept := ~address.outside)).count:
                 poison = None if values.poison is None else threads.each(values.poison)[..., kept]

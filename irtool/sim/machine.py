@@ -9,18 +9,22 @@ from typing import Final
 
 import numpy as np
 
-from irtool.analysis.groups import ThreadGroup, allreduce_group
-from irtool.analysis.kernels import GPU_AXES, THREAD_AXES
+from irtool.analysis.groups import ThreadGroup
+from irtool.analysis.kernels import GPU_AXES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir import nodes as ir
+from irtool.ir.ops import COMPOSITES, STATE
+from irtool.ir.target import MAX_THREADS
 from irtool.ir.traverse import loads
 from irtool.progress import advance
+from irtool.sim import composites, mbarriers
 from irtool.sim.evaluator import Evaluator, World
-from irtool.sim.numerics import Array, register_type
+from irtool.sim.memory import Memory
+from irtool.sim.numerics import Array, convert, register_type
 from irtool.sim.races import RaceDetector
 from irtool.sim.reductions import Reductions, rank_within
-from irtool.sim.threads import Grid, Threads, Values
+from irtool.sim.threads import Grid, Threads, Values, worst
 
 MAX_STEPS: Final = 1 << 24
 MAX_WHILE_STEPS: Final = 100_000
@@ -67,7 +71,6 @@ class Machine(Evaluator):
     def __init__(self, world: World, reductions: Reductions, races: RaceDetector | None = None) -> None:
         super().__init__(world, races)
         self.reductions = reductions
-        self._axes: dict[ir.Var, str] = {}
         self._widths: dict[str, int] = {}
         self._steps_around = 1
 
@@ -79,6 +82,8 @@ class Machine(Evaluator):
 
     def execute(self, stmt: ir.Stmt, threads: Threads, is_last: bool = False) -> None:
         match stmt:
+            case ir.Store(target, ir.Call() as call) if call.op in COMPOSITES:
+                self._composite(target, call, threads)
             case ir.Store():
                 self.store(stmt.target, self.evaluate(stmt.value, threads), threads)
             case ir.Let() | ir.Axis():
@@ -106,13 +111,38 @@ class Machine(Evaluator):
             case ir.Alloc():
                 self.allocate(stmt, threads)
             case ir.Barrier("warp") if self.races:
-                self.races.warp_barrier(threads)
+                self.races.clocks.join(threads, threads.warps)
+            case ir.MBarrier("init" | "arrive"):
+                mbarriers.signal(self, stmt, threads)
             case ir.Allreduce():
                 self._allreduce(stmt, threads)
             case ir.Evaluate():
                 self.evaluate(stmt.value, threads)
             case ir.Assert() if (fails := ~self.defined(stmt.condition, threads, "an assertion")).any():
                 raise threads.fault("illegal", "this assertion fails", stmt.span, fails)
+
+    def _composite(self, target: ir.Access, call: ir.Call, threads: Threads) -> None:
+        def states_at(access: ir.Access) -> tuple[Memory, Array]:
+            if (address := self.address(access, threads, "reads")).fault:
+                self.world.findings.conclude()
+            return address.memory, np.r_[address.elements]
+
+        (memory, at), (_, operand, *index) = states_at(target), call.args
+        if isinstance(operand, ir.Call) and operand.op == STATE and isinstance(partial := operand.args[0], ir.Access):
+            others, places = states_at(partial)
+            parts, poison = (others.states or composites.States()).of(places), self.load(partial, threads).poison
+            parts = parts if poison is None else parts._replace(size=parts.size + (poison != 0), taint=poison)
+        else:
+            values = [self.evaluate(each, threads) for each in (operand, *index)]
+            poison = worst(np.zeros(threads.count), *(each.poison for each in values))
+            data = [threads.each(each.data) for each in values]
+            parts = composites.of_elements(data[0], data[1] if index else None, np.asarray(poison))
+        states, memory.states = memory.states or composites.States(), None  # a plain store would clear them
+        summary = states.take(call.op, at, parts)
+        poison = summary.taint.astype(np.uint32) * (summary.size > 0)
+        result = convert(composites.result(summary, target.dtype), target.dtype)
+        self.store(target, Values(result, poison if poison.any() else None), threads)
+        memory.states = states
 
     def allocate(self, alloc: ir.Alloc, threads: Threads) -> None:
         memory = self.world.memories.get(alloc.buffer)
@@ -157,10 +187,8 @@ class Machine(Evaluator):
         outer = dict(self._widths)
         stop = int(self.defined(loop.stop, threads, "a loop's bound")[0])
         width = self._widths[loop.thread] = min(stop, outer.get(loop.thread, stop))
-        self._axes[loop.var] = loop.thread
         for start in range(0, stop, max(1, width)):
             self.run(loop.body, threads.where(self.bind_thread(loop, threads, start)), is_last and width == stop)
-        del self._axes[loop.var]
         self._widths = outer
 
     def _block(self, block: ir.Block, threads: Threads) -> None:
@@ -176,12 +204,12 @@ class Machine(Evaluator):
 
     def _allreduce(self, stmt: ir.Allreduce, threads: Threads) -> None:
         grid, reducer = threads.grid, stmt.reducer
-        group = allreduce_group(stmt, self._axes, {axis: grid.extents[axis] for axis in THREAD_AXES}, grid.warp_size)
+        group, first = self.reductions.group_of(stmt, grid)
         if threads is grid.everyone:  # every block is like the first
             order, rank = _grouped(threads.ids[: grid.block_size], group)
             order, rank = (order + threads.ids[:: grid.block_size, None]).ravel(), np.tile(rank, grid.blocks)
         else:
-            order, rank = _grouped(threads.ids, group)
+            order, rank = _grouped(threads.blocks * MAX_THREADS**2 + threads.ids % grid.block_size - first, group)
 
         state: list[Values] = []
         for value, identity in zip(stmt.values, reducer.identity, strict=True):
@@ -215,7 +243,11 @@ class Machine(Evaluator):
 
 
 def _grouped(ids: Array, group: ThreadGroup) -> tuple[Array, Array]:
-    """Return the order that puts threads group by group, and in that order each one's rank in its group."""
-    firsts = ids - sum(ids // digit.stride % digit.extent * digit.stride for digit in group.digits)
+    """Return the order that puts threads group by group, and in that order each one's rank in its group.
+
+    Each of `ids` is a thread's number in its team, plus a multiple of `MAX_THREADS**2` that tells its block.
+    """
+    numbers = ids % MAX_THREADS**2
+    firsts = ids - sum(numbers // digit.stride % digit.extent * digit.stride for digit in group.digits)
     order = np.argsort(firsts, kind="stable")
     return order, rank_within(firsts[order], ids[order])

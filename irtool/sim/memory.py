@@ -7,8 +7,10 @@ import numpy as np
 
 from irtool.ir.layout import aligned
 from irtool.ir.types import DType
+from irtool.sim.composites import States
 from irtool.sim.numerics import Array, from_memory, memory_type, to_memory
 from irtool.sim.packing import PACKED_ABOVE, Packing, grown
+from irtool.sim.phases import Phases
 from irtool.sim.poison import UNWRITTEN
 from irtool.sim.races import Shadow
 from irtool.sim.threads import Threads
@@ -29,6 +31,8 @@ class Memory:
         """Which copy each thread uses, if there are several."""
         self._starts: dict[int, Array] = {}
         self.shadow: Shadow | None = None
+        self.phases: Phases | None = None
+        self.states: States | None = None
         self._reserve(self.pitch * copies)
 
     def _reserve(self, size: int) -> None:
@@ -77,6 +81,8 @@ class Memory:
 
     def store(self, elements: Elements, dtype: DType, data: Array, poison: Array | None = None) -> None:
         self.bytes.view(memory_type(dtype))[elements] = to_memory(data, dtype)
+        if self.states:
+            self.states.clear(np.r_[elements].ravel())
         self.may_hold_poison |= poison is not None
         if self.may_hold_poison:
             units = self._poisons(dtype)

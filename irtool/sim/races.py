@@ -3,7 +3,7 @@
 Every access gets the next tick of a clock. An earlier access comes before a thread's own if that thread made it, or
 barriers lead from the one to the other. Each element remembers its last writer, and the lowest and the highest of the
 threads that have read it since. If both of those are ordered by a block's or a whole warp's barrier, so are all
-between. Where a barrier may join only some lanes, the latest reads are kept whole as well.
+between. Where a barrier may join only some lanes or warps, the latest reads are kept whole as well.
 
 A store of the value that an element already holds changes nothing, whatever its order. It counts as a read, and what
 would otherwise be a race is a warning.
@@ -16,6 +16,7 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span
+from irtool.sim.clocks import Clocks
 from irtool.sim.findings import Findings
 from irtool.sim.numerics import Array
 from irtool.sim.threads import Grid, Threads
@@ -51,47 +52,47 @@ class Touch(NamedTuple):
 class RaceDetector:
     """Watches one launch. `enter` moves it on to the next blocks."""
 
-    def __init__(self, findings: Findings, joins_some_lanes: bool) -> None:
+    def __init__(self, findings: Findings, joins_some_lanes: bool, joins_some_warps: bool) -> None:
         self._findings = findings
-        self._keeps_reads = joins_some_lanes
+        self._keeps_reads = joins_some_lanes or joins_some_warps
+        self._joins_some_warps = joins_some_warps
         self._spans: list[Span | None] = [None]
         self._is_store = bytearray(1)
 
     def enter(self, grid: Grid) -> None:
         self._grid = grid
-        self._block_barrier = np.zeros(grid.blocks, np.int64)
-        self._warp_barrier: Array | None = None
-        """For each thread and each lane of its warp, the tick before which it has seen all that the lane did."""
+        self.clocks = Clocks(grid, grid.block_size if self._joins_some_warps else grid.warp_size, self._spans)
+        self._last_met: dict[int, Array] = {}
+        """For each named barrier and each block, the record of a thread that was last there."""
 
-    def block_barrier(self, threads: Threads) -> None:
-        self._block_barrier[threads.blocks] = len(self._spans)
-
-    def warp_barrier(self, threads: Threads) -> None:
-        if self._warp_barrier is None:
-            self._warp_barrier = np.zeros((self._grid.size, self._grid.warp_size), np.uint32)
-        _, starts, warp = np.unique(threads.warps, return_index=True, return_inverse=True)
-        seen = np.maximum.reduceat(self._warp_barrier[threads.ids], starts)
-        seen[warp, threads.lanes] = len(self._spans)
-        self._warp_barrier[threads.ids] = seen[warp]
+    def named_barrier(self, number: int, threads: Threads, span: Span | None) -> None:
+        """Warps that come to a barrier while others may still be at it could be counted with those."""
+        last = self._last_met.setdefault(number, np.zeros(self._grid.blocks, np.int64))
+        earlier = last[threads.blocks]
+        if (early := ~self._is_before(earlier, threads.ids)).any():
+            other = int(earlier[early][0])
+            finding = threads.fault(
+                "race",
+                f"two groups of threads may be at barrier {number} together, and release each other",
+                span,
+                early,
+                "{} waits here",
+                also=[(self._spans[other & _TICK], f"{self._grid.describe(other >> _TICK_BITS)} waits here")],
+                help="give each group a number of its own",
+            )
+            self._findings.add(finding)
+        last[threads.blocks] = self._records(threads.ids, span, False)
+        self.clocks.join(threads, threads.blocks)
 
     def _is_before(self, records: Array, ids: Array) -> Array:
-        size, warp_size = self._grid.block_size, self._grid.warp_size
         others = (records >> _TICK_BITS) - self._grid.start
         ordered: Array = (others == ids) | (records == 0)
-        if ordered.all():
-            return ordered
-        blocks, ticks = ids // size, records & _TICK
-        same_block = others // size == blocks
-        ordered |= same_block & (ticks < self._block_barrier[blocks])
-        if self._warp_barrier is not None and not ordered.all():
-            same_warp = same_block & (others % size // warp_size == ids % size // warp_size)
-            ordered |= same_warp & (ticks < self._warp_barrier[ids, others % size % warp_size])
-        return ordered
+        return ordered if ordered.all() else ordered | self.clocks.has_seen(ids, others, records & _TICK)
 
-    def _records(self, touch: Touch, is_store: bool) -> Array:
-        self._spans.append(touch.span)
+    def _records(self, ids: Array, span: Span | None, is_store: bool) -> Array:
+        self._spans.append(span)
         self._is_store.append(is_store)
-        records: Array = (touch.ids + self._grid.start) << _TICK_BITS | len(self._spans) - 1
+        records: Array = (ids + self._grid.start) << _TICK_BITS | len(self._spans) - 1
         return records
 
     def _are_stores(self, records: Array) -> Array:
@@ -129,7 +130,7 @@ class RaceDetector:
     def read(self, touch: Touch) -> Array | None:
         """Return which of the reads race, if any do."""
         shadow, places, ids = touch[:3]
-        own, writers = self._records(touch, False), shadow.writer[places]
+        own, writers = self._records(ids, touch.span, False), shadow.writer[places]
         racing = ~self._is_before(writers, ids)
         if is_racing := racing.any():
             racing[racing] = ~self._follows_echo(shadow, places[racing], ids[racing], writers[racing])
@@ -163,7 +164,7 @@ class RaceDetector:
     def write(self, touch: Touch, changes: Array, stays: Array) -> None:
         """`changes` says which stores differ from what memory held, and `stays` which agree with what it now holds."""
         shadow, places, ids, _, name = touch
-        own, writers = self._records(touch, True), shadow.writer[places]
+        own, writers = self._records(ids, touch.span, True), shadow.writer[places]
         unordered = ~self._is_before(writers, ids)
         raced = np.zeros(len(places), np.bool_)  # each store is reported once
 

@@ -7,11 +7,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from irtool.analysis.groups import ThreadGroup, group_around
+from irtool.analysis.kernels import THREAD_AXES
 from irtool.analysis.reductions import Reduction, find_reductions
-from irtool.ir.nodes import Block, Buffer, Function, Stmt
+from irtool.ir.nodes import Allreduce, Block, Body, Buffer, Function, Stmt
+from irtool.ir.traverse import paths
 from irtool.sim.evaluator import Evaluator
 from irtool.sim.numerics import Array
-from irtool.sim.threads import Threads
+from irtool.sim.threads import Grid, Threads
 
 
 def rank_within(groups: Array, members: Array) -> Array:
@@ -26,6 +29,8 @@ class Reductions:
     def __init__(self, function: Function) -> None:
         self._of = {reduction.block: reduction for reduction in find_reductions(function)}
         self._restarting: dict[Stmt, list[Block]] = {}
+        self._body = function.body
+        self._around: dict[Stmt, Body] = {}
         self._started: dict[Block, Array] = {}
         self.shared_along: dict[Buffer, set[str]] = {}
         """The local buffers that threads reduce into, and the axes whose threads therefore see one copy."""
@@ -35,6 +40,13 @@ class Reductions:
                 self.shared_along.setdefault(target.buffer.storage, set()).update(
                     loop.thread for loop in reduction.thread_loops
                 )
+
+    def group_of(self, stmt: Allreduce, grid: Grid) -> tuple[ThreadGroup, int]:
+        """Return the groups of an allreduce, and the thread from which their numbers count."""
+        if stmt not in self._around:
+            self._around = {each: above for each, above in paths(self._body) if isinstance(each, Allreduce)}
+        shape = {axis: grid.extents[axis] for axis in THREAD_AXES}
+        return group_around(stmt, self._around[stmt], shape, grid.warp_size)
 
     def restart(self, stmt: Stmt) -> None:
         """Forget which elements have had their init, in the reductions that a statement runs afresh."""

@@ -1,77 +1,34 @@
 """Runs a kernel whose threads wait for each other.
 
-The statements around each wait are laid out as a flat list of steps, and each group of threads stands at one of them.
-The group that is furthest behind always goes first, so groups that a branch has parted meet again where it ends. A
-group that must wait stays where it is while the others go on. When none can, that is a deadlock.
+Each group of threads stands at one step. The group that is furthest behind always goes first, so groups that a branch
+has parted meet again where it ends. A group that must wait stays where it is while the others go on. When none can,
+that is a deadlock.
 """
 
 from collections.abc import Set
-from typing import Literal, NamedTuple
+from functools import reduce
 
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import nodes as ir
-from irtool.ir.traverse import children
 from irtool.ir.types import INT64
+from irtool.sim import mbarriers
 from irtool.sim.machine import Machine, Spin
 from irtool.sim.numerics import Array
+from irtool.sim.steps import lay_out, resolved, waits_for_some
 from irtool.sim.threads import Threads, Values
-
-
-class _Step(NamedTuple):
-    """Threads go on to the next step, or else to `target`: those that fail a test, and all at a jump."""
-
-    kind: Literal["run", "wait", "branch", "jump", "enter", "test", "advance", "end"]
-    stmt: ir.Stmt | None = None
-    target: int = 0
-    loops: tuple[ir.For | ir.While, ...] = ()
-
-
-def holders_of_waits(body: ir.Body) -> set[ir.Stmt]:
-    """Return the statements at which threads wait for others, and all that are around those."""
-    found: set[ir.Stmt] = set()
-    for stmt in body:
-        inner = holders_of_waits(children(stmt)) if stmt.BODIES else set()
-        if inner or (type(stmt) is ir.Barrier and stmt.scope != "warp"):
-            found |= {stmt, *inner}
-    return found
 
 
 class Scheduler:
     def __init__(self, machine: Machine, body: ir.Body, holders: Set[ir.Stmt]) -> None:
         self.machine = machine
-        self.holders = holders
-        self.steps: list[_Step] = []
-        self._lay_out(body, ())
-        self.steps.append(_Step("end"))
+        self.steps = lay_out(body, holders)
         self.groups: dict[int, Threads] = {}
         self.rounds: dict[ir.Stmt, Array] = {}
         """For each loop, how many times each thread has been round it."""
         self.spins: dict[ir.Stmt, Spin] = {}
         self.stops: dict[ir.Stmt, ir.Var] = {}
-
-    def _lay_out(self, body: ir.Body, loops: tuple[ir.For | ir.While, ...]) -> None:
-        steps = self.steps
-        for stmt in body:
-            start = len(steps)
-            if stmt not in self.holders or not stmt.BODIES:
-                steps.append(_Step("wait" if stmt in self.holders else "run", stmt, 0, loops))
-            elif isinstance(stmt, ir.While) or (isinstance(stmt, ir.For) and not stmt.thread):
-                steps += [_Step("enter", stmt), _Step("test")]
-                self._lay_out(stmt.body, (*loops, stmt))
-                steps += [_Step("advance", stmt), _Step("jump", None, start + 1)]
-                steps[start + 1] = _Step("test", stmt, len(steps))
-            elif isinstance(stmt, ir.Attr):
-                self._lay_out(stmt.body, loops)
-            else:
-                assert isinstance(stmt, (ir.If, ir.For))
-                steps.append(_Step("branch"))
-                self._lay_out(stmt.body, loops)
-                steps.append(_Step("jump"))
-                steps[start] = _Step("branch", stmt, middle := len(steps))
-                self._lay_out(getattr(stmt, "orelse", ()), loops)
-                steps[middle - 1] = _Step("jump", None, len(steps))
 
     def run(self, everyone: Threads) -> None:
         self.groups, end = {}, len(self.steps) - 1
@@ -88,12 +45,9 @@ class Scheduler:
         if stuck:
             raise self._deadlock(sorted(stuck))
 
-    def _resolved(self, at: int) -> int:
-        return self._resolved(self.steps[at].target) if self.steps[at].kind == "jump" else at
-
     def _move(self, threads: Threads, to: int) -> None:
         if threads.count:
-            to = self._resolved(to)
+            to = resolved(self.steps, to)
             self.groups[to] = self.groups[to].joined(threads) if to in self.groups else threads
 
     def _take(self, at: int, threads: Threads) -> bool:
@@ -104,8 +58,12 @@ class Scheduler:
         goes_on = np.ones(1, np.bool_)
         match kind, stmt:
             case "run", _:
-                is_last = machine.others_have_left and self.steps[self._resolved(at + 1)].kind == "end"
+                is_last = machine.others_have_left and self.steps[resolved(self.steps, at + 1)].kind == "end"
                 machine.execute(stmt, threads, is_last)
+            case "wait", ir.MBarrier():
+                goes_on, target = mbarriers.wait(machine, stmt, threads), at
+            case "wait", ir.Barrier() if stmt.count:
+                goes_on, target = self._named_barrier(stmt, threads), at
             case "wait", _:
                 goes_on, target = self._barrier(stmt, threads, loops), at
             case "branch", ir.If(condition):
@@ -121,6 +79,7 @@ class Scheduler:
     def _loop(self, kind: str, loop: ir.For | ir.While, threads: Threads) -> Array:
         machine = self.machine
         if kind == "enter":
+            machine.reductions.restart(loop)
             self.rounds.setdefault(loop, np.zeros(threads.grid.size, np.int64))[threads.ids] = 0
         elif kind == "advance":
             self.rounds[loop][threads.ids] += 1
@@ -163,8 +122,30 @@ class Scheduler:
                     also=[(loop.span, "this loop")],
                 )
         if self.machine.races and passing.count:
-            self.machine.races.block_barrier(passing)
+            self.machine.races.clocks.join_blocks(passing)
         return has_come
+
+    def _named_barrier(self, barrier: ir.Barrier, threads: Threads) -> Array:
+        """Return the threads whose barrier is complete, and let those go on that wait for it elsewhere."""
+        grid, size = threads.grid, threads.grid.warp_size
+        others = [at for at in self.groups if getattr(self.steps[at].stmt, "number", None) == barrier.number]
+        waiting = reduce(Threads.joined, (self.groups[at] for at in others), threads)
+        ended = self.groups.get(len(self.steps) - 1)
+        present = np.bincount((waiting.joined(ended) if ended else waiting).warps)[waiting.warps]
+        waiting = waiting.where(present == np.minimum(size, grid.block_size - waiting.warps % grid.block_size))
+        counts = size * np.bincount(np.unique(waiting.warps) // grid.block_size, minlength=grid.blocks)
+        if (too_many := counts[threads.blocks] > barrier.count).any():
+            message = f"{counts.max()} threads come to a barrier for {barrier.count}"
+            raise threads.fault("divergent-barrier", message, barrier.span, too_many)
+        passing, passes = waiting.where(counts[waiting.blocks] == barrier.count), np.zeros(grid.size, np.bool_)
+        passes[passing.ids] = True
+        if self.machine.races and passing.count:
+            self.machine.races.named_barrier(barrier.number, passing, barrier.span)
+        for at, group in [(at, self.groups.pop(at)) for at in others]:
+            self._move(group.where(passes[group.ids]), at + 1)
+            self._move(group.where(~passes[group.ids]), at)
+        goes_on: Array = passes[threads.ids]
+        return goes_on
 
     def _deadlock(self, stuck: list[int]) -> Diagnostic:
         """Say who waits where, in the first block that is stuck."""
@@ -178,7 +159,13 @@ class Scheduler:
             for at, own in waiting.items()
         ]
         first = next(iter(waiting.values()))
-        if len(waiting) == 1:
+        statements = {stmt: own for at, own in waiting.items() if (stmt := self.steps[at].stmt)}
+        if any(map(waits_for_some, statements)):
+            found = Diagnostic("deadlock", "threads wait for arrivals that never come", *labels[0], also=labels[1:])
+            for stmt, own in statements.items():
+                if isinstance(stmt, ir.MBarrier):
+                    mbarriers.explain(self.machine, stmt, own, found)
+        elif len(waiting) == 1:
             message = f"only {first.count} of a block's {count(first.grid.block_size, 'thread')} reach this barrier"
             found = Diagnostic("divergent-barrier", message, *labels[0], help="move it out of the branch or loop")
         else:

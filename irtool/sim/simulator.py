@@ -12,18 +12,20 @@ from irtool.analysis.control import controls
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, kernels, needs_lowering
 from irtool.analysis.limits import check_bindings, check_instructions, check_scopes
 from irtool.diagnostics import Diagnostic, Span
-from irtool.ir.layout import inline_matches
-from irtool.ir.nodes import Alloc, Barrier, Block, Body, Buffer, Function, Stmt, Var, View
+from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Var, View
 from irtool.ir.target import Target, is_bound_by_tvm
-from irtool.ir.traverse import map_parts, paths, replace, rewrite, walk
+from irtool.ir.traverse import paths, walk
 from irtool.progress import part
+from irtool.sim.definitions import defined
 from irtool.sim.host import Host
 from irtool.sim.machine import Machine
 from irtool.sim.memory import Memory, Registers
 from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
 from irtool.sim.packing import PACKED_ABOVE
+from irtool.sim.phases import Phases
 from irtool.sim.races import RaceDetector, Shadow
-from irtool.sim.scheduler import Scheduler, holders_of_waits
+from irtool.sim.scheduler import Scheduler
+from irtool.sim.steps import holders_of, waits_for_some
 from irtool.sim.threads import TRIAL, Grid, Threads
 
 MAX_ELEMENTS: Final = 1 << 27
@@ -65,8 +67,7 @@ def simulate(
         check_bindings(kernel)
     # Once it has freed a block this large, glibc reuses smaller ones, and does not map new pages for each array.
     np.empty(30 << 20, np.uint8)
-    plain = replace(function, body=rewrite(function.body, _without_matches))
-    simulation = _Simulation(plain, target, scalars, trials, judges_races and not needs_lowering(function))
+    simulation = _Simulation(defined(function), target, scalars, trials, judges_races and not needs_lowering(function))
     for buffer in function.buffer_params:
         simulation.give(buffer, inputs.get(buffer))
     findings, last = simulation.world.findings, None
@@ -76,12 +77,6 @@ def simulate(
         last = error
     findings.conclude(last)
     return Outcome({buffer: simulation.contents(buffer) for buffer in function.buffer_params}, findings.warnings)
-
-
-def _without_matches(stmt: Stmt) -> Body | None:
-    if isinstance(stmt, Block):
-        return (map_parts(inline_matches(stmt), None, lambda body: rewrite(body, _without_matches)),)
-    return None
 
 
 class _Simulation(Host):
@@ -94,6 +89,7 @@ class _Simulation(Host):
         self.world.splits_loads = is_bound_by_tvm(function)
         statements = walk(function.body)
         self.allocations = [stmt for stmt in statements if isinstance(stmt, Alloc)]
+        self.barriers = {s.barrier.buffer.storage for s in statements if isinstance(s, MBarrier) and s.barrier}
         self.views = [stmt.buffer for stmt in statements if isinstance(stmt, View)]
 
     def allocate(self, alloc: Alloc, threads: Threads) -> None:
@@ -146,10 +142,13 @@ class _Simulation(Host):
         per_block = sum(self._room(alloc, block_size) for alloc in on_chip)
         batch = max(1, min(_BATCH_THREADS // max(1, block_size), _BATCH_ELEMENTS // max(1, per_block)))
 
-        races = RaceDetector(world.findings, _joins_some_lanes(kernel)) if is_watched else None
+        joins_some_warps = any(waits_for_some(stmt) or type(stmt) is MBarrier for stmt in walk(kernel.body))
+        if joins_some_warps and is_watched:  # each thread has a clock for each other
+            batch = max(1, min(batch, _BATCH_ELEMENTS // block_size**2))
+        races = RaceDetector(world.findings, _joins_some_lanes(kernel), joins_some_warps) if is_watched else None
         for buffer, memory in memories.items():
             memory.shadow = Shadow(memory.poison.size) if races and buffer in stored else None
-        holders = holders_of_waits(kernel.body) if races else set()
+        holders = holders_of(kernel.body, _is_wait) if races or joins_some_warps else set()
         for first in range(0, blocks, batch):
             grid = Grid({**extents, TRIAL: self.trials}, first, min(batch, blocks - first), world.target.warp_size)
             for memory in in_global:
@@ -183,6 +182,7 @@ class _Simulation(Host):
             memory = self.new_memory(buffer, grid.blocks, alloc.span)
             memory.share_out(grid.everyone.blocks)
             memory.shadow = Shadow(memory.poison.size) if is_watched else None
+            memory.phases = Phases(alloc, grid.blocks, memory.pitch // 8) if buffer in self.barriers else None
             return memory
         axes = self.reductions.shared_along.get(buffer, set()) & set(THREAD_AXES)
         owners = ids - sum(grid.positions(axis) * grid.stride(axis) for axis in axes) if axes else ids
@@ -193,6 +193,10 @@ class _Simulation(Host):
         memory = self.new_memory(buffer, grid.size, alloc.span)
         memory.share_out(owners)
         return memory
+
+
+def _is_wait(stmt: Stmt) -> bool:
+    return waits_for_some(stmt) or (type(stmt) is Barrier and stmt.is_for_block)
 
 
 def _joins_some_lanes(kernel: Kernel) -> bool:

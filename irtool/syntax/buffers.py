@@ -1,16 +1,18 @@
 """Reads the many ways to declare a buffer."""
 
+from dataclasses import field
 from itertools import compress
 from typing import Final
 
-from irtool.diagnostics import Diagnostic
+from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.layout import flat_index, is_slice, region_origin, strides_of
-from irtool.ir.nodes import Access, Alloc, Buffer, Call, Const, Expr, Match, Value, View, node
-from irtool.ir.traverse import replace
+from irtool.ir.layout import flat_index, is_slice, region_extents, region_origin, strides_of
+from irtool.ir.nodes import FRAGMENT, Access, Alloc, Buffer, Const, Expr, Fragment, Match, Value, Var, View, node
+from irtool.ir.target import MAX_THREADS
+from irtool.ir.traverse import replace, substitute
 from irtool.ir.types import FLOAT32, INT32, DType
 from irtool.syntax import expressions as read
-from irtool.syntax.context import Context, arguments, items
+from irtool.syntax.context import Context, arguments, items, plain_name
 from irtool.syntax.tree import Syntax
 
 _LAYOUT = "shape dtype data strides elem_offset scope align offset_factor buffer_type axis_separators layout"
@@ -22,6 +24,13 @@ class Handle:
     """A `T.handle` parameter, until a buffer is matched with it."""
 
     position: int
+
+
+@node
+class Pointer:
+    """What TileLang declares so that a block's attributes can name a buffer before its allocation."""
+
+    annotations: dict[str, Value] = field(default_factory=dict)
 
 
 def declared_buffer(
@@ -57,13 +66,17 @@ def allocation(context: Context, name: str, call: Syntax, of_block: bool) -> All
     builtin = context.builtin(call)
     parameters = "shape dtype scope condition annotations" if builtin == "allocate" else f"{_LAYOUT} annotations"
     bound = arguments(call, parameters, 1)
-    _refuse_data(bound)
+    pointer = context.names.get(bound["data"].parts) if "data" in bound and bound["data"].kind == "name" else None
+    if not isinstance(pointer, Pointer):
+        _refuse_data(bound)
+    layout = bound.pop("layout") if "layout" in bound and _is_fragment(context, bound["layout"]) else None
     if "condition" in bound and build.int_value(read.expression(context, bound["condition"])) != 1:
         raise Diagnostic("unsupported", "a conditional allocation is not supported", bound["condition"].span)
     buffer = declared_buffer(context, name, bound)
     if builtin in ("alloc_local", "alloc_shared") and "scope" not in bound:
         buffer = replace(buffer, scope=builtin.removeprefix("alloc_"))
-    return Alloc(buffer, call.span, read.attributes(context, bound.get("annotations")), of_block)
+    annotations = {**read.attributes(context, bound.get("annotations")), **getattr(pointer, "annotations", {})}
+    return Alloc(buffer, call.span, annotations, of_block, layout and _fragment(context, layout, buffer))
 
 
 def _refuse_data(bound: dict[str, Syntax]) -> None:
@@ -103,7 +116,7 @@ def sliced(context: Context, name: str, syntax: Syntax) -> View:
     """Read `name = A[0:4, i]`, a view of a region."""
     region = read.region(context, syntax)
     base, kept = region.buffer, [is_slice(index) for index in region.indices]
-    shape, strides = tuple(compress(_extents(region), kept)), tuple(compress(strides_of(base), kept))
+    shape, strides = tuple(compress(region_extents(region), kept)), tuple(compress(strides_of(base), kept))
     offset = flat_index(Access(base, region_origin(region)))
     is_dense = len(strides) == 1 and build.int_value(strides[0]) == 1
     layout = (() if is_dense else strides, None if build.int_value(offset) == 0 else offset)
@@ -119,14 +132,32 @@ def match(context: Context, name: str, call: Syntax) -> Match | tuple[Handle, Bu
         return handle, declared_buffer(context, name, arguments(call, f"param {_LAYOUT}", 2))
     region = read.region(context, bound["param"])
     buffer = declared_buffer(context, name, bound, region.buffer, region.buffer.dtype)
-    return Match(buffer if "shape" in bound else replace(buffer, shape=_extents(region)), region, call.span)
+    return Match(buffer if "shape" in bound else replace(buffer, shape=region_extents(region)), region, call.span)
 
 
-def _extents(region: Access) -> tuple[Expr, ...]:
-    def extent(index: Expr) -> Expr:
-        if not (isinstance(index, Call) and index.op == "slice"):
-            return Const(1, INT32)
-        length = read.constant_difference(index.args[1], index.args[0])
-        return build.sub(index.args[1], index.args[0]) if length is None else Const(length, index.dtype)
+def _is_fragment(context: Context, syntax: Syntax) -> bool:
+    return syntax.kind == "call" and context.builtin(syntax) == "Fragment"
 
-    return tuple(map(extent, region.indices))
+
+def _fragment(context: Context, call: Syntax, buffer: Buffer) -> Fragment:
+    """Read `T.Fragment(lambda i, j, r: (thread, slot), replicate=R)`."""
+    given = arguments(call, "place replicate", 1)
+    replicas = read.integer(context, given["replicate"]) if "replicate" in given else 1
+    if buffer.scope != FRAGMENT or not 0 < replicas <= MAX_THREADS:
+        message = f'a `T.Fragment` needs the scope "{FRAGMENT}", and from 1 to {MAX_THREADS:,} copies'
+        raise Diagnostic("type", message, call.span)
+    place, rank = given["place"], len(buffer.shape)
+    names, result = place.parts if place.kind == "lambda" else ((), place)
+    if len(names) != rank + ("replicate" in given) or len(items(result)) != 2:
+        wanted = count(rank, "index", "indices") + " and the copy's number" * ("replicate" in given)
+        raise Diagnostic("type", f"expected a lambda from {wanted} to (thread, slot)", place.span)
+    variables = [Var(plain_name(name), INT32) for name in names]
+    with context.scope(call.span):
+        for name, variable in zip(names, variables, strict=True):
+            context.define(name, variable)
+        thread, slot = (read.expression(context, each) for each in items(result))
+    if not all(expr.uses <= set(variables) and expr.dtype is INT32 for expr in (thread, slot)):
+        raise Diagnostic("type", "a thread and a slot are int32s, computed from the lambda's parameters", result.span)
+    replica = variables[rank] if replicas > 1 else Var("r", INT32)
+    only = dict.fromkeys(variables[rank:], build.ZERO) if replicas == 1 else {}
+    return Fragment(tuple(variables[:rank]), replica, replicas, substitute(thread, only), substitute(slot, only))

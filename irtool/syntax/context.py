@@ -21,6 +21,8 @@ class Context:
         self.sizes: list[Var] = []
         self.loops: dict[Expr, For] = {}
         self.depth = 0
+        self.omitted: list[Span] = []
+        """Where the text stands for a layout that it does not give."""
         self._shadowed: list[list[tuple[str, Any]]] = [[]]
 
     def builtin(self, syntax: Syntax) -> str:

@@ -6,10 +6,10 @@ from typing import Any, Final, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
 from irtool.ir import build
-from irtool.ir.equal import same_expr
+from irtool.ir.layout import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
-from irtool.ir.ops import EXTERN, OPERATORS, REDUX, SHUFFLES
-from irtool.ir.types import INT32, INT64, SCALARS, UINT32, DType, find_dtype
+from irtool.ir.ops import ELECT, EXTERN, OPERATORS, REDUX, SHUFFLES
+from irtool.ir.types import BOOL, INT32, INT64, SCALARS, UINT32, DType, find_dtype
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
 from irtool.syntax.context import MAX_DEPTH, Context, arguments, items, plain_name, positional
 from irtool.syntax.parser import parse
@@ -59,7 +59,7 @@ def value(context: Context, syntax: Syntax) -> Any:
     elif kind == "sequence":
         result = tuple([value(context, item) for item in parts])
     elif kind == "mapping":
-        result = {string(context, key): data(context, item) for key, item in parts}
+        result = {string(context, key): data(context, item) for key, item in parts if not is_omitted(context, item)}
     elif kind == "conditional":
         test, then, otherwise = (operand(context, each) for each in parts)
         result = choose("if_then_else", test, then, otherwise, span)
@@ -67,6 +67,16 @@ def value(context: Context, syntax: Syntax) -> Any:
         raise Diagnostic("unsupported" if kind == "member" else "syntax", f"a {kind} cannot stand here", span)
     context.depth -= 1
     return result
+
+
+def is_omitted(context: Context, syntax: Syntax) -> bool:
+    """Tell whether the syntax is a layout that TileLang's printer has left out, and take note if it is."""
+    match syntax:
+        case Syntax("index", _, (Syntax("index", _, (Syntax("name", _, "metadata"), [Syntax("literal", _, kind)])), _)):
+            if kind in ("tl.Fragment", "tl.Layout"):
+                context.omitted.append(syntax.span)
+                return True
+    return False
 
 
 def _unbound_name(context: Context, syntax: Syntax) -> object:
@@ -206,26 +216,6 @@ def _slice(context: Context, syntax: Syntax, extent: Expr, is_region: bool) -> E
     return start if lanes == 1 else checked(build.ramp(start, Const(step, INT32), lanes), syntax.span)
 
 
-def constant_difference(a: Expr, b: Expr) -> int | None:
-    """Return `a - b` if all but a constant cancels."""
-    terms: list[tuple[Expr, int]] = []
-
-    def gather(expr: Expr, factor: int) -> int:
-        match expr:
-            case Const(int(number)):
-                return factor * number
-            case Call("+" | "-" as op, (left, right)):
-                return gather(left, factor) + gather(right, factor if op == "+" else -factor)
-            case Call("*", (inner, Const(int(number)))) | Call("*", (Const(int(number)), inner)):
-                return gather(inner, factor * number)
-        terms.append((expr, factor))
-        return 0
-
-    constant = gather(a, 1) + gather(b, -1)
-    left_over = any(sum(factor for other, factor in terms if same_expr(term, other)) for term, _ in terms)
-    return None if left_over else constant
-
-
 # Calls
 
 
@@ -298,9 +288,7 @@ def _limit(context: Context, call: Syntax) -> Expr:
 
 
 def _absolute(context: Context, call: Syntax) -> Expr:
-    inner = typed(_operands(context, call, 1)[0], call.span)
-    op = "fabs" if inner.dtype.is_float else "abs" if inner.dtype.kind == "int" else ""
-    return build.apply(op, inner) if op else inner
+    return build.absolute(typed(_operands(context, call, 1)[0], call.span))
 
 
 def _ceildiv(context: Context, call: Syntax) -> Expr:
@@ -347,7 +335,7 @@ def _pick(context: Context, call: Syntax) -> Expr:
 def _warp(context: Context, call: Syntax) -> Expr:
     op = context.builtin(call)
     args = tuple(typed(each, call.span) for each in _operands(context, call, OPERATORS[op].arity))
-    return checked(Call(op, args, args[1].dtype if args else UINT32), call.span)
+    return checked(Call(op, args, BOOL if op == ELECT else args[1].dtype if args else UINT32), call.span)
 
 
 def _extern(context: Context, call: Syntax) -> Expr:
@@ -397,11 +385,12 @@ _SPECIAL: Final[dict[str, Callable[[Context, Syntax], object]]] = {
     **dict.fromkeys(("all", "any"), _connective),
     **dict.fromkeys(("Ramp", "ramp"), _ramp),
     **dict.fromkeys(("Broadcast", "broadcast"), _broadcast),
-    **dict.fromkeys((*SHUFFLES, "tvm_warp_activemask"), _warp),
+    **dict.fromkeys((*SHUFFLES, ELECT, "tvm_warp_activemask"), _warp),
     **dict.fromkeys(EXTERN, _extern),
     "abs": _absolute,
     "ceildiv": _ceildiv,
     "Shuffle": _pick,
     "comm_reducer": _reducer,
     "target": _target,
+    "tvm_tuple": lambda context, call: tuple(data(context, each) for each in positional(call)),
 }

@@ -7,10 +7,17 @@ from irtool.diagnostics import Span
 from irtool.ir import nodes as ir
 from irtool.ir.build import int_value
 from irtool.ir.equal import same_expr
+from irtool.ir.traverse import expressions
 from irtool.ir.types import FLOAT32, INT32
 from irtool.syntax.spelling import Speller, quote
 
 _OWN_NAMES: Final[Mapping[object, str]] = {}
+_MBARRIER_CALLS: Final = {
+    "init": "ptx_init_barrier_thread_count",
+    "arrive": "ptx_arrive_barrier",
+    "wait": "mbarrier_wait_parity",
+    "fence": "ptx_fence_barrier_init",
+}
 
 
 class Line(NamedTuple):
@@ -173,8 +180,12 @@ class _Printer(Speller):
                 self.line(f"{self.define(buffer)} = T.match_buffer({self.expr(region)}, {self.layout(buffer)})", span)
             case ir.Block():
                 self.block(stmt)
-            case ir.Barrier(scope):
-                self.line(f"T.tvm_storage_sync({quote(scope)})", span)
+            case ir.Barrier(scope, _, number, count):
+                self.line(f"T.tvm_storage_sync({quote(scope)}{f', {number}, {count}' if count else ''})", span)
+            case ir.MBarrier(op):
+                self.line(f"T.{_MBARRIER_CALLS[op]}({self.exprs(expressions(stmt))})", span)
+            case ir.Tile():
+                self.tile(stmt)
             case ir.Allreduce(reducer) if reducer is not self.reducer:
                 self.stmt(ir.Attr(reducer, "reduce_scope", 0, (stmt,), span), is_last)
             case ir.Allreduce(_, values, predicate, results, threads):
@@ -193,6 +204,14 @@ class _Printer(Speller):
             case ir.Evaluate(value):
                 self.line(f"T.evaluate({self.value(value)})", span)
 
+    def tile(self, tile: ir.Tile) -> None:
+        parts = [self.expr(each) for each in ((tile.source, tile.target)[:: -1 if tile.op == "fill" else 1])]
+        if tile.op == "reduce":
+            parts += [quote(tile.kind), f"dim={tile.axis}", *["clear=False"] * (not tile.flag)]
+        elif tile.op == "cumsum":
+            parts += [f"dim={tile.axis}", *["reverse=True"] * tile.flag]
+        self.line(f"T.{tile.op}({', '.join(parts)})", tile.span)
+
     def allocation(self, alloc: ir.Alloc) -> None:
         buffer = alloc.buffer
         if alloc.of_block:
@@ -202,6 +221,7 @@ class _Printer(Speller):
         else:
             call = f"T.alloc_buffer({self.layout(buffer)}"
         annotations = f", annotations={self.value(alloc.annotations)}" if alloc.annotations else ""
+        call += f", layout={self.fragment(alloc.layout)}" if alloc.layout else ""
         self.line(f"{self.define(buffer)} = {call}{annotations})", alloc.span)
 
     def branch(self, keyword: str, stmt: ir.If) -> None:

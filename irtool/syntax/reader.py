@@ -1,6 +1,6 @@
 """Reads a file's text into a module. Nothing in the text is executed."""
 
-from irtool.diagnostics import Diagnostic, Source, located_in
+from irtool.diagnostics import Diagnostic, Source, Span, located_in
 from irtool.ir.nodes import Attrs, Buffer, Function, Module, Value, Var
 from irtool.ir.types import HANDLE
 from irtool.ir.verify import Verifier
@@ -19,6 +19,8 @@ def read_module(source: Source) -> Module:
         if not reader.functions:
             advice = "a function starts with `@T.prim_func`"
             raise Diagnostic("syntax", f"{source.name} holds no function", (0, 0), help=advice)
+        if reader.omitted:
+            source.notes.append(f"{source.place(reader.omitted[0][0])} omits a layout, so irtool infers its own")
         return Module(reader.name, tuple(reader.functions.values()), reader.attrs, source)
 
 
@@ -34,12 +36,13 @@ class _ModuleReader:
         self.functions: dict[str, Function] = {}
         self.attrs: dict[str, Value] = {}
         self.type_vars: list[str] = []
+        self.omitted: list[Span] = []
         self.constants: dict[str, Value] = {}
 
     def read(self, lines: list[Syntax], in_class: bool) -> None:
         for kind, span, parts in lines:
             if kind == "function":
-                function = _function(Syntax(kind, span, parts), self.type_vars, self.constants)
+                function = _function(Syntax(kind, span, parts), self.type_vars, self.constants, self.omitted)
                 if earlier := self.functions.get(function.name):
                     message = f"`{function.name}` is defined twice"
                     raise Diagnostic("illegal", message, span, also=[(earlier.span, "first here")])
@@ -62,7 +65,7 @@ class _ModuleReader:
                 raise Diagnostic("unsupported", "this statement is outside any function", span, help=advice)
 
 
-def _function(syntax: Syntax, type_vars: list[str], constants: Attrs) -> Function:
+def _function(syntax: Syntax, type_vars: list[str], constants: Attrs, omitted: list[Span]) -> Function:
     decorators, name, type_params, signature, lines = syntax.parts
     if len(decorators) != 1 or not _callee(decorators[0]).endswith(".prim_func"):
         advice = "its one decorator must be `@T.prim_func`"
@@ -85,6 +88,7 @@ def _function(syntax: Syntax, type_vars: list[str], constants: Attrs) -> Functio
         attrs = {f"tirx{key[3:]}" if key.startswith("tir.") else key: value for key, value in attrs.items()}
     function = Function(name, tuple(params), tuple(context.sizes), attrs, options, body, syntax.span)
     Verifier().verify(function)
+    omitted += context.omitted
     return function
 
 

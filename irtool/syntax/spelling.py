@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Final
 
 from irtool.ir.build import fold, int_value
-from irtool.ir.nodes import SCALAR, Access, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
+from irtool.ir.nodes import SCALAR, Access, Buffer, Call, Const, Expr, Fragment, Reducer, TargetSpec, Value, Var
 from irtool.ir.ops import COMPARISON, OPERATORS, REDUX
 from irtool.ir.types import INT32
 
@@ -119,6 +119,13 @@ class Speller:
                 lanes = f"{self.expr(base)}:{self.expr(stop)}{f':{step}' if step > 1 else ''}"
                 return f"{self.name(access.buffer)}[{', '.join([*map(self.expr, outer), lanes])}]"
         return self.expr(access)
+
+    def fragment(self, layout: Fragment) -> str:
+        mark, is_copied = self.names.mark(), layout.replicas > 1
+        names = ", ".join(self.names.define(var, var.name) for var in layout.indices + (layout.replica,) * is_copied)
+        place = f"lambda {names}: ({self.exprs((layout.thread, layout.slot))})"
+        self.names.release(mark)
+        return f"T.Fragment({place}{f', replicate={layout.replicas}' * is_copied})"
 
     def value(self, value: Value) -> str:
         match value:

@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.traverse import replace, substitute
+from irtool.ir.ops import COMPOSITES
+from irtool.ir.traverse import replace, substitute, uses
 from irtool.ir.types import DType, find_dtype
-from irtool.syntax import buffers
+from irtool.syntax import buffers, tiles
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
+from irtool.syntax.composites import composite
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
 from irtool.syntax.loops import block_axes, bounds, loop_nest, thread_axis
 from irtool.syntax.tree import Syntax
@@ -60,6 +62,25 @@ def _assigned(lines: list[Syntax], *kinds: str) -> list[str]:
     return [line.parts[0].parts for line in _nested(lines) if line.kind in kinds and line.parts[0].kind == "name"]
 
 
+def _barrier(context: Context, call: Syntax) -> ir.Barrier:
+    if context.builtin(call) == "sync_warp":
+        arguments(call, "", 0)
+        return ir.Barrier("warp", call.span)
+    given = arguments(call, "storage_scope barrier_id thread_count dtype", 1)
+    scope = read.string(context, given["storage_scope"])
+    if scope not in ("shared", "shared.dyn", "warp"):
+        message = 'a barrier\'s scope must be "shared", "shared.dyn" or "warp"'
+        raise Diagnostic("unsupported", message, given["storage_scope"].span)
+    number, threads = (
+        read.integer(context, given[key]) if key in given else 0 for key in ("barrier_id", "thread_count")
+    )
+    if "thread_count" in given and (
+        scope == "warp" or number not in range(1, 16) or threads not in range(32, 1025, 32)
+    ):
+        raise Diagnostic("illegal", "a named barrier has a number from 1 to 15, and counts whole warps", call.span)
+    return ir.Barrier(scope, call.span, number if threads else 0, threads)
+
+
 class StatementReader:
     """`modern` says that the function is marked `s_tir=True`, under which some older spellings changed meaning."""
 
@@ -82,6 +103,8 @@ class StatementReader:
         made: list[ir.Stmt] = []
         for at, line in enumerate(lines):
             kind, span, parts = line
+            if kind == "declare" and parts[2] and self.context.builtin(parts[2]) == "launch_thread_idx":
+                return (*made, *self._tile_thread(parts[0], parts[2], lines[at + 1 :], span))
             if kind in ("expression", "assign"):
                 target, value = parts if kind == "assign" else (None, parts)
                 if self.context.builtin(value) in ("launch_thread", "attr") and value.kind == "call":
@@ -117,6 +140,8 @@ class StatementReader:
             return self.body(lines)
 
     def _store(self, place: ir.Access, value: Syntax, span: Span) -> ir.Store:
+        if value.kind == "call" and self.context.builtin(value) in COMPOSITES:
+            return ir.Store(place, composite(self.context, place, value), span)
         return ir.Store(place, convert(read.operand(self.context, value), place.dtype, value.span), span)
 
     def _for(self, names: list[Syntax], call: Syntax, lines: list[Syntax], span: Span) -> ir.Stmt:
@@ -194,14 +219,25 @@ class StatementReader:
         body = self._scoped(lines, span, *([(name, var)] if name else []))
         return ir.For(var, start, stop, body, span, "launch_thread", tag)
 
+    def _tile_thread(self, name: Syntax, call: Syntax, lines: list[Syntax], span: Span) -> ir.Body:
+        """Read `tx = T.launch_thread_idx(0)`, whose extent is an attribute of the block that follows."""
+        axis, extents = tiles.launched_axis(self.context, call, _nested(lines))
+        start, stop = bounds(self.context, None, extents)
+        var = ir.Var(plain_name(name), stop.dtype)
+        body = self._scoped(lines, span, (name, var))
+        is_idle = axis != "threadIdx.x" and build.int_value(stop) == 1 and not any(var in uses(stmt) for stmt in body)
+        return body if is_idle else (ir.For(var, start, stop, body, span, "launch_thread", axis),)
+
     def _attr(self, call: Syntax, lines: list[Syntax], span: Span) -> ir.Body:
         if len(call.parts[1]) == 1 and call.parts[1][0].kind == "mapping":
             attrs, body = read.attributes(self.context, call.parts[1][0]), self._scoped(lines, span)
             for key, value in reversed(list(attrs.items())):
                 body = (ir.Attr(0, key, value, body, span),)
             return body
-        bound = arguments(call, "node attr_key value", 3)
-        subject, value = read.data(self.context, bound["node"]), read.data(self.context, bound["value"])
+        bound = arguments(call, "node attr_key value", 0)
+        if len(call.parts[1]) < 3 or "attr_key" not in bound:
+            raise Diagnostic("type", "`T.attr` takes a node, a key and a value", call.span)
+        subject, value = (read.data(self.context, bound[part]) if part in bound else None for part in ("node", "value"))
         key = read.string(self.context, bound["attr_key"])
         outer = self._reducer
         if key == "reduce_scope" and isinstance(subject, ir.Reducer):
@@ -221,13 +257,10 @@ class StatementReader:
         builtin = context.builtin(call) if call.kind == "call" else ""
         if builtin == "evaluate":
             return self._command(arguments(call, "value", 1)["value"], None, False)
-        if builtin == "tvm_storage_sync":
-            scope = arguments(call, "storage_scope dtype", 1)["storage_scope"]
-            if read.string(context, scope) not in ("shared", "shared.dyn", "warp"):
-                raise Diagnostic(
-                    "unsupported", 'a barrier\'s scope must be "shared", "shared.dyn" or "warp"', scope.span
-                )
-            return (ir.Barrier(read.string(context, scope), call.span),)
+        if builtin in ("tvm_storage_sync", "sync_warp"):
+            return (_barrier(context, call),)
+        if builtin in tiles.STATEMENTS:
+            return tiles.STATEMENTS[builtin](context, call)
         if builtin == "tvm_thread_allreduce":
             return (self._allreduce(call),)
         if builtin == "func_attr" and at_top:
@@ -238,7 +271,7 @@ class StatementReader:
             regions = [read.region(context, item) for argument in positional(call) for item in items(argument)]
             header.hints[builtin] = (*header.hints.get(builtin, ()), *regions)
         elif header and builtin in ("sblock_attr", "block_attr"):
-            header.attrs |= read.attributes(context, arguments(call, "attrs", 1)["attrs"])
+            header.attrs |= tiles.block_attributes(context, arguments(call, "attrs", 1)["attrs"])
         else:
             return (ir.Evaluate(read.expression(context, call), call.span),)
         return ()
@@ -316,6 +349,9 @@ class StatementReader:
             made = buffers.match(context, name, call)
         elif method == "view" and isinstance(context.names.get(owner), ir.Buffer):
             made = buffers.reshaped(context, name, context.names[owner], call)
+        elif builtin == "handle" and len(call.parts[1]) == 2:
+            context.define(target, buffers.Pointer())
+            return ()
         elif builtin == "meta_var":
             context.define(target, read.value(context, arguments(call, "value", 1)["value"]))
             return ()
@@ -336,13 +372,16 @@ class StatementReader:
             context.names[self.params[handle.position].name] = self.params[handle.position] = buffer
             context.define(target, buffer)
             return ()
+        start: ir.Body = ()
+        if isinstance(made, ir.Alloc) and made.buffer.scope == "local.var":
+            made, start = tiles.variable(made)
         context.define(target, made.buffer)
         if isinstance(made, ir.Match) and not header:
             raise Diagnostic("syntax", "a region can be matched only directly inside a block", call.span)
         if isinstance(made, ir.Match) or (isinstance(made, ir.Alloc) and made.of_block and not at_top):
             self._innermost.buffers.append(made)
-            return ()
-        return (made,)
+            return start
+        return (made, *start)
 
     def _variable(
         self, name: Syntax, annotation: Syntax | None, value: Syntax | None, span: Span, is_reused: bool

@@ -14,31 +14,19 @@ _PLACES = {
     "at the top of a function": "func_attr",
     "after `name =`": "alloc_buffer alloc_local alloc_shared sblock_alloc_buffer allocate decl_buffer match_buffer "
     "Buffer launch_thread env_thread",
-    "on a line of its own": "attr evaluate tvm_storage_sync tvm_thread_allreduce",
+    "on a line of its own": "attr evaluate tvm_storage_sync tvm_thread_allreduce copy fill reduce cumsum "
+    "ptx_arrive_barrier mbarrier_wait_parity ptx_init_barrier_thread_count ptx_fence_barrier_init",
+    "in a tile operation": "region",
+    "in an allocation, after `layout=`": "Fragment",
+    "alone after `B[i] =`, with `B[i]` as its first operand": "reduce_variance reduce_argmax reduce_argmin",
+    "in the place of a composite reduction's element": "state",
 }
 _PLACE_OF = {name: place for place, names in _PLACES.items() for name in names.split()}
 
 # TVM's and TileLang's own names, which a suggestion would only mislead about.
 _FOREIGN = (
-    *("tvm_", "ptx", "cuda.", "mbarrier", "mma", "call_", "atomic", "address_of", "launch_thread_idx", "reduce"),
-    *(
-        "copy",
-        "fill",
-        "gemm",
-        "cumsum",
-        "region",
-        "Let",
-        "iter_var",
-        "realize",
-        "allocate_const",
-        "assume",
-        "ret",
-        "fma",
-        "ldexp",
-        "nextafter",
-        "undef",
-        "Range",
-    ),
+    *("tvm_", "ptx", "cuda.", "mbarrier", "mma", "call_", "atomic", "address_of", "gemm", "tma", "wgmma", "finalize"),
+    *("Let", "iter_var", "realize", "allocate_const", "assume", "ret", "fma", "ldexp", "nextafter", "undef", "Range"),
 )
 
 

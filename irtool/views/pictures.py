@@ -5,11 +5,11 @@ from contextlib import suppress
 from math import prod
 from typing import NamedTuple
 
-from irtool.analysis.groups import allreduce_group
+from irtool.analysis.groups import group_around
 from irtool.analysis.kernels import THREAD_AXES, kernels
 from irtool.diagnostics import Diagnostic, Source, count
 from irtool.ir import build
-from irtool.ir.nodes import Allreduce, For, Function, Var
+from irtool.ir.nodes import Allreduce, Body, Function
 from irtool.ir.traverse import paths
 from irtool.syntax.spelling import spell
 
@@ -38,22 +38,22 @@ def allreduce_pictures(versions: Sequence[Function], source: Source | None, warp
                 shape = {axis: extent or 1 for axis, extent in zip(THREAD_AXES, extents, strict=True)}
                 for stmt, above in paths(kernel.body):
                     if isinstance(stmt, Allreduce) and prod(shape.values()) <= 1024:
-                        axes = {loop.var: loop.thread for loop in above if isinstance(loop, For) and loop.thread}
                         place = f", line {source.locate(stmt.span[0])[0]}" if source and stmt.span else ""
-                        found.append(_picture(f"{function.name}{place}", stmt, shape, axes, warp_size))
+                        found.append(_picture(f"{function.name}{place}", stmt, shape, above, warp_size))
         if found:
             yield from found
             return
 
 
-def _picture(place: str, stmt: Allreduce, shape: dict[str, int], axes: dict[Var, str], warp_size: int) -> Picture:
-    group = allreduce_group(stmt, axes, shape, warp_size)
+def _picture(place: str, stmt: Allreduce, shape: dict[str, int], above: Body, warp_size: int) -> Picture:
+    group, first = group_around(stmt, above, shape, warp_size)
     numbers: dict[int, int] = {}
     firsts = (
         thread - sum(thread // digit.stride % digit.extent * digit.stride for digit in group.digits)
         for thread in range(group.threads)
     )
-    cells = [numbers.setdefault(first, len(numbers)) for first in firsts]
+    cells = [-1] * first + [numbers.setdefault(each, len(numbers)) for each in firsts]
+    cells += [-1] * (prod(shape.values()) - len(cells))
     x, *_ = sizes = list(shape.values())
     block = " x ".join(str(size) for at, size in enumerate(sizes) if prod(sizes[at:]) > 1 or not at)
     caption = f"A block of {block} threads, in {count(len(numbers), 'group')} of {group.threads // len(numbers)}"

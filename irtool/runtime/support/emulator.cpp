@@ -20,14 +20,16 @@ namespace {
 constexpr int WARP = 32, MAX_THREADS = 1024;
 constexpr size_t STACK_BYTES = 1 << 20, GUARD_BYTES = 1 << 16;
 
-enum class State { ready, at_warp, at_barrier, ended };
+enum class State { ready, at_warp, at_barrier, at_named, at_phase, ended };
 
 struct Thread {
   jmp_buf resume;
   bool has_stack;
   dim3 index;
   State state;
-  int line;
+  int line;  // or a named barrier's number, or the parity that it waits on
+  int expected;
+  const Phase* phase;
   const char* instruction;
   unsigned mask;
   int source;
@@ -106,7 +108,7 @@ bool complete(Thread* warp, int lanes, const Thread& caller) {
   return true;
 }
 
-// Runs a warp until each of its lanes has ended or waits at a block barrier.
+// Runs a warp until each of its lanes has ended or waits for other warps.
 void run_warp(int first, bool is_backwards) {
   Thread* const warp = threads + first;
   const int lanes = count - first < WARP ? count - first : WARP;
@@ -120,10 +122,39 @@ void run_warp(int first, bool is_backwards) {
       if (warp[lane].state == State::at_warp) goes_on |= complete(warp, lanes, warp[lane]);
     }
   }
-  for (int lane = 0; lane < lanes; ++lane) {
-    if (warp[lane].state != State::at_warp) continue;
-    enter(first + lane);
-    irtool_fail("bad-shuffle", "waits for lanes that never make the same call");
+}
+
+// Lets the threads go on whose phase has ended, or whose named barrier is complete.
+bool wake() {
+  bool is_any = false;
+  for (int first = 0; first < count; ++first) {
+    Thread& thread = threads[first];
+    if (thread.state == State::at_phase && thread.phase->parity != thread.line) thread.state = State::ready, is_any = true;
+    if (thread.state != State::at_named) continue;
+    const auto is_here = [number = thread.line](Thread& other) { return other.state == State::at_named && other.line == number; };
+    int arrived = 0;
+    for (int start = 0; start < count; start += WARP) {
+      int here = 0, elsewhere = 0;
+      for (int at = start; at < count && at < start + WARP; ++at) {
+        ++(is_here(threads[at]) ? here : elsewhere);
+        elsewhere -= threads[at].state == State::ended;
+      }
+      arrived += here && !elsewhere ? WARP : 0;
+    }
+    if (arrived < thread.expected) continue;
+    for (int at = first; at < count; ++at) {
+      if (is_here(threads[at])) threads[at].state = State::ready;
+    }
+    is_any = true;
+  }
+  return is_any;
+}
+
+void require_none(State state, const char* code, const char* problem) {
+  for (int number = 0; number < count; ++number) {
+    if (threads[number].state != state) continue;
+    enter(number);
+    irtool_fail(code, problem);
   }
 }
 
@@ -131,7 +162,12 @@ void run_block(bool is_backwards) {
   const int warps = (count + WARP - 1) / WARP;
   do {
     for (int number = 0; number < count; ++number) threads[number].state = State::ready;
-    for (int step = 0; step < warps; ++step) run_warp(WARP * (is_backwards ? warps - 1 - step : step), is_backwards);
+    do {
+      for (int step = 0; step < warps; ++step) run_warp(WARP * (is_backwards ? warps - 1 - step : step), is_backwards);
+    } while (wake());
+    require_none(State::at_phase, "deadlock", "waits for arrivals that never come");
+    require_none(State::at_named, "deadlock", "waits for warps that never come");
+    require_none(State::at_warp, "bad-shuffle", "waits for lanes that never make the same call");
     for (int number = 1; number < count; ++number) {
       const Thread &first = threads[0], &other = threads[number];
       if (other.state == first.state && (first.state == State::ended || other.line == first.line)) continue;
@@ -148,6 +184,18 @@ int lane() { return current % WARP; }
 void barrier(int line) {
   threads[current].line = line;
   wait(State::at_barrier);
+}
+
+void named_barrier(int number, int count) {
+  threads[current].line = number;
+  threads[current].expected = count;
+  wait(State::at_named);
+}
+
+void wait_for(const Phase* barrier, unsigned parity) {
+  threads[current].line = parity;
+  threads[current].phase = barrier;
+  if (barrier->parity == parity) wait(State::at_phase);
 }
 
 uint64_t exchange(const char* instruction, unsigned mask, uint64_t value, int source, Combine combine) {

@@ -7,6 +7,7 @@
 
 #include "harness.h"
 
+#define __IRTOOL_EMULATOR__
 #define __CUDACC__
 #define __CUDA_ARCH__ 750  // a device, but none that is given inline PTX
 #define __global__
@@ -30,6 +31,13 @@ using Combine = uint32_t (*)(uint32_t, uint32_t);
 // gave, or with `combine` all of their values combined.
 uint64_t exchange(const char* instruction, unsigned mask, uint64_t value, int source, Combine combine = nullptr);
 void barrier(int line);
+void named_barrier(int number, int count);
+
+// What the 8 bytes of an mbarrier hold.
+struct __attribute__((may_alias)) Phase {
+  uint64_t count : 20, pending : 20, parity : 1;
+};
+void wait_for(const Phase* barrier, unsigned parity);
 int lane();
 
 // Returns false where a GPU would refuse the launch.
@@ -53,6 +61,7 @@ inline size_t granted;
 // Threads
 
 inline void __syncthreads(int line = __builtin_LINE()) { __emulator::barrier(line); }
+inline void __barrier_sync_count(int number, int count) { __emulator::named_barrier(number, count); }
 inline void __syncwarp(unsigned mask) { __emulator::exchange(__func__, mask, 0, 0); }
 [[noreturn]] inline void __trap() { irtool_fail("illegal", "fails an assertion"); }
 
@@ -60,6 +69,20 @@ inline unsigned __ballot_sync(unsigned mask, bool test) {
   const auto either = [](uint32_t a, uint32_t b) { return a | b; };
   return __emulator::exchange(__func__, mask, unsigned{test} << __emulator::lane(), 0, either);
 }
+
+// The helpers that emitted code defines in PTX.
+inline void mbarrier_init(unsigned long long* barrier, unsigned count) {
+  *(__emulator::Phase*)barrier = {count, count, 0};
+}
+inline void mbarrier_fence() {}
+inline void mbarrier_arrive(unsigned long long* barrier) {
+  auto& phase = *(__emulator::Phase*)barrier;
+  if (!--phase.pending) phase = {phase.count, phase.count, !phase.parity};
+}
+inline void mbarrier_wait(unsigned long long* barrier, unsigned parity) {
+  __emulator::wait_for((__emulator::Phase*)barrier, parity & 1);
+}
+inline bool elect_one(unsigned mask) { return __ballot_sync(mask, true) >> __emulator::lane() == 1; }
 
 // The overloads are CUDA's, so that a type which it lacks is promoted, or refused, as it is there.
 #define IRTOOL_SHUFFLE(T, name, source)                                                     \

@@ -5,8 +5,10 @@ from typing import Any, Final
 import numpy as np
 
 from irtool.ir.types import DType
+from irtool.sim.composites import States
 from irtool.sim.numerics import Array
 from irtool.sim.packing import Packing, grown
+from irtool.sim.phases import Phases
 from irtool.sim.reference import estimates
 from irtool.sim.reference.estimates import Estimate
 
@@ -56,6 +58,8 @@ class Cells:
         self.is_written: Array | None = None
         self.is_read_first = False
         """Whether an element was read before it was written. It is kept up only if `is_written` is."""
+        self.phases: Phases | None = None
+        self.states: States | None = None
         self._tally: Array | None = None
         self._tally_of = ""
 
@@ -96,6 +100,8 @@ class Cells:
         if self.is_recast:
             value, slack = estimates.to_bits(Estimate(value[:, None]), dtype).view(np.uint8), slack[:, None]
         self.values[units] = value
+        if self.states:
+            self.states.clear(at)
         if new.slack is not None or self.slack is not None:
             self._slacks()[units] = slack
         if self.is_written is not None:

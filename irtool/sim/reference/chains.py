@@ -17,6 +17,7 @@ from irtool.ir.nodes import Access, Body, Call, Expr, If, Let, Store, Var
 from irtool.ir.traverse import expressions, loads, substitute, uses, walk
 from irtool.sim.numerics import Array
 from irtool.sim.reference.cells import FOLDS, chosen
+from irtool.sim.reference.composites import run_composites, without_composites
 from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Space
 from irtool.sim.reference.survey import stores_of
@@ -61,6 +62,10 @@ def _terms(expr: Expr, op: str) -> list[Expr]:
 
 def run_update(space: Space, body: Body, mask: Array, steps: Array, order: Sequence[Array]) -> None:
     """`steps` has a place for each point that counts, even if all its values repeat. `order` sorts each chain."""
+    if (plain := without_composites(body)) is not body:
+        run_composites(space, body, mask, steps)
+        if not stores_of(body := plain):
+            return
     folds = as_folds(body)
     if folds and not any(target.buffer.storage in space.survey.recast for target, _, _ in folds):
         operands = [space.evaluate(operand, mask) for _, _, operand in folds]

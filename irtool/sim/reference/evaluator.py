@@ -12,7 +12,8 @@ from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import footprint, strides_of
-from irtool.ir.traverse import children, substitute, uses, walk
+from irtool.ir.ops import is_composite
+from irtool.ir.traverse import children, subexpressions, substitute, uses, walk
 from irtool.ir.types import INT64
 from irtool.progress import advance
 from irtool.sim import numerics
@@ -21,7 +22,9 @@ from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen, narrowed
 from irtool.sim.reference.chains import run_update
+from irtool.sim.reference.composites import run_composites
 from irtool.sim.reference.estimates import Estimate
+from irtool.sim.reference.relay import Relay, signal
 from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Drawn, Space
 from irtool.sim.reference.survey import BLOCK_AXES, THREAD_AXES, Survey, is_bound, starts_grid, stored_by, stores_of
 from irtool.sim.reference.whiles import run_while
@@ -126,16 +129,26 @@ class _Evaluator(Space):
             return
         if id(body) in self.survey.updates:
             self.span = body[0].span
-            steps = np.zeros((1, *self.steps, *[1] * (self.rank - 1 - len(self.steps))), np.bool_)
-            steps = np.broadcast_to(steps, np.broadcast_shapes(steps.shape, *(each.shape for each in self.order)))
-            run_update(self, body, self._storing(stores_of(body)[0], mask), steps, self.order)
+            run_update(self, body, self._storing(stores_of(body)[0], mask), self._points(), self.order)
+            return
+        if any(stmt in self.survey.holders and not any(map(is_bound, walk((stmt,)))) for stmt in body):
+            Relay(self, body, self.run).run(mask)
             return
         for stmt in body:
             self.span = stmt.span
             self._execute(stmt, mask)
 
+    def _points(self) -> Array:
+        """Return an array with a place for each step of the loops and the reduction that are being taken at once."""
+        steps = np.zeros((1, *self.steps, *[1] * (self.rank - 1 - len(self.steps))), np.bool_)
+        return np.broadcast_to(steps, np.broadcast_shapes(steps.shape, *(each.shape for each in self.order)))
+
     def _execute(self, stmt: ir.Stmt, mask: Array) -> None:
         match stmt:
+            case ir.Store(_, value) if is_composite(value):
+                run_composites(self, (stmt,), self._storing(stmt, mask), self._points())
+            case ir.MBarrier():
+                signal(self, stmt, mask)
             case ir.Store(target, value):
                 self._store(target, self.evaluate(value, mask), self._storing(stmt, mask))
             case ir.Let() | ir.Axis():
@@ -352,8 +365,13 @@ class _Evaluator(Space):
                     "unsupported", "an allreduce can only be over threadIdx variables, or digits of them", stmt.span
                 )
             digit = self.sure(thread, mask)
-            stride = int(np.argmax(digit.reshape(-1) == 1)) * prod(shape[THREAD_AXES.index(axes[0]) - 3 :])
+            divisors = [
+                each.args[1] for each in subexpressions(thread) if isinstance(each, ir.Call) and each.op == "//"
+            ]
+            stride = prod(map(self.integer, divisors))
+            stride *= prod(shape[THREAD_AXES.index(axes[0]) - 3 :])
             group = group - digit.astype(np.int64) * stride
+        group = np.unique(group, return_inverse=True)[1].reshape(shape)
         leaders = np.full(point.size, point.size - 1)
         np.minimum.at(leaders, group[mask], point[mask])
         leader = ir.Var("leader", INT64)

@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Final, NamedTuple
 
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.layout import inline_matches
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -20,21 +19,25 @@ from irtool.ir.nodes import (
     Function,
     If,
     Let,
+    MBarrier,
     Stmt,
     Store,
     Var,
     While,
 )
+from irtool.ir.ops import is_composite
 from irtool.ir.traverse import (
     expressions,
     has_warp_call,
     loads,
-    map_parts,
+    operands,
     paths,
     rewrite,
     uses,
     walk,
 )
+from irtool.sim.definitions import defined
+from irtool.sim.steps import holders_of, waits_for_some
 
 THREAD_AXES: Final = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
 BLOCK_AXES: Final = ("blockIdx.z", "blockIdx.y", "blockIdx.x")
@@ -65,6 +68,21 @@ def _accesses(body: Iterable[Stmt]) -> list[Access]:
     return loads(*(expr for stmt in body for expr in _own_expressions(stmt)))
 
 
+def _composites_stand_apart(statements: list[Stmt], stores: list[Store]) -> bool:
+    """Tell whether the composite stores among some statements can run first, at all points at once."""
+    own = {store.target.buffer.storage for store in stores if is_composite(store.value)}
+    stored = {store.target.buffer.storage for store in stores}
+    for stmt in statements if own else ():
+        if isinstance(stmt, Store) and not is_composite(stmt.value):
+            if own & uses(stmt):
+                return False
+        elif any(
+            stored & expr.uses for expr in (operands(stmt.value)[1:] if isinstance(stmt, Store) else expressions(stmt))
+        ):
+            return False
+    return True
+
+
 def is_update(body: Body) -> bool:
     """Tell whether each run of a body touches, of all that it writes, only the elements at one index."""
     statements, stores = walk(body), stores_of(body)
@@ -74,6 +92,8 @@ def is_update(body: Body) -> bool:
     stored = {store.target.buffer.storage: store.target.buffer for store in stores}
     own = stored.keys() | {stmt.var for stmt in statements if isinstance(stmt, Let)}
     index = stores[0].target.indices
+    if not _composites_stand_apart(statements, stores):
+        return False
     return (
         all(expr.dtype.lanes == 1 for expr in exprs)
         and all(own.isdisjoint(each.uses) for each in index)
@@ -95,8 +115,10 @@ class Reduction(NamedTuple):
 
 class Survey:
     def __init__(self, function: Function) -> None:
-        self.body = _without_matches(function.body)
+        self.body = defined(function).body
         self.places = list(paths(self.body))
+        self.allocations = {stmt.buffer: stmt for stmt, _ in self.places if isinstance(stmt, Alloc)}
+        self.holders = holders_of(self.body, waits_for_some)
         self.loops = {stmt.var: stmt for stmt, _ in self.places if isinstance(stmt, For)}
         self._sources: dict[Var | Buffer, set[Var | Buffer]] = {}
         self._follow_values()
@@ -218,7 +240,8 @@ class Survey:
                 break
             if isinstance(last, Block) and last.init:
                 reads = [store.value for store in stores_of(last.init)]
-                if has_init or not is_update(last.init + last.body) or any(stored & value.uses for value in reads):
+                plain = rewrite(last.body, _as_plain_store)
+                if has_init or not is_update(last.init + plain) or any(stored & value.uses for value in reads):
                     return False
                 has_init = True
             body = inner
@@ -227,10 +250,17 @@ class Survey:
         return is_update(body)
 
 
+def _as_plain_store(stmt: Stmt) -> Body | None:
+    return (Store(stmt.target, stmt.target),) if isinstance(stmt, Store) and is_composite(stmt.value) else None
+
+
 def _has_rows(loop: For) -> bool:
     """Tell whether each step of a loop keeps to its own row of all that the loop writes."""
     statements = walk(loop.body)
-    if any(isinstance(stmt, (Alloc, Allreduce, While)) or starts_grid(stmt) for stmt in statements):
+    if any(
+        isinstance(stmt, (Alloc, Allreduce, While, MBarrier)) or waits_for_some(stmt) or starts_grid(stmt)
+        for stmt in statements
+    ):
         return False
     names = {loop.var}
     for stmt in statements:
@@ -245,10 +275,3 @@ def _has_rows(loop: For) -> bool:
         ):
             return False
     return True
-
-
-def _without_matches(body: Body) -> Body:
-    return rewrite(
-        body,
-        lambda stmt: (map_parts(inline_matches(stmt), None, _without_matches),) if isinstance(stmt, Block) else None,
-    )

@@ -195,8 +195,8 @@ function drawPictures() {
   for (const { title, caption, columns, cells, period, tip } of data.pictures) {
     const grid = make("div", { className: "grid", style: `grid-template-columns:repeat(${columns},auto)` });
     cells.forEach((colour, at) => {
-      const cell = make("i", { title: tip.replace("{n}", at).replace("{c}", colour) });
-      cell.style.background = `hsl(${(210 + colour * 137.5) % 360} 62% ${colour % 2 ? 48 : 62}%)`;
+      const cell = make("i", { title: colour < 0 ? "" : tip.replace("{n}", at).replace("{c}", colour) });
+      cell.style.background = colour < 0 ? "var(--rule)" : `hsl(${(210 + colour * 137.5) % 360} 62% ${colour % 2 ? 48 : 62}%)`;
       cell.classList.toggle("starts", period > 0 && at % period === 0);
       grid.append(cell);
     });

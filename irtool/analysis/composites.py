@@ -1,0 +1,86 @@
+"""Variance, argmax and argmin as reducers of tuples."""
+
+from typing import Final
+
+from irtool.analysis.reducers import Fold
+from irtool.ir import build
+from irtool.ir.nodes import Access, Expr, Reducer, Var
+from irtool.ir.ops import IDENTITIES, empty_result
+from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType
+
+MAX_FLOAT32_STEPS: Final = 1 << 22
+"""Beyond this, a float32 sum of squares starts to lose whole elements."""
+
+_ROLES: Final = {"reduce_variance": ("mean", "squares", "count"), "reduce_argmax": ("best", "index")}
+
+
+def state_types(op: str, result: DType, element: DType, length: int | None) -> tuple[DType, ...]:
+    """Return the types of the state of a reduction of at most `length` elements."""
+    if op != "reduce_variance":
+        return FLOAT32 if element.is_half else element, result
+    real = FLOAT64 if FLOAT64 in (result, element) else FLOAT32
+    return real, real, INT32 if length is not None and length <= INT32.highest else INT64
+
+
+def roles_of(op: str) -> tuple[str, ...]:
+    return _ROLES.get(op, _ROLES["reduce_argmax"])
+
+
+def composite_fold(op: str, target: Access, element: Expr, index: Expr, length: int | None) -> Fold:
+    return element_fold(op, target, element, index, state_types(op, target.dtype, element.dtype, length))
+
+
+def element_fold(op: str, target: Access, element: Expr, index: Expr, dtypes: tuple[DType, ...]) -> Fold:
+    """Return the fold that takes in one element at each step."""
+    is_variance = op == "reduce_variance"
+    operands = (element, build.ZERO, build.ONE) if is_variance else (element, index)
+    fold = merging_fold(op, target, tuple(map(build.cast, operands, dtypes)))
+    if not is_variance:
+        return fold
+    (mean, squares, count), (value, *_) = fold.reducer.left, fold.reducer.right
+    gap, more = build.sub(value, mean), build.add(count, 1)
+    moved = build.add(mean, build.apply("/", gap, build.cast(more, mean.dtype)))
+    step = (moved, build.add(squares, build.mul(gap, build.sub(value, moved))), more)
+    return Fold(fold.targets, fold.reducer, fold.operands, build.TRUE, (), fold.finish, step, fold.roles)
+
+
+def merging_fold(op: str, target: Access, parts: tuple[Expr, ...]) -> Fold:
+    """Return the fold that takes in a whole state at each step."""
+    roles = roles_of(op)
+    x, y = (tuple(Var(f"{role}_{side}", part.dtype) for role, part in zip(roles, parts, strict=True)) for side in "ab")
+    if op == "reduce_variance":
+        reducer = Reducer(x, y, _merged_moments(x, y), tuple(build.const(0, var.dtype) for var in x))
+        finish: Expr = build.apply("/", x[1], build.cast(x[2], x[1].dtype))
+    else:
+        worst = build.const(IDENTITIES[op[-3:]](x[0].dtype), x[0].dtype)
+        wins = _wins(op, x, y)
+        reducer = Reducer(
+            x, y, tuple(build.select(wins, b, a) for a, b in zip(x, y, strict=True)), (worst, empty_result(x[1].dtype))
+        )
+        finish = x[1]
+    names = tuple(f"{target.buffer.stem}_{role}" for role in roles)
+    return Fold((target,), reducer, parts, build.TRUE, (), (finish,), (), names)
+
+
+def _merged_moments(x: tuple[Var, ...], y: tuple[Var, ...]) -> tuple[Expr, ...]:
+    """The weight is 0 if either side is empty. It comes first in the product, so that no square can overflow then."""
+    real, count = x[0].dtype, build.add(x[2], y[2])
+    share = build.apply("/", build.cast(y[2], real), build.cast(build.binary("max", count, 1), real))
+    gap, weight = build.sub(y[0], x[0]), build.mul(share, build.cast(x[2], real))
+    return (
+        build.add(x[0], build.mul(gap, share)),
+        build.add(build.add(x[1], y[1]), build.mul(build.mul(weight, gap), gap)),
+        count,
+    )
+
+
+def _wins(op: str, x: tuple[Var, ...], y: tuple[Var, ...]) -> Expr:
+    """An empty state is the worst value at the highest index, so any element beats it."""
+    (held, held_at), (offered, offered_at) = x, y
+    is_earlier = build.apply("<", offered_at, held_at)
+    is_better = build.apply(">" if op == "reduce_argmax" else "<", offered, held)
+    wins = build.apply("or", is_better, build.all_of([build.apply("==", offered, held), is_earlier]))
+    if not held.dtype.is_float:
+        return wins
+    is_first_nan = build.apply("or", build.apply("==", held, held), is_earlier)
+    return build.apply("or", wins, build.all_of([build.apply("!=", offered, offered), is_first_nan]))

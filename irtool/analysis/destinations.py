@@ -1,0 +1,124 @@
+"""The buffers that composite reductions go into: the kind of each, the types of its state, and where that is kept."""
+
+from math import prod
+
+from irtool.analysis.accesses import targets
+from irtool.analysis.composites import MAX_FLOAT32_STEPS, element_fold, merging_fold, roles_of, state_types
+from irtool.analysis.kernels import is_bound
+from irtool.analysis.reducers import Fold
+from irtool.diagnostics import Diagnostic
+from irtool.ir import build
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, While
+from irtool.ir.ops import STATE, is_composite
+from irtool.ir.target import CPU, Target
+from irtool.ir.traverse import paths, replace
+from irtool.ir.types import FLOAT64, DType
+
+
+def call_of(stmt: Stmt) -> Call | None:
+    """Return the composite update that a statement is."""
+    return stmt.value if isinstance(stmt, Store) and isinstance(stmt.value, Call) and is_composite(stmt.value) else None
+
+
+def _merged(call: Call) -> Access | None:
+    match call.args[1]:
+        case Call(op, (Access() as partial,)) if op == STATE:
+            return partial
+    return None
+
+
+def _runs(above: Body, is_serial: bool = False) -> int | None:
+    """Return the most times that loops can update one element; or that one thread can."""
+    loops = [each for each in above if isinstance(each, (For, While)) and not (is_serial and is_bound(each))]
+    counts = [build.int_value(build.sub(each.stop, each.start)) if isinstance(each, For) else None for each in loops]
+    return None if None in counts else prod(count or 0 for count in counts)
+
+
+class Destinations:
+    """`kept` gives the buffers for the fields of a state that must last beyond one reduction's loops."""
+
+    def __init__(self, function: Function, target: Target) -> None:
+        places = list(paths(function.body))
+        updates = [(stmt, call, above) for stmt, above in places if (call := call_of(stmt))]
+        started = {each.buffer for stmt, _ in places if not call_of(stmt) for each in targets(stmt)}
+        self.firsts: dict[Buffer, tuple[Stmt, str]] = {}
+        self.kept: dict[Buffer, tuple[Buffer, ...]] = {}
+        self.types: dict[Buffer, tuple[DType, ...]] = {}
+        for stmt, call, _ in updates:
+            self._require_sound(stmt, call.op, started)
+        for stmt, call, above in updates:
+            buffer, element = targets(stmt)[0].buffer, call.args[1].dtype
+            if not _merged(call):
+                own = [each for each, _, _ in updates if targets(each)[0].buffer is buffer]
+                # Only the loops that the element's index does not follow can come back to it.
+                steps = _runs(_revisiting(above, stmt), is_serial=True)
+                is_long = steps > MAX_FLOAT32_STEPS if steps is not None else target == CPU
+                element = FLOAT64 if is_long and call.op == "reduce_variance" else element
+                self._widen(stmt, state_types(call.op, buffer.dtype, element, _runs(above) if len(own) == 1 else None))
+        merges = [(stmt, call.op, partial) for stmt, call, _ in updates if (partial := _merged(call))]
+        for stmt, op, partial in merges:
+            if self.firsts.get(partial.buffer, (stmt, ""))[1] != op:
+                message = f"`{partial.buffer.name}` is not the destination of a `T.{op}`, so it has no such state"
+                raise Diagnostic("illegal", message, partial.span, help="without T.state, its value is one element")
+        for stmt, op, partial in merges * len(merges):
+            if partial.buffer in self.types:
+                self._widen(stmt, state_types(op, targets(stmt)[0].dtype, self.types[partial.buffer][0], None))
+        for stmt, _, partial in merges:
+            if partial.buffer not in self.types:
+                raise Diagnostic("illegal", f"no element ever reaches the state of `{partial.buffer.name}`", stmt.span)
+            self.keep(partial.buffer)
+
+    def _require_sound(self, stmt: Stmt, op: str, started: set[Buffer]) -> None:
+        buffer = targets(stmt)[0].buffer
+        first, kind = self.firsts.setdefault(buffer, (stmt, op))
+        if kind != op:
+            message = f"`{buffer.name}` is the destination of both `T.{kind}` and `T.{op}`"
+            raise Diagnostic("illegal", message, stmt.span, also=[(first.span, "the other")], help="give each a buffer")
+        if buffer not in started:
+            message = f"nothing starts this reduction into `{buffer.name}`"
+            raise Diagnostic("illegal", message, stmt.span, help="store to it first, in `with T.init():`")
+        if buffer.base:
+            raise Diagnostic("unsupported", f"`T.{op}` cannot reduce into a view", stmt.span)
+
+    def _widen(self, stmt: Stmt, types: tuple[DType, ...]) -> None:
+        buffer = targets(stmt)[0].buffer
+        known = self.types.get(buffer, types)
+        if known[0].kind != types[0].kind:
+            message = f"`{buffer.name}` is the index of the best of both {known[0]} and {types[0]} values"
+            raise Diagnostic("type", message, stmt.span, help="convert them to one type")
+        self.types[buffer] = tuple(max(pair, key=lambda dtype: dtype.bits) for pair in zip(known, types, strict=True))
+
+    def keep(self, buffer: Buffer) -> None:
+        fields = zip(roles_of(self.firsts[buffer][1]), self.types[buffer], strict=True)
+        new = tuple(Buffer(f"{buffer.stem}_{role}", dtype, buffer.shape, buffer.scope) for role, dtype in fields)
+        self.kept.setdefault(buffer, new)
+
+    def state_of(self, element: Access) -> tuple[Access, ...]:
+        return tuple(Access(each, element.indices, element.span) for each in self.kept[element.buffer])
+
+    def identity(self, buffer: Buffer) -> tuple[Expr, ...]:
+        zeros = tuple(build.const(0, dtype) for dtype in self.types[buffer])
+        return merging_fold(self.firsts[buffer][1], Access(buffer, ()), zeros).reducer.identity
+
+    def fold(self, target: Access, call: Call, test: Expr, goes_on: bool = False) -> Fold:
+        """Return an update, made where a test holds, as a fold. One that `goes_on` starts from the kept state."""
+        types = self.types[target.buffer]
+        if partial := _merged(call):
+            fold = merging_fold(call.op, target, tuple(map(build.cast, self.state_of(partial), types)))
+        else:
+            fold = element_fold(call.op, target, call.args[1], call.args[-1], types)
+        if test is not build.TRUE:
+            sides = zip(fold.operands, fold.reducer.identity, strict=True)
+            fold = replace(fold, operands=tuple(build.if_then_else(test, *each) for each in sides), step=())
+        if target.buffer in self.kept:
+            state = self.state_of(target)
+            finish = (*fold.finish, *fold.reducer.left)
+            fold = replace(fold, targets=(target, *state), finish=finish, initial=state if goes_on else ())
+        return fold
+
+
+def _revisiting(above: Body, store: Stmt) -> Body:
+    """Leave out the loops whose variable, or a block's axis that is bound to just that, indexes the target."""
+    axes = {axis.var: axis.value for each in above for axis in getattr(each, "axes", ())}
+    picking = {axes.get(index, index) for index in targets(store)[0].indices}
+    return tuple(each for each in above if getattr(each, "var", None) not in picking or isinstance(each, While))

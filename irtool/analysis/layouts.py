@@ -1,0 +1,219 @@
+"""How a tile is spread over threads.
+
+Write each index, and the thread's number, in mixed radix. A layout makes some digits of the indices be digits of the
+thread's number. The indices' other digits number a thread's slots, and the thread's other digits number the copies.
+Radices need not be powers of two, and the highest digit of an index may reach past the tile's edge.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cache
+from itertools import product
+from math import log2, prod
+from typing import Final, NamedTuple
+
+from irtool.analysis.groups import Digit, ThreadGroup, gaps
+from irtool.diagnostics import Diagnostic, count
+from irtool.ir import build
+from irtool.ir.equal import structurally_equal
+from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.nodes import Alloc, Expr, Fragment, Var
+from irtool.ir.types import INT32
+
+MAX_ELEMENTS: Final = 1 << 18
+_BARRIER_COST: Final = 8  # in steps of a thread
+
+
+class Spread(NamedTuple):
+    """The digit `index // stride % extent` is the digit `thread // place % extent`."""
+
+    stride: int
+    extent: int
+    place: int
+
+    @property
+    def of_thread(self) -> Digit:
+        return Digit(self.place, self.extent)
+
+
+Along = tuple[Spread, ...]
+"""The spreads of one index, lowest first."""
+
+
+def slot_digits(along: Along, size: int) -> list[Digit]:
+    return gaps((Digit(spread.stride, spread.extent) for spread in along), size)
+
+
+def copy_digits(axes: Iterable[Along], threads: int) -> list[Digit]:
+    return gaps((spread.of_thread for along in axes for spread in along), threads)
+
+
+def value_of(digit: Digit, number: Expr, end: int) -> Expr:
+    """Return a digit of a number that is below `end`."""
+    high = build.binary("//", number, digit.stride)
+    return high if digit.span >= end else build.binary("%", high, digit.extent)
+
+
+class Layout(NamedTuple):
+    shape: tuple[int, ...]
+    axes: tuple[Along, ...]
+    threads: int
+
+    @property
+    def slots(self) -> int:
+        return prod(digit.extent for each in zip(self.axes, self.shape, strict=True) for digit in slot_digits(*each))
+
+
+def layout_of(shape: Sequence[int], axes: Iterable[Iterable[Spread]], threads: int) -> Layout:
+    """Return the one form that equal layouts have: digits are joined where they can be, and none is too long."""
+
+    def tidy(size: int, spreads: Iterable[Spread]) -> Along:
+        made: list[Spread] = []
+        for each in spreads:
+            if made and (made[-1].stride * made[-1].extent, made[-1].of_thread.span) == (each.stride, each.place):
+                each = made[-1]._replace(extent=made.pop().extent * each.extent)
+            needed = -(-size // each.stride)
+            extent = next((n for n in range(needed, each.extent) if each.extent % n == 0), each.extent)
+            made += [each._replace(extent=extent)] * (extent > 1)
+        return tuple(made)
+
+    return Layout(tuple(shape), tuple(map(tidy, shape, axes)), threads)
+
+
+@cache
+def default_layout(shape: tuple[int, ...], threads: int, vector: int, reduced: Set[int], warp_size: int) -> Layout:
+    """Share threads out among the axes, for the fewest steps, whole sectors of memory, and cheap reductions.
+
+    Each thread takes `vector` neighbours at once, which fill 16 bytes. Neighbouring threads take neighbouring ones.
+    """
+    units = [*[1] * (len(shape) - 1), vector][: len(shape)]
+    lengths = [-(-size // unit) for size, unit in zip(shape, units, strict=True)]
+
+    def shares(axis: int, place: int) -> Iterator[tuple[Spread, ...]]:
+        if axis < 0:
+            yield ()
+            return
+        for extent in (n for n in range(1, threads // place + 1) if threads // place % n == 0):
+            yield from ((*rest, Spread(units[axis], extent, place)) for rest in shares(axis - 1, place * extent))
+            if extent >= lengths[axis]:
+                break
+
+    def cost(spreads: tuple[Spread, ...]) -> tuple[float, ...]:
+        steps = [-(-length // spread.extent) for length, spread in zip(lengths, spreads, strict=True)]
+        run = min(1, spreads[-1].extent / min(lengths[-1], 8 if vector > 1 else warp_size)) if spreads else 1
+        total = prod(steps) * (1 + (1 - run) * 4)
+        for axis in reduced:
+            crosses = not ThreadGroup(threads, (spreads[axis].of_thread,), warp_size).is_within_warps
+            rows = prod(steps) // steps[axis] * (1 if axis == len(shape) - 1 else vector)
+            total += rows * log2(spreads[axis].extent) / 4 + crosses * _BARRIER_COST / 4 * (1 + rows // 8)
+        return total, *(-spread.extent for spread in reversed(spreads))
+
+    return layout_of(shape, ((spread,) for spread in min(shares(len(shape) - 1, 1), key=cost)), threads)
+
+
+def written_out(layout: Layout) -> Fragment:
+    rank, copies = len(layout.shape), copy_digits(layout.axes, layout.threads)
+    indices = tuple(Var("ijkl"[axis] if rank <= 4 else f"i{axis}", INT32) for axis in range(rank))
+    replica, replicas = Var("r", INT32), prod(digit.extent for digit in copies)
+    places = {
+        digit.stride: value_of(Digit(prod(each.extent for each in copies[:at]), digit.extent), replica, replicas)
+        for at, digit in enumerate(copies)
+    }
+    slot: Expr = build.ZERO
+    room = layout.slots
+    for index, size, along in zip(indices, layout.shape, layout.axes, strict=True):
+        places |= {each.place: value_of(Digit(each.stride, each.extent), index, size) for each in along}
+        for digit in reversed(slot_digits(along, size)):
+            room //= digit.extent
+            slot = build.add(slot, build.mul(value_of(digit, index, size), room))
+    thread: Expr = build.ZERO
+    for place in sorted(places, reverse=True):
+        thread = build.add(thread, build.mul(places[place], place))
+    return Fragment(indices, replica, replicas, thread, slot)
+
+
+def shape_of(alloc: Alloc) -> tuple[int, ...]:
+    shape = tuple(build.int_value(size) or 0 for size in alloc.buffer.shape)
+    if not 0 < prod(shape) <= MAX_ELEMENTS:
+        message = f"a fragment needs a constant shape, of 1 to {MAX_ELEMENTS:,} elements"
+        raise Diagnostic("limit" if all(shape) else "unsupported", message, alloc.span)
+    return shape
+
+
+def verified(alloc: Alloc, threads: int) -> tuple[Layout, int]:
+    """Return the layout that is written for a fragment that so many threads hold, and how many slots it takes."""
+    fragment, shape = alloc.layout, shape_of(alloc)
+    assert fragment is not None
+    sizes = dict(zip((*fragment.indices, fragment.replica), (*shape, fragment.replicas), strict=True))
+
+    def table(expr: Expr, points: Sequence[tuple[int, ...]]) -> list[int]:
+        try:
+            return list(map(int, tabulate(expr, dict(zip(sizes, zip(*points, strict=True), strict=True)), len(points))))
+        except NotEvaluable:
+            raise Diagnostic("illegal", "this layout has no value for some element", alloc.span) from None
+
+    lines = [[tuple(at * (var is own) for var in sizes) for at in range(size)] for own, size in sizes.items()]
+    found = [_spreads(table(fragment.thread, line)) for line in lines]
+    layout = _padded(shape, found, threads)
+    if layout and structurally_equal(fragment, written_out(layout)):
+        return layout, layout.slots
+    if prod(sizes.values()) > 4 * MAX_ELEMENTS:
+        raise Diagnostic("limit", f"this layout has more than {4 * MAX_ELEMENTS:,} copies of elements", alloc.span)
+    points = list(product(*map(range, sizes.values())))
+    places = list(zip(table(fragment.thread, points), table(fragment.slot, points), strict=True))
+    _require_room(alloc, points, places, threads)
+    if not layout or any(
+        thread
+        != sum(
+            at // each.stride % each.extent * each.place
+            for at, along in zip(point, found, strict=True)
+            for each in along
+        )
+        for point, (thread, _) in zip(points, places, strict=True)
+    ):
+        message = f"a layout's thread must be a sum of digits of its indices, which divide the {threads} threads"
+        raise Diagnostic("unsupported", message, alloc.span, help="for example `i % 4 * 32 + j // 4 % 32`")
+    return layout, max(slot for _, slot in places) + 1
+
+
+def _spreads(threads: list[int]) -> Along:
+    """Read digits off the threads that hold the elements along one axis."""
+    found, stride = [], 1
+    while stride < len(threads):
+        line = threads[::stride]
+        extent = next((at for at, thread in enumerate(line) if thread - line[0] != at * (line[1] - line[0])), len(line))
+        found += [Spread(stride, extent, line[1] - line[0])] * (line[1] != line[0])
+        stride *= extent
+    return tuple(found)
+
+
+def _padded(shape: tuple[int, ...], found: list[Along], threads: int) -> Layout | None:
+    """Let the highest digit of each index fill the room up to the next, and see if all then divide the threads."""
+    places = sorted({threads, *(each.place for along in found for each in along)})
+
+    def padded(each: Spread, size: int) -> Spread:
+        room = next((place for place in places if place > each.place), 0) // each.place
+        return each._replace(extent=max(room, each.extent)) if each.stride * each.extent >= size else each
+
+    if places[0] < 1:
+        return None
+    axes = [[padded(each, size) for each in along] for along, size in zip(found, shape, strict=False)]
+    layout = layout_of(shape, axes, threads)
+    digits = sorted(each.of_thread for along in layout.axes for each in along)
+    starts = [*(digit.stride for digit in digits[1:]), threads]
+    return layout if all(start % digit.span == 0 for digit, start in zip(digits, starts, strict=False)) else None
+
+
+def _require_room(alloc: Alloc, points: list[tuple[int, ...]], places: list[tuple[int, int]], threads: int) -> None:
+    def named(point: tuple[int, ...]) -> str:
+        return f"`{alloc.buffer.name}[{', '.join(map(str, point[:-1]))}]`" + f" (copy {point[-1]})" * (
+            points[-1][-1] > 0
+        )
+
+    taken: dict[tuple[int, int], tuple[int, ...]] = {}
+    for point, (thread, slot) in zip(points, places, strict=True):
+        if thread not in range(threads) or slot not in range(MAX_ELEMENTS):
+            message = f"this layout puts {named(point)} in slot {slot} of thread {thread}"
+            raise Diagnostic("illegal", message, alloc.span, f"{count(threads, 'thread')} hold this fragment")
+        if (other := taken.setdefault((thread, slot), point)) is not point:
+            message = f"this layout puts both {named(other)} and {named(point)} in slot {slot} of thread {thread}"
+            raise Diagnostic("illegal", message, alloc.span)

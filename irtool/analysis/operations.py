@@ -1,0 +1,176 @@
+"""A tile operation, or a nest of parallel loops, as loops from 0 around a body, and the threads that do its work."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from math import gcd
+from typing import NamedTuple
+
+from irtool.analysis.accesses import sources, targets
+from irtool.analysis.arithmetic import Arithmetic
+from irtool.analysis.control import tests_of
+from irtool.analysis.linear import Linear
+from irtool.diagnostics import Diagnostic
+from irtool.ir import build
+from irtool.ir.crews import Crew, Crews
+from irtool.ir.equal import same_expr
+from irtool.ir.layout import ALIGNMENT, flat_index
+from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
+from irtool.ir.tiles import (
+    crew_for,
+    elements,
+    for_one_thread,
+    is_fragment,
+    is_private,
+    parallel_nest,
+    shared_statements,
+    steps_of,
+)
+from irtool.ir.traverse import Substitution, loads, paths, replace, rewrite_accesses, substitute_body, uses, walk
+from irtool.ir.types import INT32, INT64
+
+
+class Use(NamedTuple):
+    access: Access
+    is_store: bool
+    forms: tuple[Linear, ...]
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.access.buffer
+
+
+def working_threads(crew: range, block: int, warp_size: int) -> range:
+    """Shuffles and named barriers take whole warps, so a crew's threads outside its whole warps idle."""
+    start = -(-crew.start // warp_size) * warp_size
+    if start >= crew.stop:
+        return crew[:1]
+    is_whole = crew.stop - start <= warp_size or crew.stop == block
+    return range(start, crew.stop if is_whole else crew.stop // warp_size * warp_size)
+
+
+class Operation:
+    """`extents` has each loop's variable, and `along` is the one that is reduced or summed up.
+
+    The `body` of a reduction or a cumsum only names the source and the target of one step.
+    """
+
+    def __init__(self, stmt: Tile | For, crew: Crew, arithmetic: Arithmetic, warp_size: int) -> None:
+        self.stmt = stmt
+        self.arithmetic = arithmetic
+        self.warp_size = warp_size
+        self.crew = crew
+        self.threads = working_threads(crew.threads or range(0), crew.block, warp_size)
+        self.op = stmt.op if isinstance(stmt, Tile) else "parallel"
+        self.along: Var | None = None
+        if isinstance(stmt, Tile):
+            loops, along, source, target = elements(stmt)
+            self.along = along.var if along else None
+            body: Body = (Store(target, build.cast(source, target.dtype) if stmt.op == "copy" else source, stmt.span),)
+        else:
+            loops, body = _from_zero(parallel_nest(stmt))
+        self.extents = {loop.var: loop.stop for loop in loops}
+        _learn(arithmetic, (*loops, *body))
+        self.inner = {each.var for each in walk(body) if isinstance(each, (For, Let))}
+        fragments = {
+            symbol for each in body for symbol in uses(each) if isinstance(symbol, Buffer) and is_fragment(symbol)
+        }
+        self.body = rewrite_accesses(body, fragments, self._without_lets)
+        self.uses = [
+            Use(access, is_store, tuple(map(arithmetic.wrapped_form, access.indices)))
+            for each in walk(self.body)
+            for is_store, accesses in ((False, sources(each)), (True, targets(each)))
+            for access in accesses
+        ]
+        self.fragments = [use for use in self.uses if is_fragment(use.buffer)]
+        if isinstance(stmt, For):
+            self._require_independent_steps()
+
+    def _without_lets(self, access: Access) -> Access:
+        """Once indices show the loops' variables, slots turn out to be constants."""
+        indices = (self.arithmetic.expr(self.arithmetic.wrapped_form(index), INT32) for index in access.indices)
+        return Access(access.buffer, tuple(indices), access.span)
+
+    def _require_independent_steps(self) -> None:
+        started: set[Buffer] = set()
+        changed = {use.buffer for use in self.uses if use.is_store and is_private(use.buffer)}
+        for use in self.uses:
+            if use.buffer in changed - started and not use.is_store:
+                message = f"`{use.buffer.name}` is a thread's own, but carries a value between parallel steps"
+                raise Diagnostic("illegal", message, use.access.span, help="keep it in a fragment, and use T.reduce")
+            started.add(use.buffer)
+        for stmt, above in paths(self.body):
+            if isinstance(stmt, Store) and any(same_expr(stmt.target, load) for load in loads(stmt.value)):
+                deciding = [*stmt.target.indices, *(test for outer in above for test in tests_of(outer))]
+                named = {symbol for expr in deciding for symbol in expr.uses}
+                for var in self.extents.keys() - self._behind(named) if not is_private(stmt.target.buffer) else ():
+                    message = f"all steps over `{var.name}` update one element of `{stmt.target.buffer.name}` at once"
+                    raise Diagnostic("race", message, stmt.span, help="use T.reduce, or make that loop serial")
+
+    def _behind(self, symbols: set[Var | Buffer]) -> set[Var | Buffer]:
+        """Add what some symbols are computed from."""
+        for stmt in reversed(walk(self.body)):
+            if isinstance(stmt, (Let, For)) and stmt.var in symbols:
+                symbols |= stmt.value.uses if isinstance(stmt, Let) else stmt.start.uses
+            elif isinstance(stmt, Store) and is_private(stmt.target.buffer) and stmt.target.buffer in symbols:
+                symbols |= stmt.value.uses
+        return symbols
+
+    @cached_property
+    def vector(self) -> int:
+        """How many steps of the last loop one aligned access to memory can serve."""
+        last = next(reversed(self.extents), None)
+        for space in ("global", "shared") if last and self.op != "reduce" else ():
+            if found := [
+                self._lanes(use.access, last)
+                for use in self.uses
+                if use.buffer.space == space and last in use.access.uses
+            ]:
+                return max(found)
+        return 1
+
+    def _lanes(self, access: Access, last: Var) -> int:
+        form = self.arithmetic.wrapped_form(flat_index(access, INT64))
+        rest = form.plus(Linear({last: 1}), -1)
+        if last in rest.uses() or access.dtype.lanes > 1:
+            return 1
+        return gcd(ALIGNMENT // access.dtype.bytes, rest.constant, *rest.terms.values())
+
+
+def _from_zero(nest: list[For]) -> tuple[list[For], Body]:
+    loops, values = [], Substitution()
+    for loop in nest:
+        counted = replace(loop, var=Var(loop.var.name, loop.var.dtype), body=())
+        is_single = build.int_value(steps_of(loop)) == 1
+        values[loop.var] = loop.start if is_single else build.add(loop.start, build.mul(counted.var, loop.step))
+        loops += [] if is_single else [build.loop(counted.var, steps_of(loop), (), loop.span)]
+    return loops, substitute_body(for_one_thread(nest[-1].body), values)
+
+
+def _learn(arithmetic: Arithmetic, body: Body) -> None:
+    for stmt in walk(body):
+        if isinstance(stmt, (For, Let, Axis)):
+            arithmetic.learn(stmt)
+    arithmetic.facts = ()
+
+
+class Survey:
+    """The tile statements of a function."""
+
+    def __init__(self, function: Function, warp_size: int) -> None:
+        self.function = function
+        self.warp_size = warp_size
+        self.crews = Crews(function.body)
+        self.arithmetic = Arithmetic(function)
+        _learn(self.arithmetic, function.body)
+        self.operations = [
+            Operation(stmt, crew_for(stmt, above, self.crews)[0], self.arithmetic, warp_size)
+            for stmt, above in shared_statements(function.body, self.crews)
+        ]
+
+    def loose_uses(self) -> Iterator[tuple[Buffer, Stmt, Body]]:
+        """Yield each use of a fragment outside the operations, with its statement and those around that."""
+        shared = {operation.stmt for operation in self.operations}
+        for stmt, above in paths(self.function.body):
+            if stmt not in shared and shared.isdisjoint(above):
+                buffers = [access.buffer for access in (*sources(stmt), *targets(stmt))]
+                yield from ((each.storage, stmt, above) for each in dict.fromkeys(buffers) if is_fragment(each))

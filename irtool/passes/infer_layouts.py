@@ -1,0 +1,162 @@
+"""Give each fragment a layout.
+
+A layout says which thread holds each element, in which slot, and how many copies there are. The largest tile is spread
+first: neighbouring threads take neighbouring 16 bytes, where its accesses are aligned. The others follow from it,
+so a reduction's result is in every thread that held a part of it. A layout that you write is verified, and kept.
+
+An operation that needs an element from another thread gets it through shared memory. A fragment that different
+groups of threads use, or that is indexed by the thread, moves there for good.
+
+Before:
+@BEFORE@
+
+After:
+@AFTER@
+
+It refuses an operation on two fragments whose layouts you wrote and that do not agree, and a parallel loop whose
+steps depend on each other.
+"""
+
+from collections import deque
+from math import prod
+
+from irtool.analysis.fragments import Fragments, is_alike
+from irtool.analysis.layouts import Layout, default_layout, shape_of, written_out
+from irtool.analysis.operations import Operation, Survey
+from irtool.analysis.placements import Placement, best_placement, placements
+from irtool.ir import build
+from irtool.ir.equal import same_exprs
+from irtool.ir.layout import region_extents, whole
+from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, Stmt, Store, Tile
+from irtool.ir.target import Target
+from irtool.ir.traverse import replace, rewrite, substitute_body
+
+
+def infer_layouts(function: Function, target: Target) -> Function:
+    survey = Survey(function, target.warp_size)
+    fragments = Fragments(survey)
+    if fragments.homeless:
+        return infer_layouts(_moved_to_shared(survey, fragments), target)
+    layouts = _Inference(fragments, target.warp_size).run()
+    staging: dict[Buffer, Buffer] = {}
+    changes: dict[Stmt, Body] = {
+        each.stmt: _converted(survey, each, fragments, layouts, staging) for each in survey.operations
+    }
+    for buffer, alloc in fragments.allocs.items():
+        shared = [Alloc(staging[buffer], alloc.span, of_block=alloc.of_block)] if buffer in staging else []
+        changes[alloc] = (replace(alloc, layout=alloc.layout or written_out(layouts[buffer])), *shared)
+    return replace(function, body=rewrite(function.body, changes.get))
+
+
+def _moved_to_shared(survey: Survey, fragments: Fragments) -> Function:
+    """A store that all threads made alike, each to its own copy, is left to the first."""
+    changes: dict[Stmt, Body] = {}
+    for buffer, stmt, above in survey.loose_uses():
+        is_store = isinstance(stmt, Store) and stmt.target.buffer.storage is buffer and buffer in fragments.homeless
+        if is_store and is_alike(survey, stmt, above) and (crew := survey.crews.of(stmt, above)).mask:
+            first = (crew.mask & -crew.mask).bit_length() - 1
+            changes[stmt] = build.guarded(build.binary("==", crew.number, first), (stmt,), stmt.span)
+    moved = {buffer: replace(buffer, scope="shared") for buffer in fragments.homeless}
+    return replace(
+        survey.function, body=substitute_body(rewrite(survey.function.body, changes.get), dict(moved.items()))
+    )
+
+
+class _Inference:
+    def __init__(self, fragments: Fragments, warp_size: int) -> None:
+        self.fragments = fragments
+        self.warp_size = warp_size
+        self.shapes = {buffer: shape_of(alloc) for buffer, alloc in fragments.allocs.items()}
+        self.layouts: dict[Buffer, Layout] = {}
+        self.waiting: deque[Operation] = deque()
+
+    def run(self) -> dict[Buffer, Layout]:
+        fragments = self.fragments
+        for buffer, shape in self.shapes.items():
+            if buffer in fragments.written:
+                self._give(buffer, fragments.written[buffer][0])
+            elif buffer in fragments.loose or not fragments.users[buffer]:
+                self._give(buffer, Layout(shape, ((),) * len(shape), len(fragments.threads.get(buffer, range(1)))))
+        for buffer in sorted(self.shapes, key=lambda buffer: -prod(self.shapes[buffer])):
+            while self.waiting:
+                operation = self.waiting.popleft()
+                placement = next(placements(operation, self.layouts))
+                if placement.is_exact:
+                    self._follow(placement)
+            if buffer not in self.layouts:
+                self._choose(buffer)
+        return self.layouts
+
+    def _give(self, buffer: Buffer, layout: Layout) -> None:
+        self.layouts[buffer] = layout
+        for operation in self.fragments.users[buffer]:
+            (self.waiting.appendleft if operation.op == "reduce" else self.waiting.append)(operation)
+
+    def _follow(self, placement: Placement, only: Buffer | None = None) -> None:
+        for use in placement.operation.fragments:
+            is_open = use.buffer not in self.layouts and only in (None, use.buffer)
+            if is_open and (layout := placement.layout_for(use, self.shapes[use.buffer])):
+                self._give(use.buffer, layout)
+
+    def _choose(self, buffer: Buffer) -> None:
+        """Go by a smaller fragment that it is used with, or by the memory that it is reduced from, or by itself."""
+        users, shape = self.fragments.users[buffer], self.shapes[buffer]
+        for operation in users:
+            placement = next(placements(operation, self.layouts))
+            is_result = operation.op == "reduce" and [use.is_store for use in operation.fragments] == [True]
+            if is_result or (placement.anchor and not placement.is_exact and operation.op != "reduce"):
+                self._follow(placement, buffer)
+        if buffer not in self.layouts:
+            alike = [
+                each for other in self.shapes if self.shapes[other] == shape for each in self.fragments.users[other]
+            ]
+            reduced = frozenset(
+                each.stmt.axis for each in alike if isinstance(each.stmt, Tile) and self._scans(each, shape)
+            )
+            vector = max(each.vector for each in alike)
+            while shape and vector > shape[-1]:
+                vector //= 2
+            threads = len(self.fragments.threads[buffer])
+            self._give(buffer, default_layout(shape, threads, vector, reduced, self.warp_size))
+
+    def _scans(self, operation: Operation, shape: tuple[int, ...]) -> bool:
+        return bool(operation.along) and any(
+            not use.is_store and self.shapes[use.buffer] == shape for use in operation.fragments
+        )
+
+
+def _converted(
+    survey: Survey,
+    operation: Operation,
+    fragments: Fragments,
+    layouts: dict[Buffer, Layout],
+    staging: dict[Buffer, Buffer],
+) -> Body:
+    """Return an operation that uses copies in shared memory of the fragments that do not suit it."""
+    before: Body = ()
+    after: Body = ()
+    while True:
+        placement, misfits, awkward = best_placement(operation, layouts)
+        if not (misfits or awkward):
+            return (*before, operation.stmt, *after)
+        buffer, anchor, span = (misfits or awkward)[0].buffer, placement.anchor, operation.stmt.span
+        if misfits and anchor and anchor.buffer is not buffer and {anchor.buffer, buffer} <= fragments.written.keys():
+            raise fragments.conflict(placement, misfits[0])
+        shared = staging.setdefault(buffer, Buffer(f"{buffer.name}_shared", buffer.dtype, buffer.shape, "shared"))
+        if not _overwrites(operation, buffer):
+            before += (Tile("copy", whole(buffer, span), whole(shared, span), span),)
+        if any(use.is_store and use.buffer is buffer for use in operation.fragments):
+            after += (Tile("copy", whole(shared, span), whole(buffer, span), span),)
+        (stmt,) = substitute_body((operation.stmt,), {buffer: shared})
+        assert isinstance(stmt, (Tile, For))
+        operation = Operation(stmt, operation.crew, survey.arithmetic, survey.warp_size)
+
+
+def _overwrites(operation: Operation, buffer: Buffer) -> bool:
+    tile = operation.stmt
+    return (
+        isinstance(tile, Tile)
+        and buffer not in tile.source.uses
+        and (tile.op != "reduce" or tile.flag)
+        and same_exprs(region_extents(tile.target), buffer.shape)
+    )

@@ -1,0 +1,108 @@
+"""Turn barrier buffers into mbarriers that are set up once.
+
+One thread of the block sets up all of a kernel's barriers, in the order of their declarations, before any other work.
+On sm_90 the first warp elects it, and it ends with a fence. Then the block waits. A buffer with `barrier_init` has a
+count for each of its barriers; one without is a single barrier, whose count is the buffer's length.
+
+Before:
+@BEFORE@
+
+After:
+@AFTER@
+
+It refuses a target below sm_80, a count outside 1 to 2^20 - 1, a barrier that is declared in a loop, and any ordinary
+load or store of one.
+"""
+
+from typing import Annotated
+
+from irtool.analysis.accesses import sources, targets
+from irtool.analysis.kernels import Kernel, is_bound, map_kernels
+from irtool.analysis.limits import require_sm
+from irtool.diagnostics import Diagnostic, count
+from irtool.ir import build
+from irtool.ir.crews import Crews, is_thread_loop
+from irtool.ir.nodes import Access, Alloc, Barrier, Block, Body, Buffer, Call, For, Function, MBarrier, Stmt, While
+from irtool.ir.ops import ELECT
+from irtool.ir.target import Target, with_target
+from irtool.ir.tiles import arrival_counts, is_barrier_buffer
+from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substitute_body, uses
+from irtool.ir.types import BOOL, INT32, UINT32
+from irtool.passes.collective import SELF_SYNCHRONIZED
+
+
+def lower_shared_barrier(
+    function: Function,
+    target: Target,
+    *,
+    elect: Annotated[bool, "on sm_90 and later, elect the thread that sets barriers up; else it is thread 0"] = True,
+) -> Function:
+    counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]] = {}
+    for stmt, above in paths(function.body):
+        if isinstance(stmt, Alloc) and is_barrier_buffer(stmt):
+            require_sm(target, 80, "an mbarrier", stmt.span)
+            counts[stmt.buffer] = stmt, arrival_counts(stmt)
+            inside = above[next((at for at, outer in enumerate(above) if is_bound(outer)), len(above)) :]
+            for loop in (outer for outer in inside if isinstance(outer, (For, While)) and not is_bound(outer)):
+                message = "a barrier cannot be set up again while threads may be using it"
+                also = [(loop.span, "in each step of this loop")]
+                raise Diagnostic("illegal", message, stmt.span, also=also, help="declare it outside the loop")
+        else:
+            _require_proper_use(stmt, counts)
+
+    def set_up(kernel: Kernel) -> Body:
+        own = {buffer: each for buffer, each in counts.items() if buffer in kernel.uses}
+        return _set_up(kernel, own, target.sm >= 90, elect) if own else kernel.body
+
+    def without_allocations(stmt: Stmt) -> Body | None:
+        if isinstance(stmt, Block) and not counts.keys().isdisjoint(uses(stmt)):
+            stmt = replace(stmt, reads=None, writes=None)
+            return (map_parts(stmt, None, lambda body: rewrite(body, without_allocations)),)
+        return () if is_barrier_buffer(stmt) else None
+
+    function = replace(function, body=rewrite(function.body, without_allocations))
+    return with_target(map_kernels(function, set_up), target)
+
+
+def _require_proper_use(stmt: Stmt, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]]) -> None:
+    own = stmt.barrier if isinstance(stmt, MBarrier) and stmt.op != "init" else None
+    for access in (*sources(stmt), *targets(stmt)):
+        if access.buffer.storage in counts and (access is not own or access.buffer.base):
+            message = f"`{access.buffer.name}` holds barriers, which threads can only arrive at and wait for"
+            raise Diagnostic("illegal", message, access.span or stmt.span)
+    if own and own.buffer in counts:
+        alloc, arrivals = counts[own.buffer]
+        if (build.int_value(own.indices[0]) or 0) not in range(len(arrivals)):
+            message = f"`{own.buffer.name}` holds {count(len(arrivals), 'barrier')}"
+            raise Diagnostic("out-of-bounds", message, own.span, also=[(alloc.span, "declared here")])
+
+
+def _set_up(kernel: Kernel, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]], is_sm_90: bool, elects: bool) -> Body:
+    places = [(stmt, above) for stmt, above in paths(kernel.body) if is_thread_loop(stmt)]
+    loop, above = places[-1] if places else (None, ())
+    span = next(iter(counts.values()))[0].span
+    if any(other not in (loop, *above) for other, _ in places) or any(
+        isinstance(each, (For, While)) and not is_bound(each) for each in above
+    ):
+        raise Diagnostic("unsupported", "a kernel with mbarriers needs one nest of loops over its threads", span)
+    buffers = {
+        old: Buffer(old.name, old.dtype, (build.const(len(each), INT32),), "shared")
+        for old, (_, each) in counts.items()
+    }
+    first: Body = tuple(
+        MBarrier(
+            "init", Access(buffers[old], (build.const(at, INT32),), alloc.span), build.const(each, INT32), alloc.span
+        )
+        for old, (alloc, arrivals) in counts.items()
+        for at, each in enumerate(arrivals)
+    )
+    first += (MBarrier("fence", None, None, span),) * is_sm_90
+    allocs = tuple(Alloc(buffers[old], alloc.span, {SELF_SYNCHRONIZED: True}) for old, (alloc, _) in counts.items())
+    if not isinstance(loop, For):
+        return substitute_body((*allocs, *first, *kernel.body), dict(buffers.items()))
+    crew = Crews(kernel.body).of(loop.body[0], (*above, loop))
+    if is_sm_90 and elects:
+        first = build.guarded(Call(ELECT, (build.const((1 << min(crew.block, 32)) - 1, UINT32),), BOOL), first, span)
+    first = build.guarded(crew.among(range(32 if is_sm_90 and elects else 1)), first, span)
+    body = (*allocs, *first, Barrier("shared", span), *loop.body)
+    return substitute_body(splice(kernel.body, loop, (replace(loop, body=body),)), dict(buffers.items()))

@@ -1,0 +1,120 @@
+"""Turn tile operations into what each thread does.
+
+A fragment becomes an array of a thread's own slots. A copy, a fill or a parallel nest becomes unrolled loops over those,
+with vectors for neighbours and guards at ragged edges. A reduction folds a thread's own elements, and hands the rest
+to an allreduce. A cumsum scans with shuffles. A block of several dimensions becomes one of one.
+
+Before:
+@BEFORE@
+
+After:
+@AFTER@
+
+It needs layouts to be inferred first, and a constant number of threads.
+"""
+
+from math import prod
+
+from irtool.analysis.fragments import Fragments
+from irtool.analysis.groups import Digit
+from irtool.analysis.layouts import value_of
+from irtool.analysis.operations import Operation, Survey
+from irtool.analysis.placements import best_placement
+from irtool.analysis.simplifier import Simplifier
+from irtool.ir import build
+from irtool.ir.crews import Crews
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Function, Stmt, Tile, Var
+from irtool.ir.target import Target, with_target
+from irtool.ir.tiles import for_one_thread, shared_statements
+from irtool.ir.traverse import Substitution, map_parts, replace, rewrite, rewrite_accesses, substitute, substitute_body
+from irtool.ir.types import INT32
+from irtool.passes.simplify import simplify
+from irtool.passes.sweeps import Sweep
+from irtool.passes.tile_reductions import reduce_tile
+from irtool.passes.tile_scans import scan_tile
+
+
+def lower_tile_ops(function: Function, target: Target) -> Function:
+    function = replace(function, body=_along_one_axis(function.body))
+    survey, arithmetic = Survey(function, target.warp_size), Simplifier(function)
+    fragments = Fragments(survey)
+    layouts = {buffer: layout for buffer, (layout, _) in fragments.written.items()}
+
+    def lower(operation: Operation) -> Body:
+        placement, misfits, _ = best_placement(operation, layouts)
+        if misfits:
+            raise fragments.conflict(placement, misfits[0])
+        sweep, stmt = Sweep(placement), operation.stmt
+        for loop in operation.crew.loops:
+            arithmetic.learn(loop)
+        if isinstance(stmt, Tile) and stmt.op == "reduce":
+            body = reduce_tile(stmt, sweep)
+        elif isinstance(stmt, Tile) and stmt.op == "cumsum":
+            body = scan_tile(stmt, sweep, arithmetic, target.usable_lanes)
+        else:
+            body = sweep.each_step()
+        is_all = operation.threads == operation.crew.threads
+        return body if is_all else build.guarded(operation.crew.among(operation.threads), body, stmt.span)
+
+    lowered: dict[Stmt, Body] = {each.stmt: lower(each) if each.threads else () for each in survey.operations}
+    body = _in_slots(_without_hints(for_one_thread(rewrite(function.body, lowered.get))), fragments)
+    function = simplify(replace(function, body=body), target)
+    return with_target(function, target) if any(each.op == "cumsum" for each in survey.operations) else function
+
+
+def _along_one_axis(body: Body) -> Body:
+    """Number the threads of each block that has tile operations along x alone. Its warps stay the same."""
+    crews = Crews(body)
+    values: Substitution = {}
+    widened: dict[Stmt, tuple[Var, int] | None] = {}
+    for stmt, above in shared_statements(body, crews):
+        crew = crews.of(stmt, above)
+        extents = [build.int_value(loop.stop) or 1 for loop in crew.loops]
+        if crew.loops and extents[0] < crew.block and crew.loops[0] not in widened:
+            thread = Var("thread", INT32)
+            widened |= dict.fromkeys(crew.loops)
+            widened[min(crew.loops, key=above.index)] = thread, crew.block
+            for at, loop in enumerate(crew.loops):
+                digit = value_of(Digit(prod(extents[:at]), extents[at]), thread, crew.block)
+                values[loop.var] = build.cast(digit, loop.var.dtype)
+
+    def change(loop: Stmt) -> Body | None:
+        if not isinstance(loop, For) or loop not in widened:
+            return None
+        inside = rewrite(loop.body, change)
+        if new := widened[loop]:
+            return (replace(build.loop(*new, inside, loop.span, loop.kind), thread="threadIdx.x"),)
+        return inside
+
+    return substitute_body(rewrite(body, change), values) if values else body
+
+
+def _without_hints(body: Body) -> Body:
+    def change(stmt: Stmt) -> Body | None:
+        if isinstance(stmt, Block):
+            return (map_parts(replace(stmt, reads=None, writes=None), None, _without_hints),)
+        return None
+
+    return rewrite(body, change)
+
+
+def _in_slots(body: Body, fragments: Fragments) -> Body:
+    arrays = {
+        buffer: Buffer(buffer.name, buffer.dtype, (build.const(slots, INT32),), "local")
+        for buffer, (_, slots) in fragments.written.items()
+    }
+
+    def in_slot(access: Access) -> Expr:
+        layout = fragments.allocs[access.buffer].layout
+        assert layout is not None
+        indices = dict(zip(layout.indices, (build.cast(index, INT32) for index in access.indices), strict=True))
+        return Access(
+            arrays[access.buffer], (substitute(layout.slot, indices | {layout.replica: build.ZERO}),), access.span
+        )
+
+    def change(stmt: Stmt) -> Body | None:
+        if not isinstance(stmt, Alloc) or stmt.buffer not in fragments.allocs:
+            return None
+        return (replace(stmt, buffer=arrays[stmt.buffer], layout=None),) if stmt.buffer in arrays else ()
+
+    return rewrite(rewrite_accesses(body, arrays, in_slot), change)

@@ -1,0 +1,120 @@
+"""Turn variance, argmax and argmin into reductions of tuples.
+
+A variance keeps Welford's mean, sum of squared deviations and exact count; an arg reduction keeps the best value and
+its index. The state stays in registers, with a slot for each output that is live at once, and threads join theirs in
+an allreduce. The destination gets the result at the end, so whatever reads it later sees that.
+
+`T.state(P[i])`, in the place of an element, merges all that `P[i]` has taken in. `P` then also has its state in
+buffers beside it. So does a destination whose running result is read, or that is updated outside a reduction block.
+
+Before:
+@BEFORE@
+
+After:
+@AFTER@
+
+It refuses two kinds of reduction into one buffer, one that nothing starts, and a `T.state` of another kind.
+"""
+
+from functools import partial
+
+from irtool.analysis.accesses import targets
+from irtool.analysis.destinations import Destinations, call_of
+from irtool.analysis.recognition import recognise
+from irtool.analysis.reducers import Fold, finished
+from irtool.analysis.reductions import Reduction
+from irtool.diagnostics import Diagnostic
+from irtool.ir import build
+from irtool.ir.layout import without_matches
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, Call, Expr, Function, Stmt, Store, Var
+from irtool.ir.ops import empty_result, is_composite
+from irtool.ir.target import Target
+from irtool.ir.traverse import map_parts, replace, rewrite, walk
+from irtool.passes.blocks import rewrite_reductions
+from irtool.passes.lower_cross_thread_reduction import split_among_threads
+from irtool.passes.outputs import Outputs
+from irtool.passes.staging import fold_into, stage
+
+
+def realize_composite_reduce(function: Function, target: Target) -> Function:
+    function = replace(function, body=without_matches(function.body))
+    destinations = Destinations(function, target)
+    while True:
+        kept, staged = len(destinations.kept), set[Stmt]()
+        result = rewrite_reductions(function, partial(_in_registers, destinations=destinations, staged=staged))
+        for stmt in walk(result.body):
+            if call_of(stmt):
+                destinations.keep(targets(stmt)[0].buffer)
+        if len(destinations.kept) == kept:  # or else reductions that were staged have more to write
+            break
+    params = [
+        Alloc(each, function.span) for param in function.buffer_params for each in destinations.kept.get(param, ())
+    ]
+    return replace(function, body=(*params, *_in_buffers(result.body, destinations, staged)))
+
+
+def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[Stmt]) -> tuple[Stmt, Body] | None:
+    """`staged` gathers the stores of results, which must not start their elements afresh."""
+    block = reduction.block
+    own = [targets(stmt)[0].buffer for stmt in walk(block.body) if call_of(stmt)]
+    if not own or (reduction.outermost is block and not reduction.crosses_threads):
+        return None
+    for buffer in () if block.init else own:
+        destinations.keep(buffer)
+
+    def special(fold: Fold) -> Fold | None:
+        if len(fold.targets) > 1 or not (found := _update_in(fold.reducer.combined[0], fold.reducer.left[0])):
+            return None
+        return replace(destinations.fold(fold.targets[0], *found, goes_on=not block.init), condition=fold.condition)
+
+    try:
+        fold = recognise(block, reduction.position, special)
+        if reduction.crosses_threads:
+            root, body = split_among_threads(reduction, fold)
+        else:
+            root, body = reduction.outermost, stage(Outputs(reduction, reduction.outermost), fold, {})
+    except Diagnostic:
+        if reduction.crosses_threads:
+            raise
+        return None
+    staged.update(set(walk(body)) - set(walk((root,))))
+    return root, body
+
+
+def _update_in(update: Expr, old: Var) -> tuple[Call, Expr] | None:
+    """Return the composite call that a field's update is, and the test under which it is made."""
+    match update:
+        case Call(_, (first, *rest)) if (
+            is_composite(update) and first is old and all(old not in each.uses for each in rest)
+        ):
+            return update, build.TRUE
+        case Call("if_then_else", (test, then, otherwise)) if old in (then, otherwise) and old not in test.uses:
+            if found := _update_in(then if otherwise is old else otherwise, old):
+                return found[0], build.all_of([test if otherwise is old else build.negate(test), found[1]])
+    return None
+
+
+def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_init: set[Buffer] | None = None) -> Body:
+    """Give the destinations that keep their state its buffers, and keep both up at every store."""
+
+    def change(stmt: Stmt) -> Body | None:
+        if isinstance(stmt, Alloc) and stmt.buffer in destinations.kept:
+            return (stmt, *(replace(stmt, buffer=each) for each in destinations.kept[stmt.buffer]))
+        if isinstance(stmt, Block) and destinations.kept:
+            own = {targets(each)[0].buffer for each in walk(stmt.body) if call_of(each)}
+            block = map_parts(
+                replace(stmt, init=(), reads=None, writes=None), None, lambda inner: rewrite(inner, change)
+            )
+            return (replace(block, init=_in_buffers(stmt.init, destinations, staged, own)),)
+        if not isinstance(stmt, Store) or stmt.target.buffer not in destinations.kept or stmt in staged:
+            return None
+        target, span, state = stmt.target, stmt.span, destinations.state_of(stmt.target)
+        if call := call_of(stmt):
+            fold = destinations.fold(target, call, build.TRUE)
+            result = build.cast(finished(fold, (), state)[0], target.dtype)
+            return (*fold_into(fold.stepper, state, fold.operands, span), Store(target, result, span))
+        first = Store(target, empty_result(target.dtype), span) if target.buffer in (in_init or ()) else stmt
+        starts = zip(state, destinations.identity(target.buffer), strict=True)
+        return (first, *(Store(cell, value, span) for cell, value in starts))
+
+    return rewrite(body, change)

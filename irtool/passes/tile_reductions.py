@@ -1,0 +1,82 @@
+"""A thread's part of a `T.reduce`: it folds its own elements, and an allreduce joins it with the others."""
+
+from itertools import product
+from math import prod
+from typing import Final
+
+from irtool.analysis.composites import composite_fold
+from irtool.analysis.groups import ThreadGroup
+from irtool.analysis.kernels import enclose
+from irtool.analysis.reducers import Fold, finished, plain_reducer, side_by_side
+from irtool.ir import build
+from irtool.ir.nodes import Access, Alloc, Allreduce, Body, For, Stmt, Store, Tile
+from irtool.ir.ops import COMPOSITES
+from irtool.ir.tiles import REDUCTIONS, accumulator, padded, taken_in, within_bounds
+from irtool.ir.traverse import Substitution, substitute_body
+from irtool.passes.blocks import repeat_loops
+from irtool.passes.staging import fold_into
+from irtool.passes.sweeps import Sweep
+
+_MAX_TOGETHER: Final = 8  # rows that share an exchange through shared memory, and so its barrier
+
+
+def reduce_tile(tile: Tile, sweep: Sweep) -> Body:
+    along, span = sweep.operation.along, tile.span
+    reduced = [leg for leg in sweep.legs if along and leg.track.var is along]
+    kept = [leg for leg in sweep.legs if leg not in reduced]
+    digits = sorted(spread.of_thread for leg in reduced for spread in leg.track.spreads)
+    loops, together = [loop for leg in kept for loop in leg.loops], list[For]()
+    if not ThreadGroup(sweep.count, tuple(digits), sweep.operation.warp_size).is_within_warps:
+        while (
+            loops
+            and prod(build.int_value(each.stop) or _MAX_TOGETHER + 1 for each in (loops[-1], *together))
+            <= _MAX_TOGETHER
+        ):
+            together.insert(0, loops.pop())
+
+    is_kept, writers = build.all_of(leg.guard for leg in kept), sweep.is_first([*digits, *sweep.placement.copies])
+    folds, states, start, finish = list[Fold](), list[tuple[Access, ...]](), list[Stmt](), list[Stmt]()
+    for row in product(*(range(build.int_value(loop.stop) or 0) for loop in together)):
+        at_row: Substitution = {
+            loop.var: build.const(at, loop.var.dtype) for loop, at in zip(together, row, strict=True)
+        }
+        fold = _fold(tile, sweep)
+        state = tuple(
+            build.register(f"{name}_total", var.dtype) for name, var in zip(fold.names, fold.reducer.left, strict=True)
+        )
+        step = fold_into(fold.stepper, state, tuple(map(padded, fold.operands)), span)
+        step = build.guarded(build.all_of([is_kept, *(leg.guard for leg in reduced)]), step, span)
+        start += [Alloc(cell.buffer, span) for cell in state]
+        start += [Store(cell, value, span) for cell, value in zip(state, fold.reducer.identity, strict=True)]
+        start += repeat_loops([loop for leg in reduced for loop in leg.loops], _at(step, sweep.values, at_row))
+        (target,), (value,) = fold.targets, finished(fold, fold.initial, state)
+        store = within_bounds(sweep.store(Store(target, build.cast(value, target.dtype), span), writers))
+        finish += _at(build.guarded(is_kept, store, span), sweep.values, at_row)
+        folds.append(fold)
+        states.append(state)
+    if digits:
+        joint, cells = side_by_side(folds), _in_order(states)
+        threads = tuple(map(sweep.digit, digits))
+        start.append(Allreduce(joint.reducer, cells, build.TRUE, cells, threads, span))
+    return enclose(loops, (*start, *finish))
+
+
+def _at(body: Body, values: Substitution, row: Substitution) -> Body:
+    return substitute_body(substitute_body(body, dict(values)), dict(row))
+
+
+def _in_order(states: list[tuple[Access, ...]]) -> tuple[Access, ...]:
+    """Return the cells as `side_by_side` orders its fields: each fold's first, and then the rest."""
+    return (*(state[0] for state in states), *(cell for state in states for cell in state[1:]))
+
+
+def _fold(tile: Tile, sweep: Sweep) -> Fold:
+    operation, op = sweep.operation, REDUCTIONS[tile.kind]
+    (step,) = operation.body
+    assert isinstance(step, Store)
+    if op in COMPOSITES:
+        length = build.int_value(operation.extents[operation.along]) if operation.along else 1
+        return composite_fold(op, step.target, step.value, operation.along or build.ZERO, length)
+    reducer = plain_reducer([(op, accumulator(tile))])
+    initial = () if tile.flag else (build.cast(step.target, accumulator(tile)),)
+    return Fold((step.target,), reducer, (taken_in(tile, step.value),), build.TRUE, initial)

@@ -1,0 +1,73 @@
+"""What a tile program means, in the statements that both evaluators run. No layout has a say in it.
+
+A fragment is memory that a block shares. The threads that reach an operation take its elements in turns.
+"""
+
+from irtool.ir import build
+from irtool.ir.crews import Crews
+from irtool.ir.layout import without_matches
+from irtool.ir.nodes import Alloc, Block, Body, For, Function, Let, Stmt, Store, Tile, Var
+from irtool.ir.ops import empty_result, is_composite
+from irtool.ir.tiles import (
+    as_loops,
+    crew_for,
+    for_one_thread,
+    is_fragment,
+    may_be_tile,
+    parallel_nest,
+    shared_statements,
+    steps_of,
+    within_bounds,
+)
+from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk
+from irtool.ir.types import INT32
+
+
+def defined(function: Function) -> Function:
+    """Also resolve the buffers that blocks match, and let the init of a composite reduction store its empty result."""
+    body = _empty_inits(without_matches(function.body))
+    statements = walk(body)
+    if any(map(may_be_tile, statements)):
+        crews = Crews(body)
+        shared: dict[Stmt, Body] = {
+            stmt: _in_turns(stmt, above, crews) for stmt, above in shared_statements(body, crews)
+        }
+        body = for_one_thread(rewrite(body, shared.get))
+    fragments = [stmt.buffer for stmt in statements if isinstance(stmt, Alloc) and is_fragment(stmt.buffer)]
+    return replace(function, body=substitute_body(body, {each: replace(each, scope="shared") for each in fragments}))
+
+
+def _empty_inits(body: Body) -> Body:
+    def change(block: Stmt) -> Body | None:
+        if not isinstance(block, Block):
+            return None
+        block = map_parts(block, None, _empty_inits)
+        stores = [stmt for stmt in walk(block.body) if isinstance(stmt, Store)] if block.init else []
+        composites = {store.target.buffer for store in stores if is_composite(store.value)}
+
+        def empty(stmt: Stmt) -> Body | None:
+            if isinstance(stmt, Store) and stmt.target.buffer in composites:
+                return (replace(stmt, value=empty_result(stmt.target.dtype)),)
+            return None
+
+        return (replace(block, init=rewrite(block.init, empty)) if composites else block,)
+
+    return rewrite(body, change)
+
+
+def _in_turns(stmt: Tile | For, above: Body, crews: Crews) -> Body:
+    crew, threads = crew_for(stmt, above, crews)
+    (loop,) = as_loops(stmt) if isinstance(stmt, Tile) else (stmt,)
+    assert isinstance(loop, For)
+    nest, span = parallel_nest(loop), stmt.span
+    counts = [build.binary("max", build.cast(steps_of(each), INT32), 0) for each in nest]
+    turn, total = Var("turn", INT32), build.product(counts)
+    number = build.add(build.mul(turn, len(threads)), build.sub(crew.number, threads.start))
+    lets = []
+    for at, each in enumerate(nest):
+        step = build.binary("//", number, build.product(counts[at + 1 :]))
+        step = build.cast(build.binary("%", step, counts[at]) if at else step, each.var.dtype)
+        lets.append(Let(each.var, build.add(each.start, build.mul(step, each.step)), span))
+    body = build.guarded(build.binary("<", number, total), within_bounds(for_one_thread(nest[-1].body)), span)
+    turns = build.binary("//", build.add(total, len(threads) - 1), len(threads) or 1)
+    return (build.loop(turn, turns, (*lets, *body), span),)
