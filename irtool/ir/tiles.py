@@ -243,6 +243,7 @@ def _line(tile: Tile, along: For, source: Expr, target: Access) -> Body:
     )
     finish: Body = (Store(target, build.cast(result, target.dtype), span),)
     if tile.op == "cumsum":
+        step = (build.loop(Var("once", INT32), 1, step, span),)  # as a reduction, its terms may be added in any order
         mirror = build.sub(build.sub(along.stop, 1), along.var)
         step, finish = substitute_body((*step, *finish), {along.var: mirror} if tile.flag else {}), ()
     return Alloc(total.buffer, span), Store(total, start, span), replace(along, kind="serial", body=step), *finish

@@ -163,7 +163,8 @@ class _Lowering:
         self.escaping.update(each for each in code if team.part and isinstance(each, Barrier) and each.is_for_block)
 
         def copy(targets: Sequence[Access], sources: Sequence[Expr]) -> Body:
-            return tuple(Store(a, build.cast(b, a.dtype), span) for a, b in zip(targets, sources, strict=True))
+            pairs = zip(targets, sources, strict=True)
+            return tuple(Store(a, build.cast(b, a.dtype), span) for a, b in pairs if not same_expr(a, b))
 
         if is_in_place:
             return (*copy(state, values), *code)

@@ -15,6 +15,8 @@ It needs layouts to be inferred first, and a constant number of threads.
 
 from math import prod
 
+from irtool.analysis.kernels import is_launch
+from irtool.ir.traverse import walk
 from irtool.analysis.fragments import Fragments
 from irtool.analysis.groups import Digit
 from irtool.analysis.layouts import value_of
@@ -57,7 +59,7 @@ def lower_tile_ops(function: Function, target: Target) -> Function:
         return body if is_all else build.guarded(operation.crew.among(operation.threads), body, stmt.span)
 
     lowered: dict[Stmt, Body] = {each.stmt: lower(each) if each.threads else () for each in survey.operations}
-    body = _in_slots(_without_hints(for_one_thread(rewrite(function.body, lowered.get))), fragments)
+    body = _in_slots(for_one_thread(_with_code(function.body, lowered)), fragments)
     function = simplify(replace(function, body=body), target)
     return with_target(function, target) if any(each.op == "cumsum" for each in survey.operations) else function
 
@@ -89,11 +91,17 @@ def _along_one_axis(body: Body) -> Body:
     return substitute_body(rewrite(body, change), values) if values else body
 
 
-def _without_hints(body: Body) -> Body:
+def _with_code(body: Body, lowered: dict[Stmt, Body]) -> Body:
+    """The code has no barriers yet, so the launches around it become loops, in which statements follow each other."""
+
     def change(stmt: Stmt) -> Body | None:
+        if stmt in lowered or (not isinstance(stmt, Block) and lowered.keys().isdisjoint(walk((stmt,)))):
+            return lowered.get(stmt)
         if isinstance(stmt, Block):
-            return (map_parts(replace(stmt, reads=None, writes=None), None, _without_hints),)
-        return None
+            stmt = replace(stmt, reads=None, writes=None)
+        elif is_launch(stmt):
+            stmt = replace(stmt, kind="thread_binding")
+        return (map_parts(stmt, None, lambda inner: rewrite(inner, change)),)
 
     return rewrite(body, change)
 

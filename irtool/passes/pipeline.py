@@ -80,7 +80,8 @@ def lowering(
     pending = front_ends(function) if steps else {}
     for step in steps:
         start, name = perf_counter(), step.what.name
-        if step.suits(target) and (name in CPU_ONLY or not is_skipped) and (name in pending or name not in FRONT_ENDS):
+        has_work = name not in FRONT_ENDS or FRONT_ENDS[name] in pending
+        if step.suits(target) and (name in CPU_ONLY or not is_skipped) and has_work:
             with running(name):
                 require_front_ends(pending, name)
             function = _run_step(step, function, target, verifier)

@@ -15,8 +15,13 @@ from irtool.diagnostics import UsageError, suggest
 from irtool.ir.nodes import Function
 from irtool.ir.target import CPU, Target
 
-FRONT_ENDS: Final = ("realize-composite-reduce", "infer-layouts", "lower-tile-ops", "lower-shared-barrier")
-"""Each is run only on a function that has work for it, and then must come before the passes after it."""
+FRONT_ENDS: Final = {
+    "realize-composite-reduce": "realize-composite-reduce",
+    "infer-layouts": "lower-tile-ops",
+    "lower-tile-ops": "lower-tile-ops",
+    "lower-shared-barrier": "lower-shared-barrier",
+}
+"""Each is run only on a function that has work for the pass beside it, and then must come before the later ones."""
 DEFAULT_CHAIN: Final = (
     *FRONT_ENDS,
     "trim-threads",

@@ -44,7 +44,10 @@ class Sweep:
         return value_of(digit, self.rank, self.count)
 
     def is_first(self, digits: Iterable[Digit]) -> Expr:
-        return build.all_of(build.binary("==", self.digit(digit), 0) for digit in digits)
+        return build.all_of(
+            build.binary("<", self.rank, digit.stride) if digit.span == self.count > digit.extent else build.binary("==", self.digit(digit), 0)
+            for digit in digits
+        )
 
     def _leg(self, track: Track) -> Leg:
         name = track.var.name if track.var else "row"

@@ -132,7 +132,7 @@ class _Builder:
         return Syntax("conditional", _span(then, otherwise), (test, then, otherwise))
 
     def function_value(self, parts: list[Any]) -> Syntax:
-        return Syntax("lambda", _span(parts[0], parts[2]), (parts[1], parts[2]))
+        return Syntax("lambda", _span(parts[0], parts[2]), (parts[1] or [], parts[2]))
 
     def keyword(self, parts: list[Any]) -> Syntax:
         return Syntax("keyword", _span(*parts), (parts[0].value, parts[1]))

@@ -123,7 +123,7 @@ class Speller:
     def fragment(self, layout: Fragment) -> str:
         mark, is_copied = self.names.mark(), layout.replicas > 1
         names = ", ".join(self.names.define(var, var.name) for var in layout.indices + (layout.replica,) * is_copied)
-        place = f"lambda {names}: ({self.exprs((layout.thread, layout.slot))})"
+        place = f"{f'lambda {names}'.strip()}: ({self.exprs((layout.thread, layout.slot))})"
         self.names.release(mark)
         return f"T.Fragment({place}{f', replicate={layout.replicas}' * is_copied})"
 
