@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-runner lint bench picture gpu-test gpu-bench wheels clean
+.PHONY: demo test test-runner lint bench bench-tiles picture gpu-test gpu-bench wheels clean
 
 demo: .venv/with-irtool
 	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
@@ -27,6 +27,12 @@ bench: .venv/with-bench
 	$(BIN)/python benchmarks/goldens.py
 	$(BIN)/python benchmarks/checking.py
 
+# TileLang brings PyTorch, and a TVM of its own.
+bench-tiles:
+	$(PYTHON) -m venv .venv-tiles
+	.venv-tiles/bin/python -m pip install --quiet --editable . tilelang==0.1.16
+	.venv-tiles/bin/python benchmarks/against_tilelang.py
+
 # It needs Chromium.
 picture: .venv/with-dev
 	$(BIN)/python scripts/picture.py docs/page.png
@@ -43,7 +49,7 @@ wheels:
 	$(PYTHON) -m pip download --quiet --find-links wheels --prefer-binary --dest wheels setuptools '.[cuda,test]'
 
 clean:
-	rm -rf .venv .venv-gpu build dist irtool.egg-info
+	rm -rf .venv .venv-* build dist irtool.egg-info
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

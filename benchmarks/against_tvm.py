@@ -58,6 +58,12 @@ def run(command: list[str | Path], expected: int = 0) -> Run:
     return Run(seconds, usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10), barriers)
 
 
+def medians(*commands: tuple[list[str | Path], int], rounds: int = 3) -> list[float]:
+    """Run commands in turn. Each comes with the exit status that it should give."""
+    times = [[run(*command).seconds for command in commands] for _ in range(rounds)]
+    return [median(column) for column in zip(*times, strict=True)]
+
+
 def compare(command: str, file: Path, rounds: int) -> list[str]:
     """Run the two in turn, so that a busy spell slows both, and return a row of medians."""
     runs = [[run([*tool, command, file]) for tool in TOOLS.values()] for _ in range(rounds)]

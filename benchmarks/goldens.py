@@ -4,9 +4,8 @@ import re
 import tempfile
 from itertools import cycle, islice
 from pathlib import Path
-from statistics import median
 
-from against_tvm import TOOLS, large_module, run, scheduled_samples
+from against_tvm import TOOLS, large_module, medians, scheduled_samples
 from rich import box
 from rich.console import Console
 from rich.table import Table
@@ -14,14 +13,7 @@ from rich.table import Table
 from irtool import api
 
 FILES = 1000
-ROUNDS = 3
 IRTOOL = TOOLS["irtool"]
-
-
-def medians(*commands: tuple[list[str | Path], int]) -> list[float]:
-    """Run commands in turn. Each comes with the exit status that it should give."""
-    rounds = [[run(*command).seconds for command in commands] for _ in range(ROUNDS)]
-    return [median(column) for column in zip(*rounds, strict=True)]
 
 
 def write_suite(folder: Path) -> list[Path]:

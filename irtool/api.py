@@ -164,12 +164,16 @@ def lower(
     keep_stages: bool = False,
 ) -> Lowered:
     """Run passes. With none named, run the default chain on each function that has something left to lower."""
+    from irtool.analysis.kernels import front_ends
     from irtool.passes.pipeline import run_passes
-    from irtool.passes.registry import find_pass, parse_passes
+    from irtool.passes.registry import FRONT_ENDS, find_pass, parse_passes
 
-    steps = parse_passes("default" if passes is None else passes, targets(module, target))
+    last = find_pass(stop_after).name if stop_after else ""
+    with located_in(module.source):
+        pending = {FRONT_ENDS.get(last, last), *(name for each in module.functions for name in front_ends(each))}
+    steps = parse_passes("default" if passes is None else passes, targets(module, target), pending)
     if stop_after:
-        names, last = [step.what.name for step in steps], find_pass(stop_after).name
+        names = [step.what.name for step in steps]
         if last not in names:
             raise UsageError(f"cannot stop after {last}, which is not among the passes")
         steps = steps[: names.index(last) + 1]

@@ -8,6 +8,7 @@ import generators
 import numpy as np
 from helpers import SAMPLES, kernel, seeds, whole_numbers
 from kernels import CORNERS
+from tile_programs import handover, tile_program
 
 from irtool import api
 from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
@@ -29,6 +30,10 @@ def layer_norm(A, gamma, beta):
 
 # For each sample: its outputs from its inputs, in the order of its parameters.
 MEANINGS = {
+    "argmax_logits": lambda logits: [logits.argmax(axis=1)],
+    "layer_norm_one_pass": lambda A, gamma, beta: [layer_norm(A, gamma, beta)],
+    "tile_pipeline": lambda A: [A.sum(axis=2).cumsum(axis=1)],
+    "tile_softmax": lambda X: [softmax(X)],
     "argmax": lambda A: [A.argmax(axis=1), A.max(axis=1)],
     "column_sum": lambda A: [A.sum(axis=0)],
     "gemv_float16": lambda A, X: [A.astype("float32") @ X.astype("float32")],
@@ -191,7 +196,7 @@ def corner(name):
 
 
 def generated(make, seed):
-    return (*make(seed), 0.0)
+    return (*make(seed), 0.0)[:4]
 
 
 def _each(make, keys):
@@ -207,10 +212,17 @@ CASES = {
     **_each(shuffles, ("bool", "int8", "uint64", "float16", "bfloat16", "float64")),
     **_each(warp_reductions, ("int32", "uint32")),
     **_each(integer_expressions, seeds(3)),
+    **{f"handover-{seed}": partial(generated, handover, seed) for seed in seeds(3)},
     "scalar_arguments": scalar_arguments,
     **{
         f"{make.__name__}-{seed}": partial(generated, make, seed)
-        for make in (generators.reduction_block, generators.allreduce, generators.exchange)
+        for make in (
+            generators.reduction_block,
+            generators.allreduce,
+            generators.exchange,
+            generators.composite,
+            tile_program,
+        )
         for seed in seeds(10)
     },
 }
@@ -218,4 +230,4 @@ CASES = {
 
 def uses_warps(text):
     """Tell whether a text is for GPUs only."""
-    return "T.tvm_warp_" in text or "__reduce_" in text
+    return "T.tvm_warp_" in text or "__reduce_" in text or "shared.barrier" in text

@@ -25,6 +25,7 @@ REDUCERS = {
     "and": ("{b} & {a}", lambda b, a: b & a, "int32 uint32"),
     "union": ("{b} + {a} - {b} * {a}", lambda b, a: b + a - b * a, "int32 int64"),
 }
+ELEMENT_TYPES = ("float32", "float32", "float16", "float64", "int32", "int64", "uint8", "bool")
 
 
 def block_shape(random, most=1024):
@@ -45,9 +46,11 @@ def _linear(loops):
     return text
 
 
-def reduction_block(seed):
-    """A reduction block under any mix and order of serial and thread loops, with guards and any initial value."""
-    random = Random(seed)
+def reduction_nest(random):
+    """Any mix and order of serial and thread loops over rows and columns, with guards.
+
+    Return a function that puts a block's statements in them, the shape, and the elements in the order of their steps.
+    """
     loops = [
         (f"t{axis[-1]}", extent, axis)
         for extent, axis in zip(block_shape(random, 256), AXES, strict=True)
@@ -74,29 +77,75 @@ def reduction_block(seed):
         [[]] * 6 + [[f"{column} <= {row}"], [f"{column} >= {row}"], [f"({column}) % 3 == 1"], [f"({row}) % 2 == 0"]]
     )
 
+    header = f"vi = T.axis.spatial({rows}, {row})\nvk = T.axis.reduce({columns}, {column})\n"
+    header += f"T.where({' and '.join(tests)})\n" * bool(tests)
+    place, test = compile(f"({row}, {column})", "", "eval"), compile(" and ".join(tests) or "True", "", "eval")
+    points = itertools.product(*(range(extent) for _, extent, _ in blocks + loops))
+    steps = [dict(zip((var for var, _, _ in blocks + loops), point, strict=True)) for point in points]
+    elements = [eval(place, values) for values in steps if eval(test, values)]
+    return lambda body: nest(blocks + loops, f'with T.sblock("B"):\n{indent(header + body)}'), (rows, columns), elements
+
+
+def reduction_block(seed):
+    """A reduction block in such loops, with any initial value."""
+    random = Random(seed)
+    in_loops, (rows, columns), elements = reduction_nest(random)
     update, compute, dtypes = REDUCERS[random.choice(list(REDUCERS))]
     dtype = random.choice(dtypes.split())
     start = random.choice((0, 1, 5))
     has_init = random.random() < 0.85
-    body = f"vi = T.axis.spatial({rows}, {row})\nvk = T.axis.reduce({columns}, {column})\n"
-    body += f"T.where({' and '.join(tests)})\n" * bool(tests)
-    body += f"with T.init():\n    B[vi] = T.{dtype}({start})\n" * has_init
+    body = f"with T.init():\n    B[vi] = T.{dtype}({start})\n" * has_init
     body += f"B[vi] = {update.format(b='B[vi]', a='A[vi, vk]')}"
-    text = kernel(
-        nest(blocks + loops, f'with T.sblock("B"):\n{indent(body)}'), A=((rows, columns), dtype), B=((rows,), dtype)
-    )
+    text = kernel(in_loops(body), A=((rows, columns), dtype), B=((rows,), dtype))
 
     a, before = whole_numbers((rows, columns), dtype, seed), whole_numbers(rows, dtype, seed + 1)
     b, started = before.copy(), set()
-    place, test = compile(f"({row}, {column})", "", "eval"), compile(" and ".join(tests) or "True", "", "eval")
     with np.errstate(all="ignore"):
-        for point in itertools.product(*(range(extent) for _, extent, _ in blocks + loops)):
-            values = dict(zip((var for var, _, _ in blocks + loops), point, strict=True))
-            if eval(test, values):
-                i, k = eval(place, values)
-                b[i] = compute(b.dtype.type(start) if has_init and i not in started else b[i], a[i, k])
-                started.add(i)
+        for i, k in elements:
+            b[i] = compute(b.dtype.type(start) if has_init and i not in started else b[i], a[i, k])
+            started.add(i)
     return text, {"A": a, "B": before}, {"B": b}
+
+
+def composite(seed):
+    """A composite reduction in such loops: perhaps beside a sum, under a test, or merged in a second stage."""
+    random = Random(seed)
+    in_loops, (rows, columns), elements = reduction_nest(random)
+    kind, dtype = random.choice(("variance", "argmax", "argmin")), random.choice(ELEMENT_TYPES)
+    result = random.choice(("float32", "float64") if kind == "variance" else ("int32", "int64"))
+    a = whole_numbers((rows, columns), dtype, seed, 0 if dtype in ("uint8", "bool") else -3, 3)
+    if "float" in dtype and kind != "variance" and random.random() < 0.5:
+        a[whole_numbers(a.shape, "int32", seed + 1, 0, 30) == 0] = random.choice((np.nan, np.inf, -np.inf))
+    has_test, has_sum, has_init, is_merged = (random.random() < share for share in (0.25, 0.3, 0.8, 0.3))
+    index, has_init = ", vk + vi * 1000" * (kind != "variance"), has_init and not is_merged
+    update = f"B[vi] = T.reduce_{kind}(B[vi], A[vi, vk]{index})"
+    update = f"if vk % 3 != 1:\n    {update}" if has_test else update
+    body = (
+        ("with T.init():\n    B[vi] = 0\n" + "    S[vi] = 0\n" * has_sum) * has_init
+        + update
+        + "\nS[vi] += vk" * has_sum
+    )
+    text = nest([("i", rows, "")], "B[i] = 0\nS[i] = 0") + in_loops(body)
+    merge = f'with T.sblock("C"):\n    vi = T.axis.reduce({rows}, i)\n    with T.init():\n        C[0] = 0\n'
+    merge += f"    C[0] = T.reduce_{kind}(C[0], T.state(B[vi]))"
+    text += nest([("i", rows, "threadIdx.x" if rows <= 1024 and seed % 2 else "")], merge) if is_merged else ""
+
+    def reduced(places):
+        values = np.array([a[place] for place in places], "float64")
+        if kind == "variance":
+            return values.var() if places else np.nan
+        return sum(np.multiply(places[getattr(values, kind)()], (1000, 1))) if places else np.iinfo(result).max
+
+    taken = sorted((i, k) for i, k in elements if not has_test or k % 3 != 1)
+    own = [[place for place in taken if place[0] == i] for i in range(rows)]
+    b = [reduced(own[i]) if own[i] or (has_init and any(i == row for row, _ in elements)) else 0 for i in range(rows)]
+    expected = {
+        "B": np.array(b, result),
+        "S": np.bincount(*np.reshape(elements, (-1, 2)).astype(int).T, rows) * has_sum,
+    }
+    expected |= {"C": np.array([reduced(taken)], result)} if is_merged else {}
+    params = {"A": (a.shape, dtype), "B": ((rows,), result), "S": ((rows,), "int32"), "C": ((1,), result)}
+    return kernel(text, **params), {"A": a}, expected, 1e-4 * (kind == "variance")
 
 
 def rows(seed):

@@ -11,7 +11,10 @@ from irtool import api
 from irtool.ir.equal import structurally_equal
 from irtool.ir.nodes import Barrier
 from irtool.ir.traverse import replace, walk
+from irtool.passes.registry import FRONT_ENDS, PASSES
 
+CHAIN = [name for name in PASSES if name not in FRONT_ENDS]
+"""The passes that a scheduled kernel of TVM's goes through."""
 SAMPLES = sorted((Path(__file__).parent.parent / "samples").glob("*.tir"))
 
 

@@ -9,7 +9,11 @@ from irtool import api
 
 BLOCK_BARRIERS = {
     "argmax": 1,
+    "argmax_logits": 1,
     "column_sum": 1,
+    "layer_norm_one_pass": 1,
+    "tile_pipeline": 2,
+    "tile_softmax": 0,
     "gemv_float16": 1,
     "layer_norm": 2,
     "matmul": 2,

@@ -66,7 +66,10 @@ class Program:
         for at, size in enumerate(shape):
             rest = "ijk"[at]
             for stride in sorted((stride for axis, stride in taken if axis == at), reverse=True):
-                rest, size = f"(({rest}) // {2 * stride} * {stride} + ({rest}) % {stride})", -(-size // (2 * stride)) * stride
+                rest, size = (
+                    f"(({rest}) // {2 * stride} * {stride} + ({rest}) % {stride})",
+                    -(-size // (2 * stride)) * stride,
+                )
             slot = f"({slot}) * {size} + {rest}"
         return f", layout=T.Fragment(lambda {', '.join('ijk'[: len(shape)])}: ({' + '.join(thread) or 0}, {slot}))"
 
@@ -75,10 +78,18 @@ class Program:
         shape = self.shape()
         whole = tuple(max(1, size + self.random.choice((0, 0, 0, 4, -1))) for size in shape)
         given = whole_numbers(whole, self.dtype, self.random.randrange(99), -5, 5)
-        values, inside = np.zeros(shape, self.dtype), tuple(slice(0, min(pair)) for pair in zip(shape, whole, strict=True))
+        values, inside = (
+            np.zeros(shape, self.dtype),
+            tuple(slice(0, min(pair)) for pair in zip(shape, whole, strict=True)),
+        )
         values[inside] = given[inside]
-        name = self.tile(values, self.layout(shape) if may_have_layout and self.threads % 16 == 0 and self.random.random() < 0.25 else "")
-        self.lines.append(f"T.copy({_region(self.param(whole, self.dtype, given), [slice(0, n) for n in shape])}, {name})")
+        name = self.tile(
+            values,
+            self.layout(shape) if may_have_layout and self.threads % 16 == 0 and self.random.random() < 0.25 else "",
+        )
+        self.lines.append(
+            f"T.copy({_region(self.param(whole, self.dtype, given), [slice(0, n) for n in shape])}, {name})"
+        )
 
     def pick(self):
         name = self.random.choice([name for name, values in self.tiles.items() if values.ndim])
@@ -100,7 +111,11 @@ class Program:
             result = getattr(values[part], kind)(axis, keepdims=keeps).astype("int32")
         if not self.is_small(result) or (kind == "absmax" and (result < 0).any()):
             return
-        alike = [n for n, each in self.tiles.items() if (each.shape, each.dtype) == (result.shape, result.dtype) and n != name]
+        alike = [
+            n
+            for n, each in self.tiles.items()
+            if (each.shape, each.dtype) == (result.shape, result.dtype) and n != name
+        ]
         goes_on = kind in KINDS and alike and self.random.random() < 0.7
         target = self.random.choice(alike) if goes_on else self.tile(np.asarray(result))
         self.tiles[target] = np.array(KINDS[kind](self.tiles[target], result) if goes_on else result)
@@ -108,7 +123,9 @@ class Program:
         if not keeps and self.random.random() < 0.5 and result.dtype == values.dtype:
             indices = ["ijk"[at] for at in range(values.ndim)]
             kept = ", ".join(index for at, index in enumerate(indices) if at != axis) or "()"
-            element = f"{name}[{', '.join(f'{index} + {each.start}' for index, each in zip(indices, part, strict=True))}]"
+            element = (
+                f"{name}[{', '.join(f'{index} + {each.start}' for index, each in zip(indices, part, strict=True))}]"
+            )
             self.parallel(values[part].shape, f"{element} = {element} - {target}[{kept}]")
             values[part] -= np.expand_dims(self.tiles[target], axis)
 
@@ -147,13 +164,24 @@ class Program:
 
     def one_element(self):
         name, values = self.pick()
-        if "layout" not in self.allocations[list(self.tiles).index(name)] and "fragment" in self.allocations[list(self.tiles).index(name)]:
+        if (
+            "layout" not in self.allocations[list(self.tiles).index(name)]
+            and "fragment" in self.allocations[list(self.tiles).index(name)]
+        ):
             at = tuple(self.random.randrange(size) for size in values.shape)
             values[at] = np.add(values[at], 1, dtype=values.dtype)
             self.lines.append(f"{name}[{', '.join(map(str, at))}] += 1")
 
     def work(self):
-        steps = (self.reduce, self.reduce, self.reduce, self.cumsum, self.rearrange, self.copy_or_fill, self.one_element)
+        steps = (
+            self.reduce,
+            self.reduce,
+            self.reduce,
+            self.cumsum,
+            self.rearrange,
+            self.copy_or_fill,
+            self.one_element,
+        )
         for _ in range(self.random.randint(1, 4)):
             self.random.choice(steps)()
         for name, values in self.tiles.items():
@@ -163,9 +191,13 @@ class Program:
 
 
 def _launched(block, programs, body):
-    launches = [f't{axis} = T.launch_thread("threadIdx.{axis}", {size})' for axis, size in zip("xyz", block, strict=False)]
+    launches = [
+        f't{axis} = T.launch_thread("threadIdx.{axis}", {size})' for axis, size in zip("xyz", block, strict=False)
+    ]
     lines = [*launches, *(line for each in programs for line in each.allocations), body]
-    params, inputs, expected = ({k: v for each in programs for k, v in getattr(each, name).items()} for name in ("params", "inputs", "expected"))
+    params, inputs, expected = (
+        {k: v for each in programs for k, v in getattr(each, name).items()} for name in ("params", "inputs", "expected")
+    )
     return kernel("\n".join(lines), **params), inputs, expected
 
 
@@ -192,8 +224,13 @@ def handover(seed):
     shape = program.shape()
     given = whole_numbers((rounds, *shape), program.dtype, seed, -5, 5)
     source, everything = program.param(given.shape, program.dtype, given), ", ".join(f"0:{size}" for size in shape)
-    barriers = f'T.alloc_buffer(({stages},), "uint64", scope="shared.barrier", annotations={{{{"barrier_init": {{}}}}}})'
-    program.allocations += [f"full = {barriers.format([givers] * stages)}", f"empty = {barriers.format([takers] * stages)}"]
+    barriers = (
+        f'T.alloc_buffer(({stages},), "uint64", scope="shared.barrier", annotations={{{{"barrier_init": {{}}}}}})'
+    )
+    program.allocations += [
+        f"full = {barriers.format([givers] * stages)}",
+        f"empty = {barriers.format([takers] * stages)}",
+    ]
     barrier_lines, program.allocations = program.allocations, []
     own = program.tile(given[-1])
     work = program.work()

@@ -112,7 +112,11 @@ class Destinations:
             fold = replace(fold, operands=tuple(build.if_then_else(test, *each) for each in sides), step=())
         if target.buffer in self.kept:
             state = self.state_of(target)
-            finish = (*fold.finish, *fold.reducer.left)
+            result = build.cast(fold.finish[0], target.dtype)
+            if goes_on:  # until its first element, a destination holds what was stored to it
+                is_empty = build.binary("==", fold.reducer.left[-1], fold.reducer.identity[-1])
+                result = build.if_then_else(is_empty, target, result)
+            finish = (result, *fold.reducer.left)
             fold = replace(fold, targets=(target, *state), finish=finish, initial=state if goes_on else ())
         return fold
 

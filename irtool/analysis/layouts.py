@@ -20,7 +20,6 @@ from irtool.ir.nodes import Alloc, Expr, Fragment, Var
 from irtool.ir.types import INT32
 
 MAX_ELEMENTS: Final = 1 << 18
-_BARRIER_COST: Final = 8  # in steps of a thread
 
 
 class Spread(NamedTuple):
@@ -104,7 +103,7 @@ def default_layout(shape: tuple[int, ...], threads: int, vector: int, reduced: S
         for axis in reduced:
             crosses = not ThreadGroup(threads, (spreads[axis].of_thread,), warp_size).is_within_warps
             rows = prod(steps) // steps[axis] * (1 if axis == len(shape) - 1 else vector)
-            total += rows * log2(spreads[axis].extent) / 4 + crosses * _BARRIER_COST / 4 * (1 + rows // 8)
+            total += rows * log2(spreads[axis].extent) / 8 + crosses * (1 + rows // 8) / 2  # shuffles, and barriers
         return total, *(-spread.extent for spread in reversed(spreads))
 
     return layout_of(shape, ((spread,) for spread in min(shares(len(shape) - 1, 1), key=cost)), threads)

@@ -14,10 +14,10 @@ from irtool.analysis.combiners import Contest, contest_of, has_fair_tests, laws_
 from irtool.analysis.effects import Effect, refusal
 from irtool.analysis.reducers import Fold, fresh_fields, plain_reducer, side_by_side, with_flag
 from irtool.ir import build
-from irtool.ir.equal import same_expr, same_exprs
+from irtool.ir.equal import abstracted, same_expr, same_exprs
 from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
 from irtool.ir.ops import IDENTITIES
-from irtool.ir.traverse import map_operands, replace, subexpressions, substitute
+from irtool.ir.traverse import replace, subexpressions, substitute
 
 _IDEMPOTENT: Final = ("max", "min", "&", "|", "and", "or")
 _MAX_TRIES: Final = 2000
@@ -138,7 +138,7 @@ def _as_combiner(fold: Fold, position: Expr) -> Fold | None:
         if part.uses and part.uses.isdisjoint(left) and not any(same_expr(part, known) for known in parts):
             parts.append(part)
     for operands in islice(product(*([part for part in parts if part.dtype is var.dtype] for var in left)), _MAX_TRIES):
-        combined = tuple(_abstracted(update, list(zip(operands, right, strict=True))) for update in updates)
+        combined = tuple(abstracted(update, list(zip(operands, right, strict=True))) for update in updates)
         if NOTHING.union(*(expr.uses for expr in combined)) - set(left) != set(right):
             continue
         candidate = replace(fold, reducer=Reducer(left, right, combined, ()), operands=operands)
@@ -151,13 +151,6 @@ def _as_combiner(fold: Fold, position: Expr) -> Fold | None:
         if laws.reorderable:
             return _with_start(candidate, laws.idempotent)
     return None
-
-
-def _abstracted(expr: Expr, holes: list[tuple[Expr, Var]]) -> Expr:
-    for part, var in holes:
-        if same_expr(part, expr):
-            return var
-    return map_operands(expr, lambda operand: _abstracted(operand, holes))
 
 
 def _with_start(fold: Fold, is_idempotent: bool, identity: tuple[Expr, ...] = ()) -> Fold:

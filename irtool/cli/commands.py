@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @click.version_option(package_name="irtool")
 @options.color
 def irtool() -> None:
-    """Lower, diff, check and emit the TIR text that TVM prints. A FILE of - is standard input."""
+    """Lower, diff, check and emit the TIR text that TVM and TileLang print. A FILE of - is standard input."""
 
 
 @irtool.command()

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Final, Literal, NamedTuple
 
-from rapidfuzz.distance import Indel
+from rapidfuzz.distance import LCSseq
 
 from irtool.diff.matching import Run, common_runs, gaps
 from irtool.ir.nodes import Buffer, Var
@@ -130,7 +130,12 @@ def _words(text: str) -> list[str]:
 
 
 def _likeness(a: str, b: str) -> float:
-    return Indel.normalized_similarity(_words(a), _words(b))
+    """A line that has only grown, or shrunk, is still much like what it was."""
+    first, second = _words(a), _words(b)
+    common = LCSseq.similarity(first, second)
+    return max(
+        2 * common / (len(first) + len(second) or 1), _LEAST_LIKENESS * (common == min(len(first), len(second)) > 3)
+    )
 
 
 def changed_tokens(a: str, b: str) -> tuple[Pieces, Pieces]:

@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from irtool.ir import build
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
+from irtool.ir.traverse import map_operands
 
 _PLACES = ("span", "source")
 
@@ -23,6 +24,14 @@ def same_expr(a: Expr, b: Expr) -> bool:
 
 def same_exprs(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> bool:
     return len(a) == len(b) and all(map(same_expr, a, b))
+
+
+def abstracted(expr: Expr, holes: list[tuple[Expr, Var]]) -> Expr:
+    """Put a variable in the place of each of some parts, wherever they are."""
+    for part, var in holes:
+        if same_expr(part, expr):
+            return var
+    return map_operands(expr, lambda operand: abstracted(operand, holes))
 
 
 def surely(a: Expr, op: Literal["==", "<="], b: Expr) -> bool:

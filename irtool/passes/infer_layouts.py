@@ -8,10 +8,24 @@ An operation that needs an element from another thread gets it through shared me
 groups of threads use, or that is indexed by the thread, moves there for good.
 
 Before:
-@BEFORE@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4, 64), "float32"), B: T.Buffer((4,), "float32")):
+        tx = T.launch_thread("threadIdx.x", 64)
+        x = T.alloc_buffer((4, 64), scope="local.fragment")
+        y = T.alloc_buffer((4,), scope="local.fragment")
+        T.copy(A[0:4, 0:64], x[0:4, 0:64])
+        T.reduce(x[0:4, 0:64], y[0:4], "max", dim=1)
+        T.copy(y[0:4], B[0:4])
 
 After:
-@AFTER@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4, 64), "float32"), B: T.Buffer((4,), "float32")):
+        tx = T.launch_thread("threadIdx.x", 64)
+        x = T.alloc_buffer((4, 64), scope="local.fragment", layout=T.Fragment(lambda i, j: (i * 16 + j // 4, j % 4)))
+        y = T.alloc_buffer((4,), scope="local.fragment", layout=T.Fragment(lambda i, r: (i * 16 + r, 0), replicate=16))
+        T.copy(A[0:4, 0:64], x[0:4, 0:64])
+        T.reduce(x[0:4, 0:64], y[0:4], "max", dim=1)
+        T.copy(y[0:4], B[0:4])
 
 It refuses an operation on two fragments whose layouts you wrote and that do not agree, and a parallel loop whose
 steps depend on each other.

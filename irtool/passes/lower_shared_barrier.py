@@ -5,10 +5,28 @@ On sm_90 the first warp elects it, and it ends with a fence. Then the block wait
 count for each of its barriers; one without is a single barrier, whose count is the buffer's length.
 
 Before:
-@BEFORE@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((1,), "float32")):
+        tx = T.launch_thread("threadIdx.x", 64)
+        ready = T.alloc_buffer((1,), "uint64", scope="shared.barrier", annotations={"barrier_init": [32]})
+        if tx < 32:
+            T.ptx_arrive_barrier(ready[0])
+        else:
+            T.mbarrier_wait_parity(ready[0], 0)
 
 After:
-@AFTER@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((1,), "float32")):
+        T.func_attr({"target": T.target({"arch": "sm_80", "kind": "cuda"})})
+        tx = T.launch_thread("threadIdx.x", 64)
+        ready = T.alloc_shared((1,), "uint64", annotations={"irtool.self_synchronized": True})
+        if tx < 1:
+            T.ptx_init_barrier_thread_count(ready[0], 32)
+        T.tvm_storage_sync("shared")
+        if tx < 32:
+            T.ptx_arrive_barrier(ready[0])
+        else:
+            T.mbarrier_wait_parity(ready[0], 0)
 
 It refuses a target below sm_80, a count outside 1 to 2^20 - 1, a barrier that is declared in a loop, and any ordinary
 load or store of one.

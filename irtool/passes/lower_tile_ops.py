@@ -5,20 +5,41 @@ with vectors for neighbours and guards at ragged edges. A reduction folds a thre
 to an allreduce. A cumsum scans with shuffles. A block of several dimensions becomes one of one.
 
 Before:
-@BEFORE@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4, 64), "float32"), B: T.Buffer((4,), "float32")):
+        tx = T.launch_thread("threadIdx.x", 64)
+        x = T.alloc_buffer((4, 64), scope="local.fragment", layout=T.Fragment(lambda i, j: (i * 16 + j // 4, j % 4)))
+        y = T.alloc_buffer((4,), scope="local.fragment", layout=T.Fragment(lambda i, r: (i * 16 + r, 0), replicate=16))
+        T.copy(A[0:4, 0:64], x[0:4, 0:64])
+        T.reduce(x[0:4, 0:64], y[0:4], "max", dim=1)
+        T.copy(y[0:4], B[0:4])
 
 After:
-@AFTER@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4, 64), "float32"), B: T.Buffer((4,), "float32")):
+        for tx in T.thread_binding(64, thread="threadIdx.x"):
+            x = T.alloc_local((4,))
+            y = T.alloc_local((1,))
+            for j_lane in T.vectorized(4):
+                x[j_lane] = A[tx // 16, tx % 16 * 4 + j_lane]
+            y_total = T.alloc_local((1,))
+            y_total[0] = T.float32("-inf")
+            for j_lane in T.unroll(4):
+                y_total[0] = T.max(y_total[0], x[j_lane])
+            with T.attr(T.comm_reducer(lambda x_1, y_1: T.max(x_1, y_1), [T.float32("-inf")]), "reduce_scope", 0):
+                T.tvm_thread_allreduce(T.uint32(1), y_total[0], T.bool(True), y_total[0], tx % 16)
+            y[0] = y_total[0]
+            if tx % 16 == 0:
+                B[tx // 16] = y[0]
 
 It needs layouts to be inferred first, and a constant number of threads.
 """
 
 from math import prod
 
-from irtool.analysis.kernels import is_launch
-from irtool.ir.traverse import walk
 from irtool.analysis.fragments import Fragments
 from irtool.analysis.groups import Digit
+from irtool.analysis.kernels import is_launch
 from irtool.analysis.layouts import value_of
 from irtool.analysis.operations import Operation, Survey
 from irtool.analysis.placements import best_placement
@@ -28,7 +49,16 @@ from irtool.ir.crews import Crews
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Function, Stmt, Tile, Var
 from irtool.ir.target import Target, with_target
 from irtool.ir.tiles import for_one_thread, shared_statements
-from irtool.ir.traverse import Substitution, map_parts, replace, rewrite, rewrite_accesses, substitute, substitute_body
+from irtool.ir.traverse import (
+    Substitution,
+    map_parts,
+    replace,
+    rewrite,
+    rewrite_accesses,
+    substitute,
+    substitute_body,
+    walk,
+)
 from irtool.ir.types import INT32
 from irtool.passes.simplify import simplify
 from irtool.passes.sweeps import Sweep

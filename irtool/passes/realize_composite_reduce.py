@@ -8,10 +8,30 @@ an allreduce. The destination gets the result at the end, so whatever reads it l
 buffers beside it. So does a destination whose running result is read, or that is updated outside a reduction block.
 
 Before:
-@BEFORE@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((100,), "int32"), J: T.Buffer((1,), "int32")):
+        for k in range(100):
+            with T.sblock("J"):
+                vk = T.axis.reduce(100, k)
+                with T.init():
+                    J[0] = 0
+                J[0] = T.reduce_argmax(J[0], A[vk], vk)
 
 After:
-@AFTER@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((100,), "int32"), J: T.Buffer((1,), "int32")):
+        J_best_partial = T.alloc_local((1,), "int32")
+        J_index_partial = T.alloc_local((1,), "int32")
+        J_best_partial[0] = -2147483648
+        J_index_partial[0] = 2147483647
+        for k in range(100):
+            with T.sblock("J"):
+                vk = T.axis.reduce(100, k)
+                element: T.let[T.int32] = A[vk]
+                wins: T.let[T.bool] = element > J_best_partial[0] or element == J_best_partial[0] and vk < J_index_partial[0]
+                J_best_partial[0] = T.Select(wins, element, J_best_partial[0])
+                J_index_partial[0] = T.Select(wins, vk, J_index_partial[0])
+        J[0] = J_index_partial[0]
 
 It refuses two kinds of reduction into one buffer, one that nothing starts, and a `T.state` of another kind.
 """

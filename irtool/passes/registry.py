@@ -5,7 +5,7 @@ docstring is its manual.
 """
 
 import re
-from collections.abc import Callable, Mapping, Set
+from collections.abc import Callable, Container, Mapping, Set
 from importlib import import_module
 from inspect import cleandoc
 from textwrap import dedent
@@ -128,17 +128,22 @@ def _is_for(name: str, target: Target) -> bool:
     return name not in (GPU_ONLY if target == CPU else CPU_ONLY)
 
 
-def parse_passes(text: str, targets: Set[Target]) -> list[Step]:
-    """Read `a,b{key=value},c`, in which `default` is the whole chain for the targets and `none` is no pass."""
+def parse_passes(text: str, targets: Set[Target], pending: Container[str] = FRONT_ENDS) -> list[Step]:
+    """Read `a,b{key=value},c`, in which `default` is the whole chain for the targets and `none` is no pass.
+
+    The chain has only the front ends whose work is `pending`, unless a pass of the user's may make more.
+    """
     chain = [name for name in DEFAULT_CHAIN if any(_is_for(name, target) for target in targets)]
-    steps, at = [], 0
+    steps, at = list[Step](), 0
     while at < len(text) or not at:
         match = _STEP.match(text, at)
         if match is None:
             raise UsageError(f"cannot read the passes `{text}`: write them as `a,b{{key=value}},c`")
         name, options, at = match[1], match[2], match.end()
         if name.lower() in ("default", "none") and not options:
-            steps += [Step(find_pass(each), {}, True) for each in (chain if name.lower() == "default" else ())]
+            is_open = any(step.what.is_loaded for step in steps)
+            needed = [each for each in chain if is_open or each not in FRONT_ENDS or FRONT_ENDS[each] in pending]
+            steps += [Step(find_pass(each), {}, True) for each in (needed if name.lower() == "default" else ())]
         else:
             what = find_pass(name)
             steps.append(Step(what, dict(_option(what, each) for each in (options or "").split(",") if each.strip())))

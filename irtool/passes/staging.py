@@ -8,6 +8,7 @@ from irtool.analysis.reducers import Fold, combine, finished, with_flag
 from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
+from irtool.ir.equal import abstracted, same_expr
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -16,6 +17,7 @@ from irtool.ir.nodes import (
     Block,
     Body,
     Buffer,
+    Call,
     Expr,
     For,
     Let,
@@ -24,11 +26,12 @@ from irtool.ir.nodes import (
     Store,
     Var,
 )
-from irtool.ir.traverse import reads_memory, replace, splice, subexpressions, uses
+from irtool.ir.traverse import has_warp_call, reads_memory, replace, splice, subexpressions, uses
 from irtool.passes.blocks import repeat_loops, without_init
 from irtool.passes.outputs import Outputs
 
 MAX_SLOTS: Final = 1024
+_MAX_FIELDS: Final = 8  # in which common parts are looked for
 _ONE_SLOT: Final = ((build.ONE,), (build.ZERO,), (build.ZERO,))
 
 
@@ -47,9 +50,26 @@ def fold_into(reducer: Reducer, state: tuple[Access, ...], operands: tuple[Expr,
         for var, operand in zip(reducer.right, operands, strict=True)
     ]
     values = combine(reducer, state, right)
-    if any(value.uses & {cell.buffer for cell in state[:at]} for at, value in enumerate(values)):
-        values = tuple(named(f"{cell.buffer.name}_next", value) for cell, value in zip(state, values, strict=True))
+    while common := _repeated(values):
+        var = named("wins" if common.dtype.is_bool else "part", common)
+        values = tuple(abstracted(value, [(common, var)]) for value in values)
+    values = tuple(
+        named(f"{state[at].buffer.name}_next", value) if value.uses & {cell.buffer for cell in state[:at]} else value
+        for at, value in enumerate(values)
+    )
     return (*made, *(Store(cell, value, span) for cell, value in zip(state, values, strict=True)))
+
+
+def _repeated(values: tuple[Expr, ...]) -> Expr | None:
+    """Return a computation, of more than one operator, that several fields have in common."""
+    parts = [[each for each in subexpressions(value) if isinstance(each, Call)] for value in values[:_MAX_FIELDS]]
+    if any(each.op == "if_then_else" for own in parts for each in own):  # which may guard a load, or a division
+        return None
+    for at, own in enumerate(parts):
+        for part in (each for each in own if any(isinstance(arg, Call) for arg in each.args)):
+            if not has_warp_call(part) and any(same_expr(part, other) for rest in parts[at + 1 :] for other in rest):
+                return part
+    return None
 
 
 def stage(outputs: Outputs, fold: Fold, widths: dict[str, Expr]) -> Body:
@@ -143,6 +163,7 @@ def _write_back(outputs: Outputs, fold: Fold, totals: tuple[Access, ...]) -> Bod
     """Store the results: a local one in every thread, and any other in the group's first."""
     span = outputs.reduction.block.body[-1].span
     lets: list[Let] = []
+    fold = replace(fold, finish=tuple(map(outputs.at_output, fold.finish)))
     values = finished(fold, list(map(outputs.at_output, fold.initial)), totals)
     if fold.initial and len(values) > 1:  # the initial values may be the targets' own
         lets = [Let(Var("result", value.dtype), value, span) for value in values]

@@ -45,7 +45,9 @@ class Sweep:
 
     def is_first(self, digits: Iterable[Digit]) -> Expr:
         return build.all_of(
-            build.binary("<", self.rank, digit.stride) if digit.span == self.count > digit.extent else build.binary("==", self.digit(digit), 0)
+            build.binary("<", self.rank, digit.stride)
+            if digit.span == self.count > digit.extent
+            else build.binary("==", self.digit(digit), 0)
             for digit in digits
         )
 

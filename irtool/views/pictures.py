@@ -1,17 +1,23 @@
-"""Grids of coloured cells for the page: which threads of a block reduce together."""
+"""Grids of coloured cells for the page: which threads reduce together, and which hold each element of a fragment."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice, product
 from math import prod
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from irtool.analysis.groups import group_around
 from irtool.analysis.kernels import THREAD_AXES, kernels
+from irtool.analysis.layouts import shape_of
 from irtool.diagnostics import Diagnostic, Source, count
 from irtool.ir import build
-from irtool.ir.nodes import Allreduce, Body, Function
-from irtool.ir.traverse import paths
-from irtool.syntax.spelling import spell
+from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.nodes import Alloc, Allreduce, Body, Function
+from irtool.ir.traverse import paths, walk
+from irtool.syntax.spelling import Speller, spell
+
+_MAX_COLUMNS: Final = 128
+_MAX_CELLS: Final = 2048
 
 
 class Picture(NamedTuple):
@@ -28,7 +34,7 @@ class Picture(NamedTuple):
     tip: str
 
 
-def allreduce_pictures(versions: Sequence[Function], source: Source | None, warp_size: int) -> Iterator[Picture]:
+def _allreduces(versions: Sequence[Function], source: Source | None, warp_size: int) -> Iterator[Picture]:
     """Draw the allreduces of the last of a function's versions that has any."""
     for function in reversed(versions):
         found = []
@@ -61,3 +67,34 @@ def _picture(place: str, stmt: Allreduce, shape: dict[str, int], above: Body, wa
     caption += "Each group lies in one warp." if group.is_within_warps else "Groups cross warps."
     title = f"{', '.join(result.buffer.name for result in stmt.results)} ({place})"
     return Picture(title, caption, x if x <= 64 else 64, cells, warp_size, "thread {n}, group {c}")
+
+
+def _layouts(versions: Sequence[Function]) -> Iterator[Picture]:
+    """Draw the fragments of the last of a function's versions that has layouts."""
+    for function in reversed(versions):
+        if allocs := [stmt for stmt in walk(function.body) if isinstance(stmt, Alloc) and stmt.layout]:
+            for alloc in allocs:
+                with suppress(Diagnostic, NotEvaluable):
+                    yield _layout_picture(function, alloc)
+            return
+
+
+def _layout_picture(function: Function, alloc: Alloc) -> Picture:
+    layout, shape = alloc.layout, shape_of(alloc)
+    assert layout is not None
+    columns = min(shape[-1] if shape else 1, _MAX_COLUMNS)
+    points = list(
+        islice(product(*map(range, shape[:-1]), *[range(columns)] * bool(shape)), _MAX_CELLS // columns * columns)
+    )
+    values = dict(zip(layout.indices, zip(*points, strict=True), strict=True)) | {layout.replica: (0,) * len(points)}
+    cells = list(map(int, tabulate(layout.thread, values, len(points))))
+    caption = f"{' x '.join(map(str, shape)) or 1} elements, coloured by the thread that holds "
+    caption += f"the first of {layout.replicas} copies. " if layout.replicas > 1 else "them. "
+    caption += f"Only the first {len(points) // columns} x {columns} are drawn. " * (len(points) < prod(shape))
+    return Picture(
+        f"{alloc.buffer.name} ({function.name})", caption + Speller().fragment(layout), columns, cells, 0, "thread {c}"
+    )
+
+
+def pictures_of(versions: Sequence[Function], source: Source | None, warp_size: int) -> list[Picture]:
+    return [*_layouts(versions), *_allreduces(versions, source, warp_size)]

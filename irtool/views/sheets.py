@@ -13,7 +13,7 @@ from irtool.passes.order import require_lowered
 from irtool.passes.pipeline import Lowered
 from irtool.syntax.printer import module_lines
 from irtool.views.page import Sheet, page
-from irtool.views.pictures import Picture, allreduce_pictures
+from irtool.views.pictures import Picture, pictures_of
 from irtool.views.traces import stage_lines
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ def lowering_page(title: str, lowered: Lowered, target: Target) -> str:
     ]
     modules = [lowered.start, *(stage.module for stage in lowered.stages if stage.module)]
     versions = zip(*(module.functions for module in modules), strict=True)
-    pictures = [picture for each in versions for picture in allreduce_pictures(each, source, target.warp_size)]
+    pictures = [picture for each in versions for picture in pictures_of(each, source, target.warp_size)]
     return page(title, sheets + _emitted(lowered.module.functions, target, source), pictures)
 
 
@@ -69,7 +69,7 @@ def check_page(title: str, verdicts: Sequence[Verdict]) -> str:
             own += [sheet._replace(name=prefix + sheet.name) for sheet in _emitted([last], verdict.target, source)]
         sheets += own
         is_one_text = all(each is source for _, each in functions)
-        pictures += allreduce_pictures(
+        pictures += pictures_of(
             [each for each, _ in functions], source if is_one_text else None, verdict.target.warp_size
         )
     return page(title, sheets, pictures)

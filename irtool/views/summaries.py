@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final
 
 from irtool.diagnostics import count
 from irtool.passes.pipeline import Stage
-from irtool.passes.registry import CPU_ONLY, DEFAULT_CHAIN, GPU_ONLY, Pass, find_pass, pass_names
+from irtool.passes.registry import CPU_ONLY, DEFAULT_CHAIN, FRONT_ENDS, GPU_ONLY, Pass, find_pass, pass_names
 from irtool.views.code import highlight
 from irtool.views.styled import Styled, table
 
@@ -74,6 +74,7 @@ def passes_table() -> Styled:
     listing = table(["pass", "job"], [[name, find_pass(name).summary] for name in pass_names()], right=2)
     footer = (
         f"default: {', '.join(DEFAULT_CHAIN)}\n\n"
+        f"Those before {DEFAULT_CHAIN[len(FRONT_ENDS)]} run only where they have work. "
         f"For the target c it leaves out {' and '.join(GPU_ONLY)}, and for a GPU {' and '.join(CPU_ONLY)}.\n\n"
         "`irtool passes NAME` explains one, with an example."
     )

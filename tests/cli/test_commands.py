@@ -5,11 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import SAMPLES, kernel
+from helpers import CHAIN, SAMPLES, kernel
 from kernels import DOUBLE
 
 from irtool import api
-from irtool.passes.registry import PASSES
 
 SOFTMAX = str(next(path for path in SAMPLES if path.stem == "softmax"))
 
@@ -28,13 +27,13 @@ def test_a_diff_is_unified_and_idle_passes_are_named(irtool):
 def test_stages_are_dumped_up_to_the_chosen_pass(irtool):
     status, out, _ = irtool("lower", SOFTMAX, "--stop-after", "LowerBlocks", "--dump-dir", "a b/stages")
     dumps = sorted(Path("a b/stages").iterdir())
-    assert [path.stem for path in dumps] == [f"{at:02}_{name}" for at, name in enumerate(["input", *PASSES[:4]])]
+    assert [path.stem for path in dumps] == [f"{at:02}_{name}" for at, name in enumerate(["input", *CHAIN[:4]])]
     assert (status, out) == (0, dumps[-1].read_text())
 
 
 def test_times_go_to_standard_error(irtool):
     status, out, err = irtool("lower", SOFTMAX, "--time-passes", "-o", "out.tir")
-    assert (status, out, [line.split()[0] for line in err.splitlines()]) == (0, "", ["pass", *PASSES[:-1], "total"])
+    assert (status, out, [line.split()[0] for line in err.splitlines()]) == (0, "", ["pass", *CHAIN[:-1], "total"])
     assert Path("out.tir").read_text() == api.text(api.lower(api.load(SOFTMAX)).module)
 
 

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 from cases import CASES
-from helpers import fault, kernel, nest, one_module
+from helpers import SAMPLES, fault, kernel, nest, one_module
+from tile_programs import tile_program
 
 from irtool import api
 
@@ -29,7 +30,9 @@ def nvcc(source, folder, *options):
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90"])
 def test_everything_compiles_without_a_warning(arch, tmp_path):
     texts = [text for text, *_ in (make() for name, make in CASES.items() if not re.search(r"-\d+$", name))]
-    module = one_module(text for text in texts if arch > "sm_75" or not re.search("16384|__reduce_", text))
+    module = one_module(
+        text for text in texts if arch > "sm_75" or not re.search("16384|__reduce_|shared.barrier", text)
+    )
     compiled = nvcc(api.emit(module, target=f"cuda:{arch}"), tmp_path, "-c", f"-arch={arch}")
     assert all(f"{function.name}_launch".encode() in compiled for function in module.functions)
 
@@ -73,3 +76,13 @@ def test_what_the_target_lacks_is_refused(body, message):
         "unsupported",
         message,
     )
+
+
+@needs_nvcc
+def test_fragments_stay_in_registers(tmp_path):
+    texts = [path.read_text() for path in SAMPLES if path.stem.startswith("tile_")]
+    texts += [tile_program(seed)[0] for seed in range(12)]
+    (tmp_path / "all.cu").write_text(api.emit(one_module(texts), target="cuda:sm_90"))
+    command = ["nvcc", "-cubin", "-arch=sm_90", "-Xptxas=-v", "all.cu"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
+    assert re.findall(r"(\d+) bytes stack frame", report) == ["0"] * len(texts)

@@ -1,5 +1,5 @@
 import pytest
-from helpers import SAMPLES, fault
+from helpers import CHAIN, SAMPLES, fault
 
 from irtool import api
 from irtool.ir.target import Target
@@ -38,12 +38,12 @@ def test_a_bad_list_is_a_usage_error(text):
     ],
 )
 def test_a_pass_run_too_early_names_the_one_that_it_needs(done, early, needed):
-    code, message, _ = fault(api.lower, api.load(SOFTMAX), ",".join([*PASSES[:done], early]))
+    code, message, _ = fault(api.lower, api.load(SOFTMAX), ",".join([*CHAIN[:done], early]))
     assert (code, message) == ("illegal", f"{early} must come after {needed}")
 
 
 def test_emitting_too_early_names_the_pass_that_it_needs():
-    assert fault(api.emit, api.load(SOFTMAX), ",".join(PASSES[:9]))[1] == "emitting must come after insert-barriers"
+    assert fault(api.emit, api.load(SOFTMAX), ",".join(CHAIN[:9]))[1] == "emitting must come after insert-barriers"
 
 
 def test_the_two_reduction_passes_work_without_the_others():

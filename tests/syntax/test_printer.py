@@ -56,7 +56,11 @@ def test_names_that_clash_are_told_apart():
 
 
 @pytest.mark.skipif(not find_spec("tvm"), reason="needs the bench extra")
-@pytest.mark.parametrize("path", [path for path in SAMPLES if "0_21" not in path.stem], ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [path for path in SAMPLES if "class Module" in path.read_text() and "0_21" not in path.stem],
+    ids=lambda path: path.stem,
+)
 def test_tvm_reads_what_irtool_prints(path):
     import tvm
 

@@ -112,3 +112,10 @@ def test_the_input_stays_text(show):
     assert page.locator("h1").inner_text() == "<b>.tir"
     assert page.locator(".line", has_text=nasty).count() == 1
     assert page.locator("img, b").count() == 0
+
+
+def test_a_layout_is_drawn_by_thread(show):
+    page = show("lower", str(next(path for path in SAMPLES if path.stem == "tile_softmax")))
+    page.keyboard.press("t")
+    tips = page.locator(".grid").first.locator("i").evaluate_all("all => all.map(i => i.title)")
+    assert tips == [f"thread {element // 4}" for element in range(4 * 128)]

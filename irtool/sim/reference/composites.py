@@ -49,9 +49,11 @@ def _update(space: Space, target: Access, call: Call, mask: Array, steps: Array)
     value = composites.result(summary, target.dtype)
     if target.dtype.is_float:
         # Welford's method loses a rounding of the mean at each step, and that counts against the deviations.
-        lost = 2 * (summary.size + 2) * estimates.unit(FLOAT64 if target.dtype is FLOAT64 else FLOAT32)
+        real = FLOAT64 if target.dtype is FLOAT64 else FLOAT32
+        lost = 2 * (summary.size + 2) * estimates.unit(real)
         moved = lost * np.hypot(summary.value, np.sqrt(value)) + summary.taint
-        result = estimates.rounded(value, np.nan_to_num(moved * (2 * np.sqrt(value) + moved), nan=0), target.dtype)
+        slack = np.nan_to_num(moved * (2 * np.sqrt(value) + moved), nan=0)
+        result = estimates.rounded(value, np.where(summary.extra > real.highest / 4, np.inf, slack), target.dtype)
     else:
         result = estimates.unsure(value, (summary.taint > 0) & ~(summary.gap > 2 * summary.taint))
     cells.store(at, target.dtype, result, np.ones(1, np.bool_))

@@ -193,7 +193,7 @@ function drawFindings() {
 
 function drawPictures() {
   for (const { title, caption, columns, cells, period, tip } of data.pictures) {
-    const grid = make("div", { className: "grid", style: `grid-template-columns:repeat(${columns},auto)` });
+    const grid = make("div", { className: "grid", style: `grid-template-columns:repeat(${columns},${columns > 64 ? 6 : 13}px)` });
     cells.forEach((colour, at) => {
       const cell = make("i", { title: colour < 0 ? "" : tip.replace("{n}", at).replace("{c}", colour) });
       cell.style.background = colour < 0 ? "var(--rule)" : `hsl(${(210 + colour * 137.5) % 360} 62% ${colour % 2 ? 48 : 62}%)`;
