@@ -164,13 +164,13 @@ def lower(
     keep_stages: bool = False,
 ) -> Lowered:
     """Run passes. With none named, run the default chain on each function that has something left to lower."""
-    from irtool.analysis.kernels import front_ends
+    from irtool.analysis.kernels import pending_passes
     from irtool.passes.pipeline import run_passes
     from irtool.passes.registry import FRONT_ENDS, find_pass, parse_passes
 
     last = find_pass(stop_after).name if stop_after else ""
     with located_in(module.source):
-        pending = {FRONT_ENDS.get(last, last), *(name for each in module.functions for name in front_ends(each))}
+        pending = {FRONT_ENDS.get(last, last), *(name for each in module.functions for name in pending_passes(each))}
     steps = parse_passes("default" if passes is None else passes, targets(module, target), pending)
     if stop_after:
         names = [step.what.name for step in steps]

@@ -4,8 +4,9 @@ from typing import Final
 
 from irtool.analysis.reducers import Fold
 from irtool.ir import build
-from irtool.ir.nodes import Access, Expr, Reducer, Var
-from irtool.ir.ops import IDENTITIES, empty_result
+from irtool.ir.nodes import Access, Call, Expr, Reducer, Var
+from irtool.ir.ops import IDENTITIES, empty_result, is_composite
+from irtool.ir.traverse import replace
 from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType
 
 MAX_FLOAT32_STEPS: Final = 1 << 22
@@ -60,6 +61,29 @@ def merging_fold(op: str, target: Access, parts: tuple[Expr, ...]) -> Fold:
         finish = x[1]
     names = tuple(f"{target.buffer.stem}_{role}" for role in roles)
     return Fold((target,), reducer, parts, build.TRUE, (), (finish,), (), names)
+
+
+def unless_empty(fold: Fold, otherwise: Expr) -> Fold:
+    """Until its first element, a destination holds what was stored to it."""
+    is_empty = build.binary("==", fold.reducer.left[-1], fold.reducer.identity[-1])
+    return replace(fold, finish=(build.if_then_else(is_empty, otherwise, build.cast(fold.finish[0], otherwise.dtype)),))
+
+
+def update_in(fold: Fold) -> tuple[Call, Expr] | None:
+    """Return the composite call that a fold which is being recognised makes, and the test under which it does."""
+    return _update_in(fold.reducer.combined[0], fold.reducer.left[0]) if len(fold.targets) == 1 else None
+
+
+def _update_in(update: Expr, old: Var) -> tuple[Call, Expr] | None:
+    match update:
+        case Call(_, (first, *rest)) if (
+            is_composite(update) and first is old and all(old not in each.uses for each in rest)
+        ):
+            return update, build.TRUE
+        case Call("if_then_else", (test, then, otherwise)) if old in (then, otherwise) and old not in test.uses:
+            if found := _update_in(then if otherwise is old else otherwise, old):
+                return found[0], build.all_of([test if otherwise is old else build.negate(test), found[1]])
+    return None
 
 
 def _merged_moments(x: tuple[Var, ...], y: tuple[Var, ...]) -> tuple[Expr, ...]:

@@ -3,7 +3,14 @@
 from math import prod
 
 from irtool.analysis.accesses import targets
-from irtool.analysis.composites import MAX_FLOAT32_STEPS, element_fold, merging_fold, roles_of, state_types
+from irtool.analysis.composites import (
+    MAX_FLOAT32_STEPS,
+    element_fold,
+    merging_fold,
+    roles_of,
+    state_types,
+    unless_empty,
+)
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.reducers import Fold
 from irtool.diagnostics import Diagnostic
@@ -11,7 +18,7 @@ from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, While
 from irtool.ir.ops import STATE, is_composite
 from irtool.ir.target import CPU, Target
-from irtool.ir.traverse import paths, replace
+from irtool.ir.traverse import paths, replace, walk
 from irtool.ir.types import FLOAT64, DType
 
 
@@ -25,6 +32,11 @@ def _merged(call: Call) -> Access | None:
         case Call(op, (Access() as partial,)) if op == STATE:
             return partial
     return None
+
+
+def merged_buffers(body: Body) -> set[Buffer]:
+    """Return the destinations whose states are read."""
+    return {partial.buffer for stmt in walk(body) if (call := call_of(stmt)) and (partial := _merged(call))}
 
 
 def _runs(above: Body, is_serial: bool = False) -> int | None:
@@ -112,11 +124,7 @@ class Destinations:
             fold = replace(fold, operands=tuple(build.if_then_else(test, *each) for each in sides), step=())
         if target.buffer in self.kept:
             state = self.state_of(target)
-            result = build.cast(fold.finish[0], target.dtype)
-            if goes_on:  # until its first element, a destination holds what was stored to it
-                is_empty = build.binary("==", fold.reducer.left[-1], fold.reducer.identity[-1])
-                result = build.if_then_else(is_empty, target, result)
-            finish = (result, *fold.reducer.left)
+            finish = (*(unless_empty(fold, target) if goes_on else fold).finish, *fold.reducer.left)
             fold = replace(fold, targets=(target, *state), finish=finish, initial=state if goes_on else ())
         return fold
 

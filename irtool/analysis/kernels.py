@@ -13,11 +13,13 @@ from irtool.ir.crews import Crews
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import (
     FRAGMENT,
+    MBARRIER,
     NOTHING,
     Alloc,
     Allreduce,
     Assert,
     Axis,
+    Barrier,
     Block,
     Body,
     Buffer,
@@ -26,6 +28,7 @@ from irtool.ir.nodes import (
     For,
     Function,
     Let,
+    MBarrier,
     Stmt,
     Store,
     Symbols,
@@ -110,6 +113,21 @@ def front_ends(function: Function) -> dict[str, Stmt]:
     if "infer-layouts" in found:
         found.setdefault("lower-tile-ops", found["infer-layouts"])
     return found
+
+
+def is_unscheduled(function: Function) -> bool:
+    """Tell whether a function has loops, and nothing that speaks of threads."""
+    statements = walk(function.body)
+    if any(is_bound(stmt) or isinstance(stmt, (Tile, Barrier, MBarrier, Allreduce)) for stmt in statements):
+        return False
+    scopes = {stmt.buffer.scope for stmt in statements if type(stmt) is Alloc}
+    is_plain = scopes.isdisjoint((FRAGMENT, MBARRIER)) and not any(has_warp_call(*expressions(s)) for s in statements)
+    return is_plain and any(type(stmt) is For for stmt in statements)
+
+
+def pending_passes(function: Function) -> set[str]:
+    """Return the passes, of those that only some functions need, that have work."""
+    return {*front_ends(function), *["schedule-reductions"] * is_unscheduled(function)}
 
 
 def needs_lowering(function: Function) -> bool:

@@ -80,6 +80,20 @@ def fresh_fields(dtypes: list[DType]) -> tuple[tuple[Var, ...], tuple[Var, ...]]
     return x, y
 
 
+def joined(reducers: list[Reducer]) -> Reducer:
+    """Return one reducer with the fields of several, in their order."""
+    left, right = fresh_fields([var.dtype for each in reducers for var in each.left])
+    combined: tuple[Expr, ...] = ()
+    for each in reducers:
+        own = slice(len(combined), len(combined) + len(each.left))
+        combined += combine(each, left[own], right[own])
+    return (
+        Reducer(left, right, combined, tuple(value for each in reducers for value in each.identity))
+        if reducers[1:]
+        else reducers[0]
+    )
+
+
 def side_by_side(folds: list[Fold]) -> Fold:
     """Join folds that have one condition into one, whose fields for targets come first."""
     if len(folds) == 1:

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Final
 
-from irtool.analysis.kernels import front_ends
+from irtool.analysis.kernels import pending_passes
 from irtool.check.judge import Settings, Verdict, judge
 from irtool.check.stages import Stage, dumped_stages, own_stages
 from irtool.diagnostics import Diagnostic, UsageError, located_in
@@ -27,7 +27,7 @@ Dumps = Sequence[tuple[str, Module | Diagnostic]]
 def check_passes(module: Module, passes: str | None, target: Target | None, settings: Settings) -> list[Verdict]:
     def check(function: Function) -> Verdict:
         machine = find_backend(settings.backend).choose_target(function, target)
-        steps = parse_passes("default" if passes is None else passes, {machine}, front_ends(function))
+        steps = parse_passes("default" if passes is None else passes, {machine}, pending_passes(function))
         lowered = cache(lambda bound: own_stages(bound, module.source, steps, machine, passes is None))
 
         def stages_at(sizes: Mapping[Var, float]) -> list[Stage]:

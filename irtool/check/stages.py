@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Final, NamedTuple
 
-from irtool.analysis.kernels import needs_lowering
 from irtool.diagnostics import Diagnostic, Source
 from irtool.ir.layout import footprint
 from irtool.ir.nodes import Function, Module, View
 from irtool.ir.target import Target
 from irtool.ir.traverse import Substitution, replace, substitute_body, walk
-from irtool.passes.pipeline import lowering
+from irtool.passes.pipeline import is_finished, lowering
 from irtool.passes.registry import CPU_ONLY, Step
 
 INPUT: Final = "input"
@@ -47,7 +46,7 @@ def own_stages(
     function: Function, source: Source | None, steps: Sequence[Step], target: Target, only_if_needed: bool
 ) -> list[Stage]:
     stages = [Stage(INPUT, function, source)]
-    if only_if_needed and not needs_lowering(function):  # it is taken as written
+    if only_if_needed and is_finished(function, target):  # it is taken as written
         steps = [step for step in steps if step.what.name in CPU_ONLY]
     try:
         for step, result, seconds in lowering(function, steps, target):

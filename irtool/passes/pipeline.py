@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-from irtool.analysis.kernels import front_ends, needs_lowering
+from irtool.analysis.kernels import front_ends, is_unscheduled, needs_lowering
 from irtool.analysis.limits import check_limits, check_scopes
 from irtool.diagnostics import Diagnostic, InternalError
 from irtool.ir.nodes import Function, Module
@@ -47,7 +47,7 @@ def run_passes(
     starts, results = [], []
     for function in module.functions:
         machine = target or target_of(function)
-        if steps and target and (target == CPU or not only_if_needed or needs_lowering(function)):
+        if steps and target and (target == CPU or not only_if_needed or not is_finished(function, target)):
             function = with_target(function, target)
         starts.append(function)
         for at, (_, result, spent) in enumerate(lowering(starts[-1], steps, machine, only_if_needed)):
@@ -74,13 +74,13 @@ def lowering(
 
     With `only_if_needed`, a function with nothing left to lower is taken as written, but a CPU runs it in loops.
     """
-    verifier, is_skipped = Verifier(), only_if_needed and not needs_lowering(function)
+    verifier, is_skipped = Verifier(), only_if_needed and is_finished(function, target)
     if steps:
         check_scopes(function)
     pending = front_ends(function) if steps else {}
     for step in steps:
         start, name = perf_counter(), step.what.name
-        has_work = name not in FRONT_ENDS or FRONT_ENDS[name] in pending
+        has_work = name not in FRONT_ENDS or FRONT_ENDS[name] in pending or name == "schedule-reductions"
         if step.suits(target) and (name in CPU_ONLY or not is_skipped) and has_work:
             with running(name):
                 require_front_ends(pending, name)
@@ -89,6 +89,11 @@ def lowering(
         yield step, function, perf_counter() - start
     if steps and not needs_lowering(function):
         check_limits(function, target)
+
+
+def is_finished(function: Function, target: Target) -> bool:
+    """Tell whether a function has nothing left to lower. For a GPU, loops that no thread runs are not finished."""
+    return not needs_lowering(function) and (target == CPU or not is_unscheduled(function))
 
 
 def _run_step(step: Step, function: Function, target: Target, verifier: Verifier) -> Function:

@@ -39,6 +39,7 @@ It refuses two kinds of reduction into one buffer, one that nothing starts, and 
 from functools import partial
 
 from irtool.analysis.accesses import targets
+from irtool.analysis.composites import update_in
 from irtool.analysis.destinations import Destinations, call_of
 from irtool.analysis.recognition import recognise
 from irtool.analysis.reducers import Fold, finished
@@ -46,8 +47,8 @@ from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.layout import without_matches
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, Call, Expr, Function, Stmt, Store, Var
-from irtool.ir.ops import empty_result, is_composite
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, Function, Stmt, Store
+from irtool.ir.ops import empty_result
 from irtool.ir.target import Target
 from irtool.ir.traverse import map_parts, replace, rewrite, walk
 from irtool.passes.blocks import rewrite_reductions
@@ -83,7 +84,7 @@ def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[
         destinations.keep(buffer)
 
     def special(fold: Fold) -> Fold | None:
-        if len(fold.targets) > 1 or not (found := _update_in(fold.reducer.combined[0], fold.reducer.left[0])):
+        if not (found := update_in(fold)):
             return None
         return replace(destinations.fold(fold.targets[0], *found, goes_on=not block.init), condition=fold.condition)
 
@@ -99,19 +100,6 @@ def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[
         return None
     staged.update(set(walk(body)) - set(walk((root,))))
     return root, body
-
-
-def _update_in(update: Expr, old: Var) -> tuple[Call, Expr] | None:
-    """Return the composite call that a field's update is, and the test under which it is made."""
-    match update:
-        case Call(_, (first, *rest)) if (
-            is_composite(update) and first is old and all(old not in each.uses for each in rest)
-        ):
-            return update, build.TRUE
-        case Call("if_then_else", (test, then, otherwise)) if old in (then, otherwise) and old not in test.uses:
-            if found := _update_in(then if otherwise is old else otherwise, old):
-                return found[0], build.all_of([test if otherwise is old else build.negate(test), found[1]])
-    return None
 
 
 def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_init: set[Buffer] | None = None) -> Body:

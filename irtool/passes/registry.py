@@ -16,12 +16,13 @@ from irtool.ir.nodes import Function
 from irtool.ir.target import CPU, Target
 
 FRONT_ENDS: Final = {
+    "schedule-reductions": "schedule-reductions",
     "realize-composite-reduce": "realize-composite-reduce",
     "infer-layouts": "lower-tile-ops",
     "lower-tile-ops": "lower-tile-ops",
     "lower-shared-barrier": "lower-shared-barrier",
 }
-"""Each is run only on a function that has work for the pass beside it, and then must come before the later ones."""
+"""Each is run only on a function that has work for the pass beside it."""
 DEFAULT_CHAIN: Final = (
     *FRONT_ENDS,
     "trim-threads",
@@ -38,7 +39,7 @@ DEFAULT_CHAIN: Final = (
     "vectorize-loops",
     "serialize-threads",
 )
-GPU_ONLY: Final = ("privatize-buffers", "vectorize-loops")
+GPU_ONLY: Final = ("schedule-reductions", "privatize-buffers", "vectorize-loops")
 CPU_ONLY: Final = ("serialize-threads",)
 PASSES: Final = DEFAULT_CHAIN
 

@@ -7,7 +7,7 @@ from typing import Final
 from irtool.analysis.composites import composite_fold
 from irtool.analysis.groups import ThreadGroup
 from irtool.analysis.kernels import enclose
-from irtool.analysis.reducers import Fold, finished, plain_reducer, side_by_side
+from irtool.analysis.reducers import Fold, finished, joined, plain_reducer
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Allreduce, Body, For, Stmt, Store, Tile
 from irtool.ir.ops import COMPOSITES
@@ -55,19 +55,14 @@ def reduce_tile(tile: Tile, sweep: Sweep) -> Body:
         folds.append(fold)
         states.append(state)
     if digits:
-        joint, cells = side_by_side(folds), _in_order(states)
+        cells = tuple(cell for state in states for cell in state)
         threads = tuple(map(sweep.digit, digits))
-        start.append(Allreduce(joint.reducer, cells, build.TRUE, cells, threads, span))
+        start.append(Allreduce(joined([fold.reducer for fold in folds]), cells, build.TRUE, cells, threads, span))
     return enclose(loops, (*start, *finish))
 
 
 def _at(body: Body, values: Substitution, row: Substitution) -> Body:
     return substitute_body(substitute_body(body, dict(values)), dict(row))
-
-
-def _in_order(states: list[tuple[Access, ...]]) -> tuple[Access, ...]:
-    """Return the cells as `side_by_side` orders its fields: each fold's first, and then the rest."""
-    return (*(state[0] for state in states), *(cell for state in states for cell in state[1:]))
 
 
 def _fold(tile: Tile, sweep: Sweep) -> Fold:

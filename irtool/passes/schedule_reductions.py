@@ -1,0 +1,144 @@
+"""Map plain loop nests to the GPU.
+
+Loops whose steps are independent are rows. Stages that go along the same rows become one kernel, which keeps each row
+in registers, or else in shared memory, and moves 16 bytes at a time. Short rows share a warp, and long ones take a
+block. A reduction down columns is coalesced across them. Few long rows are split among blocks, and finished in another
+kernel. Any other nest gets a thread for each independent step.
+
+Before:
+@BEFORE@
+
+After:
+@AFTER@
+
+It leaves alone a function that binds any thread, or has tile operations.
+"""
+
+from collections import Counter
+from typing import Annotated
+
+from irtool.analysis.destinations import merged_buffers
+from irtool.analysis.kernels import is_unscheduled
+from irtool.diagnostics import UsageError
+from irtool.ir import build
+from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, If, Let, Stmt, View
+from irtool.ir.target import MAX_THREADS, Target, with_target
+from irtool.ir.traverse import replace, uses, walk
+from irtool.passes.scheduling.fusion import fused
+from irtool.passes.scheduling.launches import Launches
+from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
+from irtool.passes.scheduling.plain import as_plain_loops
+from irtool.passes.scheduling.plans import Choices, plans_for
+from irtool.passes.scheduling.programs import Pass, Program, count_of, program_of
+from irtool.passes.scheduling.streams import find_streams, recomputed
+from irtool.passes.simplify import simplify
+
+
+def schedule_reductions(
+    function: Function,
+    target: Target,
+    *,
+    threads: Annotated[int, "threads that share a row, a power of two; 0 chooses"] = 0,
+    block: Annotated[int, "threads of a block, if rows need fewer; 0 chooses"] = 0,
+    vector: Annotated[int, "elements of one load, a power of two; 0 chooses"] = 0,
+    unroll: Annotated[int, "loads that a thread starts before it uses any; 0 chooses"] = 0,
+    parts: Annotated[int, "blocks that share a row; 0 chooses"] = 0,
+    fuse: Annotated[bool, "join stages that go along the same rows"] = True,
+) -> Function:
+    choices = Choices(threads, block, vector, unroll, parts)
+    for (name, value), most in zip(choices._asdict().items(), (MAX_THREADS, MAX_THREADS, 16, 32, 65535), strict=True):
+        if not 0 <= value <= most or (name in ("threads", "block", "vector") and value.bit_count() > 1):
+            kind = "a number" if name in ("unroll", "parts") else "a power of two"
+            raise UsageError(f"the option `{name}` of schedule-reductions must be {kind} up to {most:,}, or 0")
+    plain = as_plain_loops(function, target) if is_unscheduled(function) else None
+    if plain is None:
+        return function
+    scheduler = _Scheduler(plain, target, choices)
+    body = scheduler.run(fuse)
+    if not any(isinstance(stmt, For) and stmt.thread for stmt in walk(body)):
+        return function
+    scheduled = simplify(replace(plain, body=body), target)
+    return with_target(scheduled, target) if scheduler.depends_on_target else scheduled
+
+
+class _Scheduler:
+    def __init__(self, function: Function, target: Target, choices: Choices) -> None:
+        self.target = target
+        self.choices = choices
+        self.nests = Nests(function)
+        self.merged = merged_buffers(function.body)
+        self.temporaries = (
+            {stmt.buffer for stmt in self.nests.body if isinstance(stmt, Alloc)} - self.nests.viewed - self.merged
+        )
+        self.depends_on_target = False
+
+    def run(self, fuses: bool) -> Body:
+        parts: list[Nest | Stmt] = []
+        for stmt in self.nests.body:
+            if isinstance(stmt, (Alloc, View, Let)):  # none reads memory, so it may go before the kernel it interrupts
+                parts.insert(len(parts) - (bool(parts) and isinstance(parts[-1], Nest)), stmt)
+                continue
+            nest = self.nests.of(stmt)
+            while (
+                fuses
+                and parts
+                and isinstance(parts[-1], Nest)
+                and (both := fused(parts[-1], nest, self.nests, self._is_regular))
+            ):
+                nest = both
+                parts.pop()
+            parts.append(nest)
+        users = Counter(buffer for part in parts if isinstance(part, Nest) for buffer in part.buffers)
+        private = {buffer for buffer in self.temporaries if users[buffer] == 1}
+        body = [
+            stmt for part in parts for stmt in (self._kernels(part, private) if isinstance(part, Nest) else (part,))
+        ]
+        used = {each for stmt in body for each in uses(stmt)}
+        return tuple(stmt for stmt in body if not isinstance(stmt, Alloc) or stmt.buffer in used)
+
+    def _is_regular(self, nest: Nest) -> bool:
+        return program_of(with_workspaces(nest)[0], self.nests, set(), self.merged) is not None
+
+    def _kernels(self, nest: Nest, private: set[Buffer]) -> Body:
+        spread, own = with_workspaces(nest)
+        private = (private & nest.buffers) | set(own)
+        program = program_of(spread, self.nests, private, self.merged)
+        if program is None or (not program.rows and (build.int_value(count_of(program.line)) or 2) < 2):
+            if not nest.rows:
+                return nest.body
+            spread, own = with_workspaces(nest, only_large=True)
+            program = Program((), nest.rows, (), ((Pass(spread.body),),))
+        program = self._in_memory_order(program)
+        arithmetic, fixed, span = self.nests.arithmetic, self.nests.fixed, nest.statements[-1].span
+        streams = find_streams(program, arithmetic, fixed)
+        launches, body = Launches(arithmetic, self.target.warp_size), Body()
+        for at, plan in reversed(list(enumerate(plans_for(program, streams, private, self.choices, self.target)))):
+            version, moving = program, streams
+            if plan.home != "local" and (version := recomputed(program, private)).steps != program.steps:
+                moving = find_streams(version, arithmetic, fixed)
+                plan = plans_for(version, moving, private, self.choices, self.target)[at]
+            self.depends_on_target |= plan.home == "shared" or any(sweep[0].is_scan for sweep in version.sweeps)
+            kernels = launches.write(version, moving, plan, private, span)
+            body = (
+                (If(build.binary("<=", count_of(program.line), plan.bound), kernels, body, span),)
+                if plan.bound
+                else kernels
+            )
+        workspaces = [*own, *(each for fields in launches.workspaces.values() for each in fields)]
+        return (
+            *(Alloc(each, span) for each in workspaces),
+            *(View(each, span) for each in launches.views.values()),
+            *body,
+        )
+
+    def _in_memory_order(self, program: Program) -> Program:
+        """Put last the row, or if there is none the loop of a map, that goes through neighbouring elements."""
+        name = "rows" if program.rows else "line"
+        streams = find_streams(program, self.nests.arithmetic, self.nests.fixed)
+        if name == "line" and any(each.fold for sweep in program.sweeps for each in sweep):
+            return program
+
+        def weight(loop: For) -> int:
+            return sum(2 + bool(each.storing) for each in streams if each.follows(loop.var))
+
+        return replace(program, **{name: tuple(sorted(getattr(program, name), key=weight))})

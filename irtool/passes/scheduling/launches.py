@@ -1,0 +1,245 @@
+"""Writes the kernels of a row program.
+
+If a line is split among blocks, each sweep is a kernel that leaves its folds' parts in a workspace. Every later kernel
+joins those again, in the same order, and so works out the same registers.
+"""
+
+from collections.abc import Set
+
+from irtool.analysis.groups import Digit, ThreadGroup
+from irtool.analysis.reducers import Fold, finished, joined
+from irtool.analysis.simplifier import Simplifier
+from irtool.diagnostics import Span
+from irtool.ir import build
+from irtool.ir.nodes import Access, Alloc, Allreduce, Body, Buffer, Expr, Let, Stmt, Store, Var
+from irtool.ir.traverse import rewrite_accesses, substitute, uses
+from irtool.ir.types import INT32
+from irtool.passes.scans import Scan
+from irtool.passes.scheduling.holding import Holding
+from irtool.passes.scheduling.places import Place
+from irtool.passes.scheduling.plans import Plan
+from irtool.passes.scheduling.programs import Pass, Program, count_of
+from irtool.passes.scheduling.streams import Stream
+from irtool.passes.staging import fold_into
+from irtool.passes.teams import Team
+
+
+class Launches:
+    """`workspaces` and `views` gather what must be declared before the kernels."""
+
+    def __init__(self, arithmetic: Simplifier, warp_size: int) -> None:
+        self.arithmetic = arithmetic
+        self.warp_size = warp_size
+        self.workspaces: dict[Fold, tuple[Buffer, ...]] = {}
+        self.views: dict[Buffer, Buffer] = {}
+
+    def write(
+        self, program: Program, streams: list[Stream], plan: Plan, private: Set[Buffer], span: Span | None
+    ) -> Body:
+        def kernel(is_split: bool) -> _Kernel:
+            place = Place(program, plan, self.arithmetic, is_split, span)
+            return _Kernel(self, program, place, Holding(program, streams, place, private, self.arithmetic, self.views))
+
+        if plan.parts == 1:
+            return kernel(False).whole()
+        made: Body = ()
+        for number, sweep in enumerate(program.sweeps):
+            made += kernel(True).part(number)
+            made += kernel(True).part(number, is_scan=True) if sweep[0].is_scan else ()
+        return made + (kernel(False).part(len(program.sweeps)) if program.results else ())
+
+
+class _Kernel:
+    def __init__(self, launches: Launches, program: Program, place: Place, holding: Holding) -> None:
+        self.launches = launches
+        self.program = program
+        self.place = place
+        self.holding = holding
+        self.span = place.span
+        self.own: list[Buffer] = []
+        self.registers = {each: self._register(each.name, each) for each in program.registers}
+        self.is_first = build.binary("==", place.thread, 0)
+
+    def _register(self, name: str, like: Buffer | Var) -> Access:
+        """Return a thread's place for one value of each of its rows."""
+        self.own.append(Buffer(name, like.dtype, (build.const(self.place.across, INT32),), "local"))
+        return Access(self.own[-1], (self.place.lane if self.place.plan.is_across else build.ZERO,), self.span)
+
+    def _named(self, body: Body) -> Body:
+        return rewrite_accesses(body, self.registers, lambda access: self.registers[access.buffer])
+
+    def _launched(self, body: Body) -> Body:
+        used = {each for stmt in body for each in uses(stmt)}
+        allocs = (Alloc(each, self.span) for each in self.own if each in used)
+        return self.place.launched((*self.holding.allocations(body), *allocs, *body))
+
+    def whole(self) -> Body:
+        body, number = list[Stmt](), 0
+        for step in self.program.steps:
+            if not isinstance(step, tuple):
+                body += self.place.in_rows(self._named((step,)))
+                continue
+            states = self._states(step, body)
+            body += (
+                self._scan(step[0], number, states)
+                if step[0].is_scan
+                else (*self._sweep(step, number, states), *self._join(states))
+            )
+            body += self._finish(states)
+            number += 1
+        return self._launched((*body, *self._results()))
+
+    def part(self, number: int, is_scan: bool = False) -> Body:
+        """Return the kernel of one sweep, or after the last one that of the results. A scan first has its parts summed."""
+        body, place = list[Stmt](), self.place
+        current = self.program.sweeps[number] if number < len(self.program.sweeps) else None
+        for step in self.program.steps:
+            if not isinstance(step, tuple):
+                body += place.in_rows(self._named((step,)))
+                continue
+            states = self._states(step, body)
+            if step is not current:
+                body += (*self._gather(states, build.const(place.plan.parts, INT32)), *self._finish(states))
+            elif is_scan:
+                return self._launched((*body, *self._gather(states, place.part), *self._scan(step[0], number, states)))
+            else:
+                passes = (Pass(fold=step[0].fold),) if step[0].is_scan else step
+                body += (*self._sweep(passes, number, states, stores=not step[0].is_scan), *self._join(states))
+                pairs = (zip(self._parts(fold, place.part), state, strict=True) for fold, state in states.items())
+                stores = tuple(Store(part, cell, self.span) for each in pairs for part, cell in each)
+                return self._launched((*body, *place.in_rows(stores, self.is_first)))
+        return self._launched((*body, *self._results()))
+
+    def _results(self) -> Body:
+        return tuple(
+            new
+            for stmt in self._named(self.program.results)
+            for new in self.place.in_rows((stmt,), self.is_first, "vectorized")
+        )
+
+    def _states(self, sweep: tuple[Pass, ...], body: list[Stmt]) -> dict[Fold, tuple[Access, ...]]:
+        """Return a state for each fold of a sweep, and add its start to a body."""
+        states = {}
+        for fold in (each.fold for each in sweep if each.fold):
+            names = (name.replace("_row", "") for name in fold.names)
+            states[fold] = tuple(
+                self._register(f"{name}_total", var) for name, var in zip(names, fold.reducer.left, strict=True)
+            )
+            starts = tuple(Store(*each, self.span) for each in zip(states[fold], fold.reducer.identity, strict=True))
+            body += self.place.over_lanes(starts, lanes=self.place.across)
+        return states
+
+    def _along_line(self, number: int, each_step: Body, stores: bool = True) -> Body:
+        holding, place = self.holding, self.place
+        each_step = (*holding.fetches(number, is_common=True), *each_step, *(holding.stores(number) if stores else ()))
+        return place.over_chunks(
+            (*place.over_steps(holding.fetches(number, is_common=False)), *place.over_steps(each_step))
+        )
+
+    def _at_elements(self, body: Body, number: int) -> Body:
+        return self.place.at_elements(self._named(self.holding.held(body, number)))
+
+    def _sweep(
+        self, sweep: tuple[Pass, ...], number: int, states: dict[Fold, tuple[Access, ...]], stores: bool = True
+    ) -> Body:
+        body: Body = ()
+        for each in sweep:
+            if fold := each.fold:
+                body += build.guarded(
+                    fold.condition, fold_into(fold.stepper, states[fold], fold.operands, self.span), self.span
+                )
+            body += each.body
+        return self._along_line(number, self._at_elements(body, number), stores)
+
+    def _join(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
+        if not states or self.place.plan.threads == 1:
+            return ()
+        cells = tuple(cell for state in states.values() for cell in state)
+        reducer = joined([fold.reducer for fold in states])
+        return self.place.over_lanes(
+            (Allreduce(reducer, cells, build.TRUE, cells, (self.place.thread,), self.span),), lanes=self.place.across
+        )
+
+    def _finish(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
+        body: list[Stmt] = []
+        for fold, state in states.items():
+            values = finished(fold, fold.initial, state)
+            if fold.initial and len(values) > 1:  # the initial values may be the targets' own
+                lets = [Let(Var("result", value.dtype), value, self.span) for value in values]
+                body, values = body + list(lets), tuple(let.var for let in lets)
+            body += [
+                Store(cell, build.cast(value, cell.dtype), self.span)
+                for cell, value in zip(fold.targets, values, strict=False)
+            ]
+        return self.place.in_rows(self._named(tuple(body)))
+
+    def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
+        """Return one part's place in a fold's workspace. Neighbouring threads use neighbouring places."""
+        place, way = self.place, -1 if self.place.plan.is_across else 1
+        shape = (count_of(self.program.rows), build.const(place.plan.parts, INT32))[::way]
+        fields = zip(fold.names, fold.reducer.left, strict=True)
+        new = tuple(Buffer(f"{name.replace('_row', '')}_parts", var.dtype, shape) for name, var in fields)
+        return tuple(
+            Access(each, (place.row, part)[::way], self.span) for each in self.launches.workspaces.setdefault(fold, new)
+        )
+
+    def _gather(self, states: dict[Fold, tuple[Access, ...]], end: Expr) -> Body:
+        """Fold the parts below `end` into the states."""
+        place, turn = self.place, Var("turn", INT32)
+        part = build.add(build.mul(turn, place.plan.threads), place.thread)
+        body = tuple(
+            stmt
+            for fold, state in states.items()
+            for stmt in fold_into(fold.reducer, state, self._parts(fold, part), self.span)
+        )
+        turns = -(-place.plan.parts // place.plan.threads)
+        return (
+            (build.loop(turn, turns, place.in_rows(body, build.binary("<", part, end)), self.span), *self._join(states))
+            if states
+            else ()
+        )
+
+    def _scan(self, scan: Pass, number: int, states: dict[Fold, tuple[Access, ...]]) -> Body:
+        ((fold, (carry,)),), place, span = states.items(), self.place, self.span
+        (target,), term = (
+            fold.targets,
+            build.if_then_else(fold.condition, fold.operands[0], build.const(0, carry.dtype)),
+        )
+
+        def mapped(running: Expr) -> Body:
+            value = build.cast(finished(fold, fold.initial, (running,))[0], target.dtype)
+            return rewrite_accesses(scan.body, [target.buffer], lambda _: value)
+
+        def summed(total: Access, cell: Access) -> Body:
+            return (Store(total, build.add(total, term), span), Store(cell, total, span))[
+                :: 1 if scan.is_inclusive else -1
+            ]
+
+        if place.plan.is_across or place.plan.threads == 1:
+            own = self._register("running", carry.buffer)
+            return self._along_line(number, self._at_elements((*summed(carry, own), *mapped(own)), number))
+        total, before = (
+            self._register(carry.buffer.name.replace("_total", role), carry.buffer) for role in ("_run", "_before")
+        )
+        self.own.append(
+            Buffer(
+                carry.buffer.name.replace("_total", "_sums"), carry.dtype, (build.const(place.along, INT32),), "local"
+            )
+        )
+        cell, plan = Access(self.own[-1], (place.lane,), span), place.plan
+        count = plan.threads * plan.rows
+        team = Team(
+            ThreadGroup(count, (Digit(1, plan.threads),), self.launches.warp_size),
+            substitute(place.rank, place.absent),
+            build.const(count, INT32),
+        )
+        for loop in place.loops:
+            self.launches.arithmetic.learn(loop)
+        across = Scan(team, self.launches.arithmetic, span, is_backwards=False)
+        each_step = (
+            Store(total, build.const(0, total.dtype), span),
+            *self._at_elements(summed(total, cell), number),
+            *across.build(total, before, carry, keeps_carry=True),
+            *self._at_elements(mapped(build.add(before, cell)), number),
+        )
+        return (*across.setup, *self._along_line(number, each_step))

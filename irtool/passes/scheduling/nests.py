@@ -1,0 +1,142 @@
+"""Finds, in each of a function's statements, the loops whose steps are independent: its rows."""
+
+from collections import Counter
+from itertools import combinations_with_replacement
+from math import prod
+from typing import Final
+
+from irtool.analysis.accesses import find_sites, sources, written
+from irtool.analysis.conflicts import conflict
+from irtool.analysis.kernels import enclose
+from irtool.analysis.simplifier import Simplifier
+from irtool.ir import build
+from irtool.ir.equal import same_expr, same_exprs
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View, node
+from irtool.ir.traverse import replace, rewrite_accesses, substitute_body, uses, walk
+from irtool.passes.scheduling.plain import perfect_nest
+
+_MAX_SITES: Final = 256  # of one buffer; comparing more would take too long
+_MAX_LOCAL: Final = 1024  # elements that a thread keeps for a row
+
+
+@node
+class Nest:
+    rows: tuple[For, ...]
+    body: Body
+
+    @property
+    def statements(self) -> Body:
+        return enclose(list(self.rows), self.body)
+
+    @property
+    def buffers(self) -> set[Buffer]:
+        return {each.storage for stmt in self.body for each in uses(stmt) if isinstance(each, Buffer)}
+
+    @property
+    def has_loops(self) -> bool:
+        return any(isinstance(stmt, For) for stmt in walk(self.body))
+
+
+def size_of(buffer: Buffer) -> int | None:
+    sizes = [build.int_value(size) for size in buffer.shape]
+    return None if None in sizes else prod(size or 0 for size in sizes)
+
+
+class Nests:
+    """`body` is the function's, with each temporary moved into the loops that write all of it before they read any."""
+
+    def __init__(self, function: Function) -> None:
+        self.arithmetic = Simplifier(function)
+        self.fixed: set[object] = {*function.sizes, *(each for each in function.params if isinstance(each, Var))}
+        self.viewed = {stmt.buffer.storage for stmt in walk(function.body) if isinstance(stmt, View)}
+        self.body = self._with_temporaries_inside(function.body)
+        for stmt in self.body:
+            if isinstance(stmt, Let):
+                self.arithmetic.learn(stmt)
+                self.fixed.add(stmt.var)
+
+    def _with_temporaries_inside(self, body: Body) -> Body:
+        users = Counter(each for stmt in body for each in uses(stmt))
+        loops = {each: stmt for stmt in body if isinstance(stmt, For) for each in uses(stmt) if users[each] == 1}
+        changed: dict[Stmt, Body] = {stmt: stmt.body for stmt in body if isinstance(stmt, For)}
+        for alloc in body:
+            if isinstance(alloc, Alloc) and alloc.buffer in loops and alloc.buffer not in self.viewed:
+                loop = loops[alloc.buffer]
+                if alloc.buffer not in loop.start.uses | loop.stop.uses and _is_written_first(
+                    alloc.buffer, changed[loop]
+                ):
+                    changed[loop], changed[alloc] = (alloc, *changed[loop]), ()
+        return tuple(
+            replace(stmt, body=self._with_temporaries_inside(changed[stmt])) if isinstance(stmt, For) else stmt
+            for stmt in body
+            if isinstance(stmt, For) or stmt not in changed
+        )
+
+    def of(self, stmt: Stmt) -> Nest:
+        """The loops that are not rows go inside those that are."""
+        if not isinstance(stmt, For) or not stmt.stop.uses <= self.fixed:
+            return Nest((), (stmt,))
+        loops, body = perfect_nest(stmt)
+        own = [each.buffer for each in walk(body) if isinstance(each, Alloc)]
+        deeper = [each for each in own if all(getattr(other, "buffer", None) is not each for other in body)]
+        if any(size_of(each) is None for each in deeper) or any(each in self.viewed for each in own):
+            return Nest((), (stmt,))
+        counted = [loop for loop in loops if build.int_value(loop.start) == 0 and loop.step == 1]
+        free = self.independent(Nest(tuple(loops), body)) & {loop.var for loop in counted}
+        body = substitute_body(body, {each: replace(each, scope="local") for each in own if each.space != "local"})
+        return Nest(
+            tuple(loop for loop in loops if loop.var in free),
+            enclose([loop for loop in loops if loop.var not in free], body),
+        )
+
+    def independent(self, nest: Nest, around: tuple[For, ...] = ()) -> set[Var]:
+        """Return the variables that are equal whenever two steps touch one element, and one of them stores to it."""
+        own = {stmt.buffer for stmt in walk(nest.body) if isinstance(stmt, Alloc)}
+        sites = find_sites(enclose(list(around), nest.statements), self.arithmetic, written(nest.body) - own)
+        names = {loop.var: str(at) for at, loop in enumerate(nest.rows)}
+        fixed, tied = self.fixed | {loop.var for loop in around}, set[str]()
+        for storage in {site.access.buffer.storage for site in sites}:
+            alike = [site for site in sites if site.access.buffer.storage is storage]
+            if len(alike) > _MAX_SITES:
+                return set()
+            tied.update(
+                *(conflict(self.arithmetic, a, b, names, fixed) for a, b in combinations_with_replacement(alike, 2))
+            )
+        return {var for var, name in names.items() if name not in tied}
+
+
+def _is_written_first(buffer: Buffer, body: Body) -> bool:
+    first = next(stmt for stmt in body if buffer in uses(stmt))
+    is_only_user = sum(buffer in uses(stmt) for stmt in body) == 1
+    loops, inside = perfect_nest(first) if isinstance(first, For) else ([], (first,))
+    if any(buffer in loop.stop.uses | loop.start.uses for loop in loops):
+        return False
+    if loops and is_only_user and _is_written_first(buffer, inside):
+        return True
+    store = next(stmt for stmt in inside if buffer in uses(stmt))
+    if not isinstance(store, Store) or store.target.buffer is not buffer or buffer in store.value.uses:
+        return False
+    if size_of(buffer) == 1:
+        return not loops
+    covers = same_exprs(store.target.indices, tuple(loop.var for loop in loops)) and same_exprs(
+        buffer.shape, tuple(loop.stop for loop in loops)
+    )
+    accesses = (access for stmt in walk(inside) for access in sources(stmt) if access.buffer is buffer)
+    return covers and all(same_expr(access, store.target) for access in accesses)
+
+
+def with_workspaces(nest: Nest, only_large: bool = False) -> tuple[Nest, list[Buffer]]:
+    """Give each array that a row has to itself a place in global memory for every row."""
+    arrays = [stmt.buffer for stmt in nest.body if isinstance(stmt, Alloc) and size_of(stmt.buffer) != 1]
+    rows = tuple(loop.var for loop in nest.rows)
+    moved = {
+        array: Buffer(array.name, array.dtype, (*(loop.stop for loop in nest.rows), *array.shape))
+        for array in arrays
+        if not (only_large and (size_of(array) or _MAX_LOCAL + 1) <= _MAX_LOCAL)
+    }
+
+    def in_row(access: Access) -> Expr:
+        return Access(moved[access.buffer], (*rows, *access.indices), access.span)
+
+    body = tuple(stmt for stmt in nest.body if not (isinstance(stmt, Alloc) and stmt.buffer in moved))
+    return Nest(nest.rows, rewrite_accesses(body, moved, in_row)), list(moved.values())

@@ -1,0 +1,187 @@
+"""Brings a function into the one form that is scheduled: serial loops from 0, with no blocks."""
+
+from itertools import islice
+from typing import Final
+
+from irtool.analysis.accesses import sources, targets
+from irtool.analysis.destinations import call_of
+from irtool.analysis.kernels import enclose
+from irtool.analysis.simplifier import Simplifier
+from irtool.ir import build
+from irtool.ir.equal import same_expr
+from irtool.ir.layout import without_matches
+from irtool.ir.nodes import Access, Alloc, Attr, Block, Body, Buffer, Call, Expr, For, Function, Let, Stmt, Store, Var
+from irtool.ir.ops import empty_result
+from irtool.ir.target import Target
+from irtool.ir.tiles import steps_of
+from irtool.ir.traverse import (
+    Substitution,
+    map_parts,
+    reads_memory,
+    replace,
+    rewrite,
+    subexpressions,
+    substitute,
+    substitute_body,
+    substitute_in,
+    uses,
+    walk,
+)
+from irtool.ir.types import FLOAT32
+from irtool.passes.lower_blocks import lower_blocks
+from irtool.passes.lower_init_block import lower_init_block
+from irtool.passes.simplify import simplify
+
+_LARGEST_INDEX: Final = 40  # nodes of a let that is written out
+
+
+def as_plain_loops(function: Function, target: Target) -> Function | None:
+    """All memory that is declared at the top becomes global, since kernels will share it."""
+    body = rewrite(without_matches(function.body), _outputs_first)
+    if any(isinstance(stmt, Block) and stmt.init and any(map(call_of, walk(stmt.body))) for stmt in walk(body)):
+        return None
+    function = lower_blocks(lower_init_block(replace(function, body=body), target), target)
+    function = simplify(replace(function, body=_counted(function.body, {})), target)
+    arithmetic = Simplifier(function)
+    return replace(function, body=_in_global_memory(_with_running_sums(function.body, arithmetic)))
+
+
+def perfect_nest(loop: For) -> tuple[list[For], Body]:
+    """Return the loops that are directly inside each other and whose bounds do not move, and the body of the last."""
+    nest = [loop]
+    while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], For):
+        bounds = inner.start.uses | inner.stop.uses
+        if any(outer.var in bounds for outer in nest) or any(isinstance(each, Buffer) for each in bounds):
+            break
+        nest.append(inner)
+    return nest, nest[-1].body
+
+
+def _outputs_first(stmt: Stmt) -> Body | None:
+    """Write a nest around a reduction block as loops over its outputs, each with its init and then its steps."""
+    if not isinstance(stmt, For):
+        return None
+    nest, (block, *rest) = perfect_nest(stmt) if stmt.body else ([], (stmt,))
+    if rest or not isinstance(block, Block) or not block.init or block.where or block.buffers:
+        return None
+    if any(axis.value.uses and not isinstance(axis.value, Var) for axis in block.axes):
+        return None
+    reduced, kept = (
+        {each for axis in block.axes if (axis.kind == "reduce") == side for each in axis.value.uses}
+        for side in (True, False)
+    )
+    values: Substitution = {axis.var: build.cast(axis.value, axis.var.dtype) for axis in block.axes}
+    init, body = substitute_body(block.init, values), substitute_body(block.body, values)
+    own = [target for each in walk(body) for target in targets(each)]
+    accesses = [access for each in walk(init + body) for access in sources(each)]
+    if (
+        reduced & kept
+        or not reduced <= {loop.var for loop in nest} <= reduced | kept
+        or any(reduced & uses(each) for each in init)
+        or any(isinstance(each, Block) for each in walk(body))
+        or any(not kept <= {_uncast(index) for index in target.indices} or reduced & target.uses for target in own)
+        or any(
+            a.buffer.storage is b.buffer.storage and not any(same_expr(a, c) for c in own)
+            for a in accesses
+            for b in own
+        )
+    ):
+        return None
+    composites = {targets(each)[0].buffer for each in walk(body) if call_of(each)}
+    init = tuple(
+        replace(each, value=empty_result(each.target.dtype))
+        if isinstance(each, Store) and each.target.buffer in composites
+        else each
+        for each in init
+    )
+    steps = enclose([loop for loop in nest if loop.var in reduced], body)
+    return enclose([loop for loop in nest if loop.var not in reduced], init + steps)
+
+
+def _uncast(index: Expr) -> Expr:
+    return index.args[0] if isinstance(index, Call) and index.op == "cast" else index
+
+
+def _counted(body: Body, values: Substitution) -> Body:
+    """Also write out the lets that are only indices, and drop annotations, which were for other loops."""
+
+    def change(stmt: Stmt) -> Body:
+        stmt = substitute_in(stmt, values)
+        if isinstance(stmt, Attr):
+            return _counted(stmt.body, values)
+        if isinstance(stmt, Let) and stmt.var.dtype.is_int and not reads_memory(stmt.value):
+            if not any(islice(subexpressions(stmt.value), _LARGEST_INDEX, None)):
+                values[stmt.var] = stmt.value
+                return ()
+        elif isinstance(stmt, For):
+            stmt = replace(stmt, kind="serial", thread="", annotations={})
+            if not reads_memory(stmt.start) and stmt.var.dtype.kind == "int" and stmt.var.dtype.bits >= 32:
+                var = Var(stmt.var.name, stmt.var.dtype)
+                values[stmt.var] = build.add(stmt.start, build.mul(var, stmt.step))
+                stmt = build.loop(var, steps_of(stmt), stmt.body, stmt.span)
+        return (map_parts(stmt, None, lambda inner: _counted(inner, values)),)
+
+    return rewrite(body, change)
+
+
+def _with_running_sums(body: Body, arithmetic: Simplifier) -> Body:
+    """Turn `B[0] = x(0)`, then `B[k + 1] = B[k] + x(k + 1)` for each k, into a sum that runs in a variable."""
+    made: list[Stmt] = []
+    for stmt in body:
+        stmt = arithmetic.descend(stmt, lambda inner: _with_running_sums(inner, arithmetic))
+        if made and (found := _running_sum(made[-1], stmt, arithmetic)):
+            made[-1:] = found
+        else:
+            made.append(stmt)
+    return tuple(made)
+
+
+def _running_sum(first: Stmt, loop: Stmt, arithmetic: Simplifier) -> Body | None:
+    match first, loop:
+        case Store(), For(var, start, _, (Store(target, Call("+", sides)),)) if build.int_value(start) == 0:
+            assert isinstance(first, Store) and isinstance(loop, For)
+
+            def at(expr: Expr, step: Expr) -> Expr:
+                return arithmetic.simplify(substitute(expr, {var: step}))
+
+            before, ahead = build.const(-1, var.dtype), Var(var.name, var.dtype)
+            for last, term in (sides, sides[::-1]):
+                is_chain = (
+                    same_expr(at(target, build.sub(var, 1)), at(last, var)) and target.buffer.storage not in term.uses
+                )
+                starts = same_expr(at(target, before), at(first.target, var)) and same_expr(
+                    at(term, before), at(first.value, var)
+                )
+                if is_chain and starts and target.dtype.lanes == 1 and var in target.uses:
+                    total = build.register(
+                        f"{target.buffer.stem}_sum", FLOAT32 if target.dtype.is_half else target.dtype
+                    )
+                    step = (
+                        Store(total, build.add(total, build.cast(term, total.dtype)), loop.span),
+                        Store(target, build.cast(total, target.dtype), loop.span),
+                    )
+                    sums = build.loop(
+                        ahead,
+                        arithmetic.index(build.add(loop.stop, 1)),
+                        substitute_body(step, {var: build.sub(ahead, 1)}),
+                        loop.span,
+                    )
+                    return Alloc(total.buffer, first.span), Store(total, build.const(0, total.dtype), first.span), sums
+    return None
+
+
+def _in_global_memory(body: Body) -> Body:
+    made: list[Stmt] = []
+    moved: Substitution = {}
+    for stmt in body:
+        if isinstance(stmt, Alloc) and stmt.buffer.space != "global":
+            moved[stmt.buffer] = replace(stmt.buffer, scope="global", hints={})
+        (stmt,) = substitute_body((stmt,), moved)
+        if isinstance(stmt, Let) and reads_memory(stmt.value):  # which the host cannot
+            cell = moved[stmt.var] = Access(
+                Buffer(stmt.var.name, stmt.var.dtype, (build.ONE,)), (build.ZERO,), stmt.span
+            )
+            made += [Alloc(cell.buffer, stmt.span), Store(cell, stmt.value, stmt.span)]
+        else:
+            made.append(stmt)
+    return tuple(made)

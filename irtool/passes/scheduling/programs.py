@@ -1,0 +1,278 @@
+"""What each row of a nest does, if threads can share it: statements on scalars, and passes along one line.
+
+Every element that is fixed for a row, and stored to, becomes a register. A pass is a map, in which each step keeps to
+its own elements, or a fold into registers, or a running sum with a map that reads it.
+"""
+
+from collections.abc import Set
+from contextlib import suppress
+
+from irtool.analysis.accesses import may_overlap, sources, sure_loads, targets, written
+from irtool.analysis.composites import composite_fold, unless_empty, update_in
+from irtool.analysis.destinations import call_of
+from irtool.analysis.recognition import recognise
+from irtool.analysis.reducers import Fold, plain_operators
+from irtool.diagnostics import Diagnostic
+from irtool.ir import build
+from irtool.ir.equal import same_expr, same_exprs
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Const, Evaluate, Expr, For, If, Let, Stmt, Store, node
+from irtool.ir.ops import STATE
+from irtool.ir.traverse import Substitution, children, map_parts, replace, rewrite_accesses, substitute_body, uses, walk
+from irtool.ir.types import INT32, INT64
+from irtool.passes.scheduling.nests import Nest, Nests
+from irtool.passes.scheduling.plain import perfect_nest
+
+
+class Irregular(Exception):
+    """Threads cannot share a row."""
+
+
+@node
+class Pass:
+    """With both a `fold` and a `body`, the body reads the running sum: with its own step's term if `is_inclusive`."""
+
+    body: Body = ()
+    fold: Fold | None = None
+    is_inclusive: bool = True
+
+    @property
+    def is_scan(self) -> bool:
+        return bool(self.fold and self.body)
+
+    @property
+    def statements(self) -> Body:
+        """All that it reads and writes, in order."""
+        fold = self.fold
+        terms = [If(fold.condition, tuple(Evaluate(each) for each in fold.operands))] if fold else []
+        taking = terms[0].body if fold and fold.condition is build.TRUE else terms
+        return (*taking, *self.body)
+
+
+@node
+class Program:
+    """A sweep is passes that can go along the line together. `results` store the registers that others will read."""
+
+    rows: tuple[For, ...]
+    line: tuple[For, ...]
+    registers: tuple[Buffer, ...]
+    steps: tuple[Stmt | tuple[Pass, ...], ...]
+    results: Body = ()
+
+    @property
+    def sweeps(self) -> list[tuple[Pass, ...]]:
+        return [step for step in self.steps if isinstance(step, tuple)]
+
+
+def count_of(loops: tuple[For, ...]) -> Expr:
+    """Return how many steps some loops take together, in a type that holds it."""
+    if len(loops) == 1:
+        return loops[0].stop
+    count = build.product(build.cast(loop.stop, INT64) for loop in loops)
+    return build.cast(count, INT32) if 0 <= (build.int_value(count) or -1) < INT32.highest // 2 else count
+
+
+def position_in(loops: tuple[For, ...]) -> Expr:
+    dtype = count_of(loops).dtype
+    position: Expr = build.const(0, dtype)
+    for loop in loops:
+        position = build.add(build.mul(position, build.cast(loop.stop, dtype)), build.cast(loop.var, dtype))
+    return position
+
+
+def program_of(nest: Nest, nests: Nests, private: Set[Buffer], merged: Set[Buffer]) -> Program | None:
+    """Nothing else uses the `private` buffers. The states of the `merged` ones are read, so their updates must stay."""
+    with suppress(Irregular, Diagnostic):
+        return _Reader(nest, nests, private, merged).read()
+    return None
+
+
+class _Reader:
+    def __init__(self, nest: Nest, nests: Nests, private: Set[Buffer], merged: Set[Buffer]) -> None:
+        self.nest = nest
+        self.nests = nests
+        self.private = private
+        self.outer = nests.fixed | {loop.var for loop in nest.rows}
+        self.line: tuple[For, ...] = ()
+        self.registers: list[Buffer] = []
+        self.steps: list[Stmt | tuple[Pass, ...]] = []
+        updated = [targets(stmt)[0].buffer for stmt in walk(nest.body) if call_of(stmt)]
+        if nest.buffers & merged or len(set(updated)) < len(updated):
+            raise Irregular
+
+    def read(self) -> Program:
+        body, results = self._in_registers(self._on_one_line(self.nest.body))
+        for stmt in body:
+            if isinstance(stmt, For):
+                for each in self._passes(stmt.body):
+                    self._add(each)
+            elif all(isinstance(each, (Store, If)) and not call_of(each) for each in walk((stmt,))):
+                self.steps.append(stmt)
+            else:
+                raise Irregular
+        if not self.line:
+            raise Irregular
+        return Program(self.nest.rows, self.line, tuple(self.registers), tuple(self.steps), results)
+
+    def _on_one_line(self, body: Body) -> Body:
+        """Let all passes have the same variables. One loop is left around each, to mark it."""
+        made: list[Stmt] = []
+        values: Substitution = {}
+        for stmt in body:
+            (stmt,) = substitute_body((stmt,), values)
+            if isinstance(stmt, For):
+                loops, inside = perfect_nest(stmt)
+                self.line = self.line or tuple(loops)
+                if not all(
+                    build.int_value(loop.start) == 0 and loop.step == 1 and loop.stop.uses <= self.nests.fixed
+                    for loop in loops
+                ):
+                    raise Irregular
+                if not same_exprs(*(tuple(loop.stop for loop in each) for each in (loops, self.line))):
+                    raise Irregular
+                renamed: Substitution = {own.var: first.var for own, first in zip(loops, self.line, strict=True)}
+                made.append(replace(stmt, body=substitute_body(inside, renamed)))
+            elif isinstance(stmt, Let):
+                cell = values[stmt.var] = build.register(stmt.var.name, stmt.var.dtype)
+                self.registers.append(cell.buffer)
+                made.append(Store(cell, stmt.value, stmt.span))
+            elif isinstance(stmt, Alloc):
+                values[stmt.buffer] = build.register(stmt.buffer.name, stmt.buffer.dtype).buffer
+                self.registers.append(values[stmt.buffer])
+            else:
+                made.append(stmt)
+        return rewrite_accesses(
+            tuple(made), self.registers, lambda access: Access(access.buffer, (build.ZERO,), access.span)
+        )
+
+    def _in_registers(self, body: Body) -> tuple[Body, Body]:
+        """Return the body, after the loads of what registers start from, and the stores of their results."""
+        inner = {stmt.buffer for stmt in walk(body) if isinstance(stmt, Alloc)}
+        stored, cells = written(body) - {*self.registers, *inner}, list[tuple[Access, Access]]()
+        first: dict[Buffer, Access] = {}
+        loads, results = list[Stmt](), list[Stmt]()
+        for top in body:
+            for stmt in walk((top,)):
+                for access in (each for each in (*sources(stmt), *targets(stmt)) if each.buffer.storage in stored):
+                    known = first.setdefault(access.buffer.storage, access)
+                    if not self._is_fixed(access) or not self._is_fixed(known):
+                        if not same_expr(access, known):
+                            raise Irregular
+                    elif not any(same_expr(access, place) for place, _ in cells):
+                        is_set = stmt is top and access in targets(stmt)
+                        if any(may_overlap(access, place) for place, _ in cells) or not (
+                            is_set or self._is_read(access, stmt, top)
+                        ):
+                            raise Irregular
+                        cells.append((access, cell := build.register(f"{access.buffer.stem}_row", access.dtype)))
+                        loads += [] if is_set else [Store(cell, access, stmt.span)]
+                        results += [] if access.buffer in self.private else [Store(access, cell, stmt.span)]
+        self.registers += [cell.buffer for _, cell in cells]
+        if any(each.dtype.lanes > 1 for each in self.registers):
+            raise Irregular
+
+        def cell_of(access: Access) -> Expr:
+            return next((cell for place, cell in cells if same_expr(access, place)), access)
+
+        return (*loads, *rewrite_accesses(body, {place.buffer for place, _ in cells}, cell_of)), tuple(results)
+
+    def _is_fixed(self, access: Access) -> bool:
+        return all(index.uses <= self.outer for index in access.indices)
+
+    def _is_read(self, access: Access, stmt: Stmt, top: Stmt) -> bool:
+        """Tell whether every row reads an element. If none has to, the element may be unwritten, or not there."""
+        is_sure = stmt is top or (
+            isinstance(top, For) and stmt in top.body and all(isinstance(each.stop, Const) for each in self.line)
+        )
+        return is_sure and not call_of(stmt) and any(same_expr(access, each) for each in sure_loads(stmt))
+
+    def _passes(self, body: Body) -> list[Pass]:
+        statements = walk(body)
+        updated = written(body) & set(self.registers)
+        taking, mapping = (_only(body, updated, side) for side in (True, False))
+        if any(map(call_of, walk(mapping))) or len(
+            self.nests.independent(Nest(self.line, mapping), self.nest.rows)
+        ) < len(self.line):
+            raise Irregular
+        if not taking:
+            return [Pass(mapping)]
+        fold = self._fold(taking, updated)
+        running = _order(statements, mapping, updated)
+        stored_first = _order(statements, taking, written(mapping))
+        if running is None:
+            return [Pass(fold=fold), Pass(mapping)][:: -1 if stored_first else 1] if mapping else [Pass(fold=fold)]
+        if stored_first or plain_operators(fold.reducer) != ["+"]:
+            raise Irregular
+        return [Pass(mapping, fold, running)]
+
+    def _fold(self, body: Body, updated: Set[Buffer]) -> Fold:
+        """Constants that were just stored are the init. Any other start is combined with the result."""
+        init: list[Stmt] = []
+        for step in reversed(self.steps):
+            if (
+                not isinstance(step, Store)
+                or updated & step.value.uses
+                or any(step.target.buffer in uses(each) for each in init)
+            ):
+                break
+            init += [step] * (step.target.buffer in updated and not step.value.uses)
+        init = init if len(init) == len(updated) else []
+        length = build.int_value(count_of(self.line))
+
+        def special(fold: Fold) -> Fold | None:
+            found = update_in(fold)
+            if not found:
+                return None
+            (call, test), (target,) = found, fold.targets
+            if test is not build.TRUE or getattr(call.args[1], "op", "") == STATE or not init:
+                raise Irregular
+            made = composite_fold(call.op, target, call.args[1], call.args[-1], length)
+            made = made if length and fold.condition is build.TRUE else unless_empty(made, fold.initial[0])
+            return replace(made, condition=fold.condition)
+
+        block = Block(next(iter(updated)).name, (), None, None, None, {}, (), tuple(init), body, body[0].span)
+        fold = recognise(block, position_in(self.line), special)
+        self.steps = [step for step in self.steps if step not in init]
+        return fold
+
+    def _add(self, new: Pass) -> None:
+        last = self.steps[-1] if self.steps else None
+        if isinstance(last, tuple) and not any(each.is_scan for each in (*last, new)):
+            unfinished = {target.buffer for each in last if each.fold for target in each.fold.targets}
+            needed = {each for stmt in new.statements for each in uses(stmt)}
+            needed.update(
+                each for expr in ((*new.fold.targets, *new.fold.initial) if new.fold else ()) for each in expr.uses
+            )
+            if not unfinished & needed:
+                self.steps[-1] = (*last, new)
+                return
+        self.steps.append((new,))
+
+
+def _only(body: Body, buffers: Set[Buffer], side: bool) -> Body:
+    """Keep the stores to some buffers, or else all others, with the lets and branches that they need."""
+    made: list[Stmt] = []
+    needed: set[object] = set()
+    for stmt in reversed(body):
+        new = map_parts(stmt, None, lambda inner: _only(inner, buffers, side))
+        if isinstance(stmt, Let):
+            is_kept = stmt.var in needed
+        elif stmt.BODIES:
+            is_kept = bool(children(new))
+        else:
+            is_kept = (isinstance(stmt, Store) and stmt.target.buffer in buffers) == side
+        if is_kept:
+            made.append(new)
+            needed |= uses(new)
+    return tuple(reversed(made))
+
+
+def _order(statements: list[Stmt], part: Body, stored: Set[Buffer]) -> bool | None:
+    """Tell whether a part of some statements reads buffers only after all stores to them, or only before any."""
+    reads = {id(load) for stmt in walk(part) for load in sources(stmt) if load.buffer.storage in stored}
+    at = [at for at, stmt in enumerate(statements) if any(id(load) in reads for load in sources(stmt))]
+    stores = [at for at, stmt in enumerate(statements) if any(each.buffer.storage in stored for each in targets(stmt))]
+    if not at:
+        return None
+    if not (min(at) > max(stores) or max(at) <= min(stores)):
+        raise Irregular
+    return min(at) > max(stores)

@@ -1,0 +1,167 @@
+"""The elements of global memory that a program's passes touch at every step, and so can move many at a time."""
+
+from collections.abc import Callable, Iterable, Set
+from itertools import islice
+from math import gcd
+from typing import Final
+
+from irtool.analysis.accesses import sources, sure_loads, targets, written
+from irtool.analysis.destinations import call_of
+from irtool.analysis.linear import Linear
+from irtool.analysis.reducers import Fold
+from irtool.analysis.simplifier import Simplifier
+from irtool.ir.equal import same_expr
+from irtool.ir.layout import flat_index
+from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, Let, Stmt, Store, Var, node
+from irtool.ir.traverse import expressions, replace, rewrite_accesses, subexpressions, substitute, walk
+from irtool.ir.types import INT64
+from irtool.passes.scheduling.programs import Pass, Program, position_in
+
+_LARGEST_VALUE: Final = 200  # nodes
+
+
+@node
+class Stream:
+    """`offset` is the element's in its buffer. If the line goes through neighbours, `base` is that of the first.
+
+    Of the sweeps by their numbers, `fetching` start with a read of it, and `storing` store to it.
+    """
+
+    access: Access
+    offset: Linear
+    base: Linear | None
+    using: list[int]
+    fetching: list[int]
+    storing: list[int]
+
+    def follows(self, var: Var) -> bool:
+        """Tell whether a loop goes through neighbouring elements."""
+        return var not in self.offset.plus(Linear({var: 1}), -1).uses()
+
+    def alignment(self, var: Var) -> int:
+        """Return what the offset at a loop's first step is a multiple of."""
+        return divisor_of(self.offset.plus(Linear({var: 1}), -1))
+
+
+def divisor_of(form: Linear) -> int:
+    return gcd(1 << 30, form.constant, *form.terms.values())
+
+
+def statements_of(sweep: tuple[Pass, ...]) -> Body:
+    return tuple(stmt for each in sweep for stmt in each.statements)
+
+
+def find_streams(program: Program, arithmetic: Simplifier, fixed: Set[object]) -> list[Stream]:
+    """A stream's first use in a sweep must be certain, and it must be the only use of a buffer that is stored to."""
+    loops = (*program.rows, *program.line)
+    known, line = fixed | {loop.var for loop in loops}, {loop.var for loop in program.line}
+    for loop in loops:
+        arithmetic.learn(loop)
+    arithmetic.facts = ()
+    position = arithmetic.wrapped_form(position_in(program.line))
+    sweeps = list(map(statements_of, program.sweeps))
+    stored, spoiled, found = set[Buffer]().union(*map(written, sweeps)), set[Buffer](), list[Stream]()
+    for number, body in enumerate(sweeps):
+        for top in body:
+            sure = sure_loads(top)
+            for stmt in walk((top,)):
+                for is_store, access in (
+                    *((False, each) for each in sources(stmt)),
+                    *((True, each) for each in targets(stmt)),
+                ):
+                    storage, indices = access.buffer.storage, {each for index in access.indices for each in index.uses}
+                    stream = next((each for each in found if same_expr(each.access, access)), None)
+                    is_sure = stmt is top and (is_store or access in sure)
+                    is_plain = (
+                        access.buffer.space == "global"
+                        and access.dtype.lanes == 1
+                        and indices <= known
+                        and indices & line
+                    )
+                    if (
+                        not is_plain
+                        or not (is_sure or (stream and number in stream.using and not is_store))
+                        or call_of(stmt)
+                    ):
+                        spoiled.add(storage)
+                        continue
+                    if stream is None:
+                        spoiled.update(
+                            [storage] if any(each.access.buffer.storage is storage for each in found) else []
+                        )
+                        offset = arithmetic.wrapped_form(flat_index(access, INT64))
+                        base = offset.plus(position, -1)
+                        found.append(stream := Stream(access, offset, None if line & base.uses() else base, [], [], []))
+                    if number not in stream.using:
+                        stream.using.append(number)
+                        stream.fetching.extend([] if is_store else [number])
+                    stream.storing.extend([number] if is_store else [])
+    return [each for each in found if each.access.buffer.storage not in spoiled & stored]
+
+
+def recomputed(program: Program, private: Set[Buffer]) -> Program:
+    """Work a private buffer's elements out again wherever they are read, if what they come from stays as it is."""
+    steps, stored = (
+        list(program.steps),
+        [stmt for sweep in program.sweeps for stmt in walk(statements_of(sweep)) if isinstance(stmt, Store)],
+    )
+    for at in range(len(steps)):
+        for store in [
+            stmt for each in _passes(steps[at]) if not each.is_scan for stmt in each.body if isinstance(stmt, Store)
+        ]:
+            buffer = store.target.buffer
+            (own,) = (
+                [each for each in _passes(steps[at]) if buffer in written(each.body)]
+                if _is_only(store, stored, private)
+                else [None]
+            )
+            if own is None:
+                continue
+            value = _without_lets(next(stmt for stmt in own.body if buffer in written((stmt,))), own.body)
+            changing = {each.target.buffer.storage for each in stored} | {
+                each for step in steps[at:] for each in _registers_set(step)
+            }
+            if value is not None and not value.uses & changing:
+                steps = [_with_value(step, buffer, value) for step in steps]
+                stored = [each for each in stored if each.target.buffer is not buffer]
+    return replace(program, steps=tuple(step for step in steps if step != ()))
+
+
+def _passes(step: object) -> tuple[Pass, ...]:
+    return step if isinstance(step, tuple) else ()
+
+
+def _is_only(store: Store, stored: list[Store], private: Set[Buffer]) -> bool:
+    return store.target.buffer in private and sum(each.target.buffer is store.target.buffer for each in stored) == 1
+
+
+def _registers_set(step: Stmt | tuple[Pass, ...]) -> set[Buffer]:
+    if isinstance(step, tuple):
+        return {target.buffer for each in step if each.fold for target in each.fold.targets}
+    return written((step,))
+
+
+def _without_lets(store: Stmt, body: Body) -> Expr | None:
+    assert isinstance(store, Store)
+    value = store.value
+    for stmt in reversed(body):
+        value = substitute(value, {stmt.var: stmt.value}) if isinstance(stmt, Let) else value
+        if any(islice(subexpressions(value), _LARGEST_VALUE, None)):
+            return None
+    return value
+
+
+def _with_value(step: Stmt | tuple[Pass, ...], buffer: Buffer, value: Expr) -> Stmt | tuple[Pass, ...]:
+    def change(each: Pass) -> Pass:
+        body = tuple(stmt for stmt in each.body if not (isinstance(stmt, Store) and stmt.target.buffer is buffer))
+        body = rewrite_accesses(body, [buffer], lambda _: value) if written(body) else ()
+        return replace(each, body=body, fold=each.fold and with_accesses(each.fold, [buffer], lambda _: value))
+
+    return tuple(new for new in map(change, step) if new.body or new.fold) if isinstance(step, tuple) else step
+
+
+def with_accesses(fold: Fold, buffers: Iterable[Buffer], change: Callable[[Access], Expr]) -> Fold:
+    """Rewrite the loads in what a fold takes in."""
+    statements = rewrite_accesses(tuple(map(Evaluate, (fold.condition, *fold.operands))), buffers, change)
+    condition, *operands = (expressions(stmt)[0] for stmt in statements)
+    return replace(fold, condition=condition, operands=tuple(operands))
