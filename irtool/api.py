@@ -25,6 +25,7 @@ if TYPE_CHECKING:  # these are slow to import, and each command needs only some
     from irtool.runtime.arguments import Arguments
     from irtool.runtime.timing import Timing
     from irtool.sim.numerics import Array
+    from irtool.sim.tally import Stats
 
 __all__ = [
     "Diagnostic",
@@ -42,6 +43,7 @@ __all__ = [
     "run",
     "select",
     "text",
+    "tune",
 ]
 
 # A walk over an expression takes a few Python frames a level, and passes put expressions inside others.
@@ -62,6 +64,7 @@ class Results(NamedTuple):
     unwritten: dict[str, Array]
     chosen: dict[str, float]
     warnings: list[Diagnostic]
+    stats: Stats | None = None
 
 
 def parse(text: str, name: str = "<text>") -> Module:
@@ -212,20 +215,24 @@ def run(
     backend: str = "sim",
     seed: int = 0,
     allow_unwritten: bool = False,
+    stats: bool = False,
     time_limit: float = TIME_LIMIT,
 ) -> Results:
     """Lower a module's function, and run it on a backend. Without `inputs`, they are drawn from the seed.
 
     An output that is neither given nor wholly written is a fault, unless `allow_unwritten`. `time_limit` is the
-    seconds that compiled code may take.
+    seconds that compiled code may take. With `stats`, the simulator counts what the run would cost a GPU.
     """
     from irtool.analysis.accesses import written
     from irtool.runtime.arguments import require_written
+    from irtool.sim.tally import Tally
 
-    function, runner = _entry(module), find_backend(backend)
+    function, runner, tally = _entry(module), find_backend(backend), Tally() if stats else None
+    if stats and runner.COMPILES:
+        raise UsageError("only the simulator counts: with --stats, leave --backend out")
     with located_in(module.source):
         job, arguments = _prepare(module, inputs, passes, target, runner, seed, time_limit)
-        outcome = runner.run(job)
+        outcome = runner.run(job._replace(tally=tally))
         locate(outcome.warnings, module.source)
         contents = {buffer.name: each for buffer, each in outcome.contents.items()}
         stored = written(function.body)
@@ -233,9 +240,8 @@ def run(
         unwritten = {name: each.unwritten for name, each in contents.items()}
         for name in () if allow_unwritten else outputs:
             require_written(function, name, unwritten[name])
-    return Results(
-        {name: each.values for name, each in contents.items()}, outputs, unwritten, arguments.chosen, outcome.warnings
-    )
+    arrays = {name: each.values for name, each in contents.items()}
+    return Results(arrays, outputs, unwritten, arguments.chosen, outcome.warnings, tally.result() if tally else None)
 
 
 def bench(
@@ -261,6 +267,28 @@ def bench(
             for mismatch in experiment.run(job.function, on_backend(gpu, job.target, time_limit), Tolerance())[1]:
                 raise mismatch
         return time_job(job, arguments.chosen, check)
+
+
+def tune(
+    module: Module,
+    inputs: Mapping[str, Array] | None = None,
+    target: str | None = None,
+    *,
+    seed: int = 0,
+    check: bool = True,
+    time_limit: float = TIME_LIMIT,
+) -> dict[str, Timing]:
+    """Search the options of schedule-reductions on the GPU. Return the timing of each `passes`, the best first."""
+    from irtool.analysis.kernels import is_unscheduled
+    from irtool.runtime.tuning import search
+
+    if not is_unscheduled(_entry(module)):
+        raise UsageError("there is nothing to tune: only a function that binds no thread is scheduled")
+
+    def measure(passes: str, is_checked: bool) -> Timing:
+        return bench(module, inputs, passes, target, seed=seed, check=check and is_checked, time_limit=time_limit)
+
+    return search(lambda passes: emit(replace(module, functions=(_entry(module),)), passes, target), measure)
 
 
 def check(

@@ -81,17 +81,17 @@ def fresh_fields(dtypes: list[DType]) -> tuple[tuple[Var, ...], tuple[Var, ...]]
 
 
 def joined(reducers: list[Reducer]) -> Reducer:
-    """Return one reducer with the fields of several, in their order."""
+    """Return one reducer with the fields of several, in their order. Its variables are new."""
     left, right = fresh_fields([var.dtype for each in reducers for var in each.left])
+    if len(reducers) == 1:
+        left, right = (
+            tuple(Var(var.name, var.dtype) for var in side) for side in (reducers[0].left, reducers[0].right)
+        )
     combined: tuple[Expr, ...] = ()
     for each in reducers:
         own = slice(len(combined), len(combined) + len(each.left))
         combined += combine(each, left[own], right[own])
-    return (
-        Reducer(left, right, combined, tuple(value for each in reducers for value in each.identity))
-        if reducers[1:]
-        else reducers[0]
-    )
+    return Reducer(left, right, combined, tuple(value for each in reducers for value in each.identity))
 
 
 def side_by_side(folds: list[Fold]) -> Fold:

@@ -19,6 +19,7 @@ from irtool.cli.console import Console
 @options.seed
 @options.time_limit
 @click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store every buffer parameter after the run.")
+@click.option("--stats", is_flag=True, help="Count memory traffic, bank conflicts, barriers and shuffles.")
 @options.color
 @click.pass_obj
 def run(
@@ -31,11 +32,12 @@ def run(
     seed: int,
     time_limit: float,
     save: Path | None,
+    stats: bool,
     **source: Any,
 ) -> None:
     """Lower, then execute, and summarise the outputs."""
     from irtool.runtime.archives import archive_of
-    from irtool.views.summaries import outputs_table
+    from irtool.views.summaries import outputs_table, stats_table
 
     module = options.load(console, **source)
     given = options.load_inputs(console, inputs)
@@ -48,6 +50,7 @@ def run(
             backend=backend,
             seed=seed,
             allow_unwritten=not (inputs or save),
+            stats=stats,
             time_limit=time_limit,
         )
     console.findings(results.warnings)
@@ -56,6 +59,7 @@ def run(
     _note_sizes(console, results.chosen)
     if str(save) != "-":
         console.result(outputs_table(results.outputs, results.arrays, results.unwritten))
+        console.result(stats_table(results.stats) if results.stats else [])
     for name in results.outputs:
         if missing := results.unwritten[name].sum():
             console.say(
@@ -71,6 +75,7 @@ def run(
 @options.seed
 @options.time_limit
 @click.option("--no-check", is_flag=True, help="Do not first compare the result with the reference.")
+@click.option("--tune", is_flag=True, help="Search the options of schedule-reductions, and print the best passes.")
 @options.output_format("json")
 @options.color
 @click.pass_obj
@@ -83,19 +88,26 @@ def bench(
     seed: int,
     time_limit: float,
     no_check: bool,
+    tune: bool,
     **source: Any,
 ) -> None:
     """Check the result on a GPU, then time it there."""
-    from irtool.views.summaries import timing_table
+    from irtool.views.summaries import timing_table, tuning_table
 
     module = options.load(console, **source)
     given = options.load_inputs(console, inputs)
-    timing = api.bench(module, given, passes, target, seed=seed, check=not no_check, time_limit=time_limit)
+    settings: dict[str, Any] = {"seed": seed, "check": not no_check, "time_limit": time_limit}
+    if tune and passes:
+        raise api.UsageError("--tune chooses the passes: leave --passes out")
+    with console.progress():
+        tried = api.tune(module, given, target, **settings) if tune else {}
+    best, timing = next(iter(tried.items())) if tune else ("", api.bench(module, given, passes, target, **settings))
     _note_sizes(console, timing.chosen)
     if console.format == "json":
-        console.json(timing._asdict())
+        search = {"passes": best, "tried": {name: each.seconds for name, each in tried.items()}}
+        console.json(timing._asdict() | (search if tune else {}))
     else:
-        console.result(timing_table(timing))
+        console.result([*timing_table(timing), *(tuning_table(tried) if tune else ())])
 
 
 @click.command()

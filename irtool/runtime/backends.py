@@ -13,19 +13,24 @@ from irtool.ir.target import Target
 if TYPE_CHECKING:
     from irtool.sim.numerics import Array
     from irtool.sim.simulator import Outcome
+    from irtool.sim.tally import Tally
 
 BACKENDS: Final = ("sim", "cuda", "emu", "c")
 TIME_LIMIT: Final = 60.0
 
 
 class Job(NamedTuple):
-    """A function to run as it stands. The buffer parameters that `arrays` lacks start unwritten."""
+    """A function to run as it stands. The buffer parameters that `arrays` lacks start unwritten.
+
+    The simulator counts the run's costs in `tally`.
+    """
 
     function: Function
     target: Target
     scalars: Mapping[Var, float]
     arrays: Mapping[Buffer, Array]
     time_limit: float = TIME_LIMIT
+    tally: Tally | None = None
 
 
 class Backend(Protocol):

@@ -16,5 +16,5 @@ def choose_target(function: Function, asked: Target | None) -> Target:
 
 def run(job: Job) -> Outcome:
     one_trial = {param: array[None] for param, array in job.arrays.items()}
-    contents, warnings = simulator.simulate(job.function, job.target, job.scalars, one_trial)
+    contents, warnings = simulator.simulate(job.function, job.target, job.scalars, one_trial, tally=job.tally)
     return Outcome({param: Contents(*(array[0, ...] for array in each)) for param, each in contents.items()}, warnings)

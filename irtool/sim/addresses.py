@@ -77,14 +77,7 @@ class Address:
 
     def misalignment(self, access: Access, is_split: bool) -> tuple[Diagnostic, int] | None:
         """Return the fault, and its count, if a vector of adjacent lanes does not start at a multiple of its size."""
-        lanes, last = len(self.offsets), access.indices[-1]
-        is_ramp = isinstance(last, Call) and last.op == "ramp" and int_value(last.args[1]) == 1
-        if (
-            not is_ramp
-            or lanes.bit_count() != 1
-            or self.buffer.space == "local"
-            or (self.offsets[1] != self.offsets[0] + 1).any()
-        ):
+        if self.buffer.space == "local" or not is_wide(access, self.offsets):
             return None
         size = min(ALIGNMENT, access.dtype.bytes)
         if not (flags := self.offsets[0] * self.buffer.dtype.bytes % size != 0).any():
@@ -104,3 +97,10 @@ class Address:
         assert not isinstance(self.elements, slice)
         lane, thread = divmod(position % self.elements.size, self.threads.count)
         return f"`{self._spelled((lane // self.buffer.dtype.lanes, thread))}`"
+
+
+def is_wide(access: Access, offsets: Array) -> bool:
+    """Tell whether a vector's lanes, a row of offsets for each, are adjacent and so move together."""
+    last = access.indices[-1]
+    is_ramp = isinstance(last, Call) and last.op == "ramp" and int_value(last.args[1]) == 1
+    return is_ramp and len(offsets).bit_count() == 1 and not (offsets[1] != offsets[0] + 1).any()

@@ -17,6 +17,7 @@ from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array
 from irtool.sim.poison import UNWRITTEN, Poisons
 from irtool.sim.races import RaceDetector, Shadow, Touch
+from irtool.sim.tally import Tally
 from irtool.sim.threads import Threads, Values, worst
 
 _PLAIN: Final = {"+": np.add, "-": np.subtract, "*": np.multiply}
@@ -38,6 +39,7 @@ class World:
     changes: int = 0
     """Counts the stores that change memory, as long as there are `watchers`."""
     constants: dict[Const, Values] = field(default_factory=dict)
+    tally: Tally | None = None
 
 
 class Evaluator:
@@ -92,6 +94,8 @@ class Evaluator:
                 return Values(
                     numerics.convert(warps.active_mask(threads), UINT32 if threads.grid.warp_size == 32 else UINT64)
                 )
+            if self.world.tally:
+                self.world.tally.event("shuffles", threads)
             return warps.warp_call(call, args, threads, self.others_have_left, self.poisons, self.span)
         data, poison = [arg.data for arg in args], worst(*[arg.poison for arg in args])
         match op:
@@ -157,6 +161,8 @@ class Evaluator:
             found := address.misalignment(access, world.splits_loads and verb == "reads")
         ):
             world.findings.add(*found)
+        elif world.tally:
+            world.tally.access(access, address)
         return address
 
     def load(self, access: Access, threads: Threads) -> Values:

@@ -110,8 +110,10 @@ class Machine(Evaluator):
                 self.run(stmt.body, threads, is_last)
             case ir.Alloc():
                 self.allocate(stmt, threads)
-            case ir.Barrier("warp") if self.races:
-                self.races.clocks.join(threads, threads.warps)
+            case ir.Barrier():
+                self.count_barrier(stmt, threads)
+                if self.races and stmt.scope == "warp":
+                    self.races.clocks.join(threads, threads.warps)
             case ir.MBarrier("init" | "arrive"):
                 mbarriers.signal(self, stmt, threads)
             case ir.Allreduce():
@@ -120,6 +122,12 @@ class Machine(Evaluator):
                 self.evaluate(stmt.value, threads)
             case ir.Assert() if (fails := ~self.defined(stmt.condition, threads, "an assertion")).any():
                 raise threads.fault("illegal", "this assertion fails", stmt.span, fails)
+
+    def count_barrier(self, barrier: ir.Stmt, threads: Threads) -> None:
+        if self.world.tally and threads.count:
+            self.world.tally.event(
+                "warp barriers" if getattr(barrier, "scope", "") == "warp" else "block barriers", threads
+            )
 
     def _composite(self, target: ir.Access, call: ir.Call, threads: Threads) -> None:
         def states_at(access: ir.Access) -> tuple[Memory, Array]:

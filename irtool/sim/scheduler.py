@@ -121,6 +121,7 @@ class Scheduler:
                     "{} is out of step",
                     also=[(loop.span, "this loop")],
                 )
+        self.machine.count_barrier(barrier, passing)
         if self.machine.races and passing.count:
             self.machine.races.clocks.join_blocks(passing)
         return has_come
@@ -139,6 +140,7 @@ class Scheduler:
             raise threads.fault("divergent-barrier", message, barrier.span, too_many)
         passing, passes = waiting.where(counts[waiting.blocks] == barrier.count), np.zeros(grid.size, np.bool_)
         passes[passing.ids] = True
+        self.machine.count_barrier(barrier, passing)
         if self.machine.races and passing.count:
             self.machine.races.named_barrier(barrier.number, passing, barrier.span)
         for at, group in [(at, self.groups.pop(at)) for at in others]:

@@ -26,6 +26,7 @@ from irtool.sim.phases import Phases
 from irtool.sim.races import RaceDetector, Shadow
 from irtool.sim.scheduler import Scheduler
 from irtool.sim.steps import holders_of, waits_for_some
+from irtool.sim.tally import Tally
 from irtool.sim.threads import TRIAL, Grid, Threads
 
 MAX_ELEMENTS: Final = 1 << 27
@@ -55,6 +56,7 @@ def simulate(
     inputs: Mapping[Buffer, Array],
     trials: int = 1,
     judges_races: bool = True,
+    tally: Tally | None = None,
 ) -> Outcome:
     """Run a function on several sets of inputs, one along the first axis of each array, and of each result.
 
@@ -68,6 +70,7 @@ def simulate(
     # Once it has freed a block this large, glibc reuses smaller ones, and does not map new pages for each array.
     np.empty(30 << 20, np.uint8)
     simulation = _Simulation(defined(function), target, scalars, trials, judges_races and not needs_lowering(function))
+    simulation.world.tally = tally
     for buffer in function.buffer_params:
         simulation.give(buffer, inputs.get(buffer))
     findings, last = simulation.world.findings, None
@@ -157,6 +160,8 @@ class _Simulation(Host):
                 memories[alloc.buffer] = self._on_chip(alloc, grid, is_watched)
             if races:
                 races.enter(grid)
+            if world.tally:
+                world.tally.enter(grid)
             machine = Machine(world, self.reductions, races)
             with part(first // batch, -(-blocks // batch)):
                 if holders:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from shlex import quote
 from textwrap import fill, indent
 from typing import TYPE_CHECKING, Final
 
@@ -15,6 +16,7 @@ from irtool.views.styled import Styled, table
 if TYPE_CHECKING:
     from irtool.runtime.timing import Timing
     from irtool.sim.numerics import Array
+    from irtool.sim.tally import Stats
 
 _SHOWN: Final = 3
 _WIDTH: Final = 80
@@ -63,6 +65,37 @@ def timing_table(timing: Timing) -> Styled:
         f"The result {'matches the reference' if timing.is_checked else 'was not checked'}.\n"
     )
     return [*table(["function", *figures], [[timing.function, *figures.values()]], right=1), (footer, "")]
+
+
+def tuning_table(tried: Mapping[str, Timing]) -> Styled:
+    default = tried["default"].seconds
+    rows = [[name, f"{each.seconds * 1e6:,.1f}", f"{default / each.seconds:.2f}x"] for name, each in tried.items()]
+    best = [("\nbest: ", ""), (f"--passes {quote(next(iter(tried)))}", "bold"), ("\n", "")]
+    return [("\n", ""), *table(["passes", "median us", "speed"], rows, right=1), *best]
+
+
+def stats_table(stats: Stats) -> Styled:
+    rows = [
+        [
+            each.buffer,
+            each.verb,
+            f"{each.bytes:,}",
+            f"{each.bytes / each.least_bytes:.2f}x",
+            f"{each.sectors:,}",
+            f"{each.sectors / each.least_sectors:.2f}x",
+            f"{each.block_sectors / each.least_sectors:.2f}x",
+            f"{each.wide_bytes / each.bytes:.0%}",
+        ]
+        for each in stats.traffic
+    ]
+    header = ["buffer", "access", "bytes", "of least", "sectors", "of least", "by block", "128-bit"]
+    events = (f"{round(number / max(1, stats.warps), 1):,g} {name}" for name, number in stats.events.items())
+    footer = (
+        f"\n{count(stats.launches, 'launch', 'launches')}, {count(stats.warps, 'warp')}. "
+        f"For each warp: {', '.join(events)}.\n"
+        f"Shared memory: {count(stats.shared_requests, 'request')}, {count(stats.bank_conflicts, 'bank conflict')}.\n"
+    )
+    return [("\n", ""), *table(header, rows, right=2), (footer, "")]
 
 
 def _wrapped(text: str) -> str:

@@ -77,7 +77,7 @@ class _Kernel:
         body, number = list[Stmt](), 0
         for step in self.program.steps:
             if not isinstance(step, tuple):
-                body += self.place.in_rows(self._named((step,)))
+                body += self._on_scalars((step,), number)
                 continue
             states = self._states(step, body)
             body += (
@@ -85,21 +85,22 @@ class _Kernel:
                 if step[0].is_scan
                 else (*self._sweep(step, number, states), *self._join(states))
             )
-            body += self._finish(states)
             number += 1
+            body += self._on_scalars(self._finish(states), number)
         return self._launched((*body, *self._results()))
 
-    def part(self, number: int, is_scan: bool = False) -> Body:
+    def part(self, wanted: int, is_scan: bool = False) -> Body:
         """Return the kernel of one sweep, or after the last one that of the results. A scan first has its parts summed."""
-        body, place = list[Stmt](), self.place
-        current = self.program.sweeps[number] if number < len(self.program.sweeps) else None
+        body, number, place = list[Stmt](), 0, self.place
         for step in self.program.steps:
             if not isinstance(step, tuple):
-                body += place.in_rows(self._named((step,)))
+                body += self._on_scalars((step,), number)
                 continue
             states = self._states(step, body)
-            if step is not current:
-                body += (*self._gather(states, build.const(place.plan.parts, INT32)), *self._finish(states))
+            if number < wanted:
+                number += 1
+                body += self._gather(states, build.const(place.plan.parts, INT32))
+                body += self._on_scalars(self._finish(states), number)
             elif is_scan:
                 return self._launched((*body, *self._gather(states, place.part), *self._scan(step[0], number, states)))
             else:
@@ -107,15 +108,20 @@ class _Kernel:
                 body += (*self._sweep(passes, number, states, stores=not step[0].is_scan), *self._join(states))
                 pairs = (zip(self._parts(fold, place.part), state, strict=True) for fold, state in states.items())
                 stores = tuple(Store(part, cell, self.span) for each in pairs for part, cell in each)
-                return self._launched((*body, *place.in_rows(stores, self.is_first)))
+                return self._launched((*body, *self._by_first(stores)))
         return self._launched((*body, *self._results()))
 
+    def _on_scalars(self, body: Body, done: int) -> Body:
+        """Once all the sweeps are done, only the thread that stores the results needs the registers."""
+        if done < len(self.program.sweeps):
+            return self.place.in_rows(self._named(body))
+        return self.place.in_rows(self._named(body), self.is_first) if self.program.results else ()
+
     def _results(self) -> Body:
-        return tuple(
-            new
-            for stmt in self._named(self.program.results)
-            for new in self.place.in_rows((stmt,), self.is_first, "vectorized")
-        )
+        return self._by_first(self._named(self.program.results))
+
+    def _by_first(self, stores: Body) -> Body:
+        return tuple(new for stmt in stores for new in self.place.in_rows((stmt,), self.is_first, "vectorized"))
 
     def _states(self, sweep: tuple[Pass, ...], body: list[Stmt]) -> dict[Fold, tuple[Access, ...]]:
         """Return a state for each fold of a sweep, and add its start to a body."""
@@ -171,7 +177,7 @@ class _Kernel:
                 Store(cell, build.cast(value, cell.dtype), self.span)
                 for cell, value in zip(fold.targets, values, strict=False)
             ]
-        return self.place.in_rows(self._named(tuple(body)))
+        return tuple(body)
 
     def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
         """Return one part's place in a fold's workspace. Neighbouring threads use neighbouring places."""

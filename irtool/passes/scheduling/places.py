@@ -4,7 +4,7 @@ from irtool.analysis.kernels import enclose
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.nodes import Body, Expr, For, LoopKind, Var
+from irtool.ir.nodes import Body, Expr, For, Let, LoopKind, Var
 from irtool.ir.traverse import Substitution, replace, substitute, substitute_body
 from irtool.ir.types import INT32, INT64
 from irtool.passes.blocks import repeat_loops
@@ -81,9 +81,11 @@ class Place:
         self.vector = build.add(build.mul(build.add(done, self.own_step), plan.threads), self.thread)
         first = build.mul(self.vector, self.along)
         self.element = first if plan.is_across else build.add(first, self.lane)
+        self.lets: Body = ()
         if plan.shift:
-            start = substitute(arithmetic.expr(plan.shift, INT64), self.values)
-            self.element = build.sub(self.element, build.cast(build.binary("%", start, plan.lanes), self.length.dtype))
+            start, skipped = substitute(arithmetic.expr(plan.shift, INT64), self.values), Var("skipped", INT32)
+            self.lets = (Let(skipped, build.cast(build.binary("%", start, plan.lanes), INT32), span),)
+            self.element = build.sub(self.element, build.cast(skipped, self.length.dtype))
         self.values |= _digits(program.line, self.element)
         is_whole = not plan.shift and (build.int_value(self.length) or 1) % self.along == 0
         self.is_vector = build.all_of([self.is_row, build.binary("<", first, self.length) if is_whole else build.TRUE])
@@ -112,4 +114,4 @@ class Place:
         return repeat_loops([build.loop(self.chunk, self.chunks, (), self.span)], body)
 
     def launched(self, body: Body) -> Body:
-        return enclose(self.loops, substitute_body(body, dict(self.absent)))
+        return enclose(self.loops, substitute_body((*self.lets, *body), dict(self.absent)))

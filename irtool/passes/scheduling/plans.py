@@ -117,7 +117,11 @@ class _Planner:
         vectors = _ceiling(length + (self.lanes - divisor_of(self.shift) if self.shift else 0), along)
         steps = choices.unroll or (min(_IN_FLIGHT, 32 // self.lanes) if self.main else 1)
         columns = _ceiling(self.count or _UNKNOWN, self.lanes // along)
-        threads = choices.threads or self._threads(vectors, columns, steps)
+        threads = (
+            1
+            if self.is_across and self.is_scan
+            else choices.threads or self._threads(_ceiling(length, along), columns, steps)
+        )
         home: Literal["local", "shared", ""] = ""
         if self.is_kept and not is_open and choices.parts < 2:
             most = (
@@ -161,9 +165,7 @@ class _Planner:
         """Rows that are many need few threads each. But those of a row read whole cache lines, or its neighbours do."""
         wanted = _power(_ceiling(_BUSY_THREADS, columns))
         if self.is_across:
-            return (
-                1 if self.is_scan else min(wanted, _power(_ceiling(vectors, steps)), _BLOCK // min(32, _power(columns)))
-            )
+            return min(wanted, _power(_ceiling(vectors, steps)), _BLOCK // min(32, _power(columns)))
         # A scan that stays in a warp needs no barrier.
         enough = min(_power(_ceiling(vectors, steps)), self.target.warp_size if self.is_scan else _BLOCK)
         return min(max(enough, wanted, 8), _power(vectors), _BLOCK)

@@ -1,0 +1,174 @@
+"""The kernels that `make gpu-bench` leaves to each compiler to schedule, written as TVM's operators print."""
+
+from collections.abc import Callable
+from textwrap import indent
+from typing import Any, NamedTuple
+
+import numpy as np
+from schedules import layer_norm, softmax
+
+BYTES = 256 << 20  # of an input, at least
+ITEM_BYTES = {"float32": 4, "bfloat16": 2}
+LENGTHS = (8, 100, 1000, 4096, 32768, 50257, 262144)
+FEW_ROWS = (8, 131072)
+TARGETED = 32768  # the longest row for which there are targets
+
+X = 'T.Cast("float32", A[i, k])'
+CENTRED = f"({X} - first[i] / T.float32(LENGTH))"
+ZERO, LOWEST = "T.float32(0)", 'T.min_value("float32")'
+SUM = ("SR", f"first[i] = {ZERO}", f"first[i] = first[i] + {X}")
+MAX = ("SR", f"first[i] = {LOWEST}", f"first[i] = T.max(first[i], {X})")
+SQUARES = ("SR", f"second[i] = {ZERO}", f"second[i] = second[i] + {CENTRED} * {CENTRED}")
+ARGMAX = f"""index: T.let[T.int32] = T.Select(first[i] > {X} or first[i] == {X} and B[i] < k, B[i], k)
+value: T.let[T.float32] = T.Select(first[i] > {X}, first[i], {X})
+B[i] = index
+first[i] = value"""
+CUMSUM = f"""for i in range(ROWS):
+    total = T.alloc_buffer((1,), "float32", scope="local")
+    total[0] = {ZERO}
+    for k in range(LENGTH):
+        total[0] = total[0] + {X}
+        B[i, k] = T.Cast("DTYPE", total[0])
+"""
+
+
+def _output(index: str, value: str) -> tuple[str, str, str]:
+    kinds = "".join("S" if name in index else "-" for name in "ik")
+    return kinds, "", f'B[{index}] = T.Cast("DTYPE", {value})'
+
+
+class Operation(NamedTuple):
+    """A stage has a kind for the row and for the column (`-` if it lacks that loop), an init and an update.
+
+    `meaning` takes float64 arrays, and `in_torch` tensors: the input, and then `weights` vectors as long as a row.
+    """
+
+    output: str
+    stages: list[tuple[str, str, str]]
+    meaning: Callable[..., Any]
+    in_torch: Callable[..., Any]
+    weights: int = 0
+
+
+OPERATIONS = {
+    "sum": Operation("ROWS,", [SUM, _output("i", "first[i]")], lambda x: x.sum(1), lambda x: x.sum(1)),
+    "max": Operation("ROWS,", [MAX, _output("i", "first[i]")], lambda x: x.max(1), lambda x: x.amax(1)),
+    "argmax": Operation(
+        "ROWS,", [("SR", f"B[i] = -1\nfirst[i] = {LOWEST}", ARGMAX)], lambda x: x.argmax(1), lambda x: x.argmax(1)
+    ),
+    "variance": Operation(
+        "ROWS,",
+        [SUM, SQUARES, _output("i", "second[i] / T.float32(LENGTH)")],
+        lambda x: x.var(1),
+        lambda x: x.var(1, correction=0),
+    ),
+    "softmax": Operation(
+        "ROWS, LENGTH",
+        [
+            MAX,
+            ("SS", "", f"powers[i, k] = T.exp({X} - first[i])"),
+            ("SR", f"second[i] = {ZERO}", "second[i] = second[i] + powers[i, k]"),
+            _output("i, k", "powers[i, k] / second[i]"),
+        ],
+        lambda x: softmax(x)["C"],
+        lambda x: x.softmax(1),
+    ),
+    "layer norm": Operation(
+        "ROWS, LENGTH",
+        [
+            SUM,
+            SQUARES,
+            _output(
+                "i, k",
+                f"{CENTRED} * T.rsqrt(second[i] / T.float32(LENGTH) + T.float32(1e-5))"
+                ' * T.Cast("float32", W0[k]) + T.Cast("float32", W1[k])',
+            ),
+        ],
+        lambda x, scale, shift: layer_norm(x)["C"] * scale + shift,
+        lambda x, scale, shift: _torch().layer_norm(x, scale.shape, scale, shift, 1e-5),
+        weights=2,
+    ),
+    "RMS norm": Operation(
+        "ROWS, LENGTH",
+        [
+            ("SR", f"first[i] = {ZERO}", f"first[i] = first[i] + {X} * {X}"),
+            _output(
+                "i, k", f'{X} * T.rsqrt(first[i] / T.float32(LENGTH) + T.float32(1e-5)) * T.Cast("float32", W0[k])'
+            ),
+        ],
+        lambda x, scale: x / np.sqrt((x * x).mean(1, keepdims=True) + 1e-5) * scale,
+        lambda x, scale: _torch().rms_norm(x, scale.shape, scale, 1e-5),
+        weights=1,
+    ),
+    "column sum": Operation(
+        "LENGTH,",
+        [("RS", f"columns[k] = {ZERO}", f"columns[k] = columns[k] + {X}"), _output("k", "columns[k]")],
+        lambda x: x.sum(0),
+        lambda x: x.sum(0),
+    ),
+    "full sum": Operation(
+        "()",
+        [("RR", f"whole[()] = {ZERO}", f"whole[()] = whole[()] + {X}"), _output("()", "whole[()]")],
+        lambda x: x.sum(),
+        lambda x: x.sum(),
+    ),
+    "cumsum": Operation("ROWS, LENGTH", [], lambda x: x.cumsum(1), lambda x: x.cumsum(1)),
+}
+
+
+def _torch() -> Any:
+    import torch
+
+    return torch
+
+
+class Case(NamedTuple):
+    operation: str
+    dtype: str
+    rows: int
+    length: int
+
+    def __str__(self) -> str:
+        return f"{self.operation}, {self.dtype}, {self.rows:,} x {self.length:,}"
+
+    @property
+    def result_type(self) -> str:
+        return "int32" if self.operation == "argmax" else self.dtype
+
+    @property
+    def text(self) -> str:
+        operation = OPERATIONS[self.operation]
+        stages = "".join(_stage(number, *stage) for number, stage in enumerate(operation.stages)) or CUMSUM
+        shapes = {"first": "ROWS,", "second": "ROWS,", "powers": "ROWS, LENGTH", "columns": "LENGTH,", "whole": ""}
+        temporaries = (
+            f"{name} = T.sblock_alloc_buffer(({shape}))\n" for name, shape in shapes.items() if name in stages
+        )
+        body = 'T.func_attr({"tirx.noalias": True})\n' + "".join(temporaries) + stages
+        weights = "".join(f'W{at}: T.Buffer((LENGTH,), "DTYPE"), ' for at in range(operation.weights))
+        result = f'B: T.Buffer(({operation.output}), "{self.result_type}")'
+        text = f'@T.prim_func(s_tir=True)\ndef main(A: T.Buffer((ROWS, LENGTH), "DTYPE"), {weights}{result}):\n'
+        text += indent(body, "    ")
+        return text.replace("ROWS", str(self.rows)).replace("LENGTH", str(self.length)).replace("DTYPE", self.dtype)
+
+
+def _stage(number: int, kinds: str, init: str, update: str) -> str:
+    axes = [each for each in zip(kinds, "ik", ("ROWS", "LENGTH"), strict=True) if each[0] != "-"]
+    axes.sort(key=lambda axis: axis[0] == "R")
+    block = "".join(
+        f"{name} = T.axis.{'reduce' if kind == 'R' else 'spatial'}({extent}, loop_{name})\n"
+        for kind, name, extent in axes
+    )
+    block = block or "unit = T.axis.spatial(1, 0)\n"
+    block += f"with T.init():\n{indent(init, '    ')}\n" * bool(init) + update + "\n"
+    text = f'with T.sblock("stage_{number}"):\n{indent(block, "    ")}'
+    for _, name, extent in reversed(axes):
+        text = f"for loop_{name} in range({extent}):\n{indent(text, '    ')}"
+    return text
+
+
+CASES = [
+    Case(operation, dtype, *shape)
+    for operation in OPERATIONS
+    for dtype, size in ITEM_BYTES.items()
+    for shape in (*((-(-BYTES // size // length), length) for length in LENGTHS), FEW_ROWS)
+]
