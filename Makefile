@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-runner lint bench bench-tiles picture gpu-test gpu-bench wheels clean
+.PHONY: demo test test-runner lint bench bench-counts bench-tiles picture gpu-test gpu-bench wheels clean
 
 demo: .venv/with-irtool
 	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
@@ -27,6 +27,10 @@ bench: .venv/with-bench
 	$(BIN)/python benchmarks/goldens.py
 	$(BIN)/python benchmarks/checking.py
 
+# It needs nvcc and nvdisasm.
+bench-counts: .venv/with-irtool
+	$(BIN)/python benchmarks/counted.py
+
 # TileLang brings PyTorch, and a TVM of its own.
 bench-tiles:
 	$(PYTHON) -m venv .venv-tiles
@@ -42,6 +46,7 @@ gpu-test: .venv-gpu/ready
 
 gpu-bench: .venv-gpu/ready
 	.venv-gpu/bin/python benchmarks/on_gpu.py
+	.venv-gpu/bin/python benchmarks/at_bandwidth.py
 
 # All that the two need, for a GPU machine with no network. PYTHON must have that machine's version.
 wheels:

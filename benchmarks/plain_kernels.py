@@ -1,6 +1,7 @@
 """The kernels that `make gpu-bench` leaves to each compiler to schedule, written as TVM's operators print."""
 
 from collections.abc import Callable
+from pathlib import Path
 from textwrap import indent
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ ITEM_BYTES = {"float32": 4, "bfloat16": 2}
 LENGTHS = (8, 100, 1000, 4096, 32768, 50257, 262144)
 FEW_ROWS = (8, 131072)
 TARGETED = 32768  # the longest row for which there are targets
+DLIGHT_KERNELS = Path(__file__).with_name("dlight_kernels.json.xz")
 
 X = 'T.Cast("float32", A[i, k])'
 CENTRED = f"({X} - first[i] / T.float32(LENGTH))"
@@ -19,10 +21,18 @@ ZERO, LOWEST = "T.float32(0)", 'T.min_value("float32")'
 SUM = ("SR", f"first[i] = {ZERO}", f"first[i] = first[i] + {X}")
 MAX = ("SR", f"first[i] = {LOWEST}", f"first[i] = T.max(first[i], {X})")
 SQUARES = ("SR", f"second[i] = {ZERO}", f"second[i] = second[i] + {CENTRED} * {CENTRED}")
-ARGMAX = f"""index: T.let[T.int32] = T.Select(first[i] > {X} or first[i] == {X} and B[i] < k, B[i], k)
+ARGMAX = f"""index: T.let[T.int32] = T.Select(first[i] > {X} or first[i] == {X} and places[i] < k, places[i], k)
 value: T.let[T.float32] = T.Select(first[i] > {X}, first[i], {X})
-B[i] = index
+places[i] = index
 first[i] = value"""
+TEMPORARIES = {
+    "first": "(ROWS,)",
+    "second": "(ROWS,)",
+    "places": '(ROWS,), "int32"',
+    "powers": "(ROWS, LENGTH)",
+    "columns": "(LENGTH,)",
+    "whole": "(1,)",
+}
 CUMSUM = f"""for i in range(ROWS):
     total = T.alloc_buffer((1,), "float32", scope="local")
     total[0] = {ZERO}
@@ -54,7 +64,10 @@ OPERATIONS = {
     "sum": Operation("ROWS,", [SUM, _output("i", "first[i]")], lambda x: x.sum(1), lambda x: x.sum(1)),
     "max": Operation("ROWS,", [MAX, _output("i", "first[i]")], lambda x: x.max(1), lambda x: x.amax(1)),
     "argmax": Operation(
-        "ROWS,", [("SR", f"B[i] = -1\nfirst[i] = {LOWEST}", ARGMAX)], lambda x: x.argmax(1), lambda x: x.argmax(1)
+        "ROWS,",
+        [("SR", f"places[i] = -1\nfirst[i] = {LOWEST}", ARGMAX), ("S-", "", "B[i] = places[i]")],
+        lambda x: x.argmax(1),
+        lambda x: x.argmax(1),
     ),
     "variance": Operation(
         "ROWS,",
@@ -107,9 +120,9 @@ OPERATIONS = {
         lambda x: x.sum(0),
     ),
     "full sum": Operation(
-        "()",
-        [("RR", f"whole[()] = {ZERO}", f"whole[()] = whole[()] + {X}"), _output("()", "whole[()]")],
-        lambda x: x.sum(),
+        "1,",
+        [("RR", f"whole[u] = {ZERO}", f"whole[u] = whole[u] + {X}"), _output("u", "whole[u]")],
+        lambda x: x.sum().reshape(1),
         lambda x: x.sum(),
     ),
     "cumsum": Operation("ROWS, LENGTH", [], lambda x: x.cumsum(1), lambda x: x.cumsum(1)),
@@ -132,6 +145,10 @@ class Case(NamedTuple):
         return f"{self.operation}, {self.dtype}, {self.rows:,} x {self.length:,}"
 
     @property
+    def inputs(self) -> list[tuple[int, ...]]:
+        return [(self.rows, self.length), *[(self.length,)] * OPERATIONS[self.operation].weights]
+
+    @property
     def result_type(self) -> str:
         return "int32" if self.operation == "argmax" else self.dtype
 
@@ -139,9 +156,8 @@ class Case(NamedTuple):
     def text(self) -> str:
         operation = OPERATIONS[self.operation]
         stages = "".join(_stage(number, *stage) for number, stage in enumerate(operation.stages)) or CUMSUM
-        shapes = {"first": "ROWS,", "second": "ROWS,", "powers": "ROWS, LENGTH", "columns": "LENGTH,", "whole": ""}
         temporaries = (
-            f"{name} = T.sblock_alloc_buffer(({shape}))\n" for name, shape in shapes.items() if name in stages
+            f"{name} = T.sblock_alloc_buffer({how})\n" for name, how in TEMPORARIES.items() if name in stages
         )
         body = 'T.func_attr({"tirx.noalias": True})\n' + "".join(temporaries) + stages
         weights = "".join(f'W{at}: T.Buffer((LENGTH,), "DTYPE"), ' for at in range(operation.weights))
@@ -153,12 +169,11 @@ class Case(NamedTuple):
 
 def _stage(number: int, kinds: str, init: str, update: str) -> str:
     axes = [each for each in zip(kinds, "ik", ("ROWS", "LENGTH"), strict=True) if each[0] != "-"]
-    axes.sort(key=lambda axis: axis[0] == "R")
+    axes = sorted(axes if "S" in kinds else [("S", "u", "1"), *axes], key=lambda axis: axis[0] == "R")
     block = "".join(
         f"{name} = T.axis.{'reduce' if kind == 'R' else 'spatial'}({extent}, loop_{name})\n"
         for kind, name, extent in axes
     )
-    block = block or "unit = T.axis.spatial(1, 0)\n"
     block += f"with T.init():\n{indent(init, '    ')}\n" * bool(init) + update + "\n"
     text = f'with T.sblock("stage_{number}"):\n{indent(block, "    ")}'
     for _, name, extent in reversed(axes):

@@ -102,9 +102,13 @@ class Schedule(NamedTuple):
 SCHEDULES = [Schedule(*each) for each in itertools.product(OPERATIONS, LENGTHS, THREADS)]
 
 
-def tvm_kernels() -> dict[str, Any]:
-    """Return TVM's version, and under "kernels" its CUDA for the text of each schedule."""
-    return dict(json.loads(lzma.decompress(TVM_KERNELS.read_bytes())))
+def tvm_kernels(path: Path = TVM_KERNELS) -> dict[str, Any]:
+    """Return TVM's version, and under "kernels" what it made of each text."""
+    return dict(json.loads(lzma.decompress(path.read_bytes())))
+
+
+def save_kernels(path: Path, version: str, kernels: dict[str, Any]) -> None:
+    path.write_bytes(lzma.compress(json.dumps({"version": version, "kernels": kernels}).encode()))
 
 
 if __name__ == "__main__":
@@ -115,4 +119,4 @@ if __name__ == "__main__":
         text = emit(lower(tvm.IRModule({"main": tvm.script.from_source(schedule.text)})))
         # Of the file's preamble, whose headers NVRTC may lack, these kernels need one name.
         kernels[schedule.text] = "using uint = unsigned;\n" + text[text.rindex('extern "C"') :]
-    TVM_KERNELS.write_bytes(lzma.compress(json.dumps({"version": tvm.__version__, "kernels": kernels}).encode()))
+    save_kernels(TVM_KERNELS, tvm.__version__, kernels)

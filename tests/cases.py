@@ -8,6 +8,7 @@ import generators
 import numpy as np
 from helpers import SAMPLES, kernel, seeds, whole_numbers
 from kernels import CORNERS
+from plain_loops import plain_loops
 from tile_programs import handover, tile_program
 
 from irtool import api
@@ -44,6 +45,7 @@ MEANINGS = {
     "row_sum_symbolic": lambda A: [A.sum(axis=1)],
     "row_sum_tvm_0_21": lambda A: [A.sum(axis=1)],
     "softmax": lambda A: [softmax(A)],
+    "softmax_plain": lambda A: [softmax(A)],
     "softmax_three_kernels": lambda A: [softmax(A)],
 }
 
@@ -222,6 +224,7 @@ CASES = {
             generators.exchange,
             generators.composite,
             tile_program,
+            plain_loops,
         )
         for seed in seeds(10)
     },

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import assert_values
+from plain_kernels import CASES, DLIGHT_KERNELS
 from schedules import OPERATIONS, SCHEDULES, Schedule, tvm_kernels
 
 from irtool import api
@@ -45,12 +46,38 @@ def test_the_schedules_compute_what_they_are_checked_against(operation, length, 
     assert kernels(api.lower(module).module.functions[0].body)[0].extent("threadIdx.x").value == launched
 
 
-def test_a_run_reports_ratios_and_marks_a_wrong_result(fake_gpu, monkeypatch):
+def table_of(script, monkeypatch):
     root = Path(__file__).parent.parent
     monkeypatch.setenv("PYTHONPATH", f"{root / 'tests'}:{root / 'benchmarks'}")
-    done = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    cells = {
-        row[1].strip(): row[3].strip() for row in (line.split("|") for line in done.stdout.splitlines()) if row[1:]
-    }
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    rows = ([cell.strip() for cell in line.split("|")[1:]] for line in done.stdout.splitlines())
+    return {row[0]: row for row in rows if row}
+
+
+def test_a_run_reports_ratios_and_marks_a_wrong_result(fake_gpu, monkeypatch):
+    cells = {name: row[2] for name, row in table_of(SCRIPT, monkeypatch).items()}
     assert [cells[name] for name in OPERATIONS] == ["1.00x, 10", "1.00x, 10", "1.00x, 11", "1.00x, 20", "1.00x, 20 *"]
+
+
+PLAIN_SCRIPT = r"""
+import sys, at_bandwidth, pytest, stand_in
+from plain_kernels import OPERATIONS, Case
+
+stand_in.install(pytest.MonkeyPatch())
+cases = [Case(name, ("float32", "bfloat16")[at % 2], 40, 100) for at, name in enumerate(OPERATIONS)]
+source = 'extern "C" __global__ void lazy(float* A, float* B) { B[threadIdx.x] = A[threadIdx.x * 100]; }'
+lazy = {"source": source, "launches": [["lazy", [1, 1, 1], [40, 1, 1], ["A", "B"]]]}
+kernels = {case.text: lazy if case.operation == "sum" else None for case in cases}
+at_bandwidth.tvm_kernels = lambda path: {"version": "0", "kernels": kernels}
+sys.exit(at_bandwidth.compare(cases, False, map))
+"""
+
+
+def test_dlight_s_kernels_are_for_today_s_cases():
+    assert list(tvm_kernels(DLIGHT_KERNELS)["kernels"]) == [case.text for case in CASES]
+
+
+def test_plain_kernels_are_checked_and_a_peer_s_wrong_result_is_marked(fake_gpu, monkeypatch):
+    rows = table_of(PLAIN_SCRIPT, monkeypatch)
+    assert [row[3] for name, row in rows.items() if "40 x 100" in name] == ["1.00x *", *"-" * 9]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from irtool.analysis.kernels import front_ends, is_unscheduled, needs_lowering
 from irtool.analysis.limits import check_limits, check_scopes
-from irtool.diagnostics import Diagnostic, InternalError
+from irtool.diagnostics import Diagnostic, InternalError, UsageError
 from irtool.ir.nodes import Function, Module
 from irtool.ir.target import CPU, Target, target_of, with_target
 from irtool.ir.traverse import replace, unless_same
@@ -106,7 +106,7 @@ def _run_step(step: Step, function: Function, target: Target, verifier: Verifier
                 verifier.verify(result)
             except Diagnostic as error:
                 raise AssertionError(f"its output is malformed: {error.message}") from error
-    except Diagnostic:
+    except (Diagnostic, UsageError):
         raise
     except Exception as error:
         if step.what.is_loaded:

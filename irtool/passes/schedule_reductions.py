@@ -6,10 +6,32 @@ block. A reduction down columns is coalesced across them. Few long rows are spli
 kernel. Any other nest gets a thread for each independent step.
 
 Before:
-@BEFORE@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4096, 8), "float32"), B: T.Buffer((4096,), "float32")):
+        for i in range(4096):
+            B[i] = T.float32(0.0)
+            for k in range(8):
+                B[i] = B[i] + A[i, k]
 
 After:
-@AFTER@
+    @T.prim_func(s_tir=True)
+    def main(A: T.Buffer((4096, 8), "float32"), B: T.Buffer((4096,), "float32")):
+        for block in T.thread_binding(32, thread="blockIdx.x"):
+            for row in T.thread_binding(128, thread="threadIdx.y"):
+                for thread in T.thread_binding(2, thread="threadIdx.x"):
+                    A_own = T.alloc_local((4,))
+                    B_row = T.alloc_local((1,))
+                    B_total = T.alloc_local((1,))
+                    B_total[0] = T.float32(0.0)
+                    for lane in T.vectorized(4):
+                        A_own[lane] = A[block * 128 + row, thread * 4 + lane]
+                    for lane in T.unroll(4):
+                        B_total[0] = B_total[0] + A_own[lane]
+                    with T.attr(T.comm_reducer(lambda x, y: x + y, [T.float32(0.0)]), "reduce_scope", 0):
+                        T.tvm_thread_allreduce(T.uint32(1), B_total[0], T.bool(True), B_total[0], thread)
+                    if thread == 0:
+                        B_row[0] = B_total[0]
+                        B[block * 128 + row] = B_row[0]
 
 It leaves alone a function that binds any thread, or has tile operations.
 """

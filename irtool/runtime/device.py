@@ -75,7 +75,7 @@ def describe() -> Device:
     return Device(device.name(), major * 10 + minor)
 
 
-class _Loaded:
+class Loaded:
     """Work that is on the device. PyCUDA frees its memory and its module with it."""
 
     def __init__(self, work: Work) -> None:
@@ -131,14 +131,14 @@ class _Loaded:
 
 def execute(work: Work, time_limit: float) -> list[bytearray]:
     """Run the calls, and return the outputs."""
-    loaded = _Loaded(work)
+    loaded = Loaded(work)
     loaded.run_once(time_limit)
     return list(map(loaded.fetch, work.outputs))
 
 
 def measure(work: Work, changed: list[int], time_limit: float) -> list[float]:
     """Return the seconds that the calls took in each timed run. The inputs in `changed` are put back before each."""
-    driver, loaded = find_driver(), _Loaded(work)
+    driver, loaded = find_driver(), Loaded(work)
     originals = {number: driver.to_device(work.buffers[number]) for number in changed if loaded.sizes[number]}
 
     def restore() -> None:

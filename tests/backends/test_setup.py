@@ -168,3 +168,15 @@ def test_bench_on_a_gpu(irtool, gpu):
     timing = json.loads(irtool("bench", sample, "-D", "n=4096", "-D", "m=4096", "--output-format", "json")[1])
     assert (timing["device"], timing["bytes_moved"]) == (cuda.find_device().name, 4 * 4096 * 4097)
     assert 0 < timing["quartiles"][0] <= timing["seconds"] <= timing["quartiles"][1]
+
+
+def test_tuning_finds_options_that_repeat_its_best_time(irtool, fake_gpu, monkeypatch):
+    monkeypatch.setattr("irtool.runtime.tuning._VALUES", {"threads": (4, 8), "parts": (1, 2)})
+    body = "for i in range(2):\n    B[i] = 0\n    for k in range(20000):\n        B[i] += A[i, k]"
+    Path("long.tir").write_text(kernel(body, A=((2, 20000), "int32"), B=((2,), "int32")))
+    found = json.loads(irtool("bench", "long.tir", "--tune", "--output-format", "json")[1])
+    # On the stand-in's clock, what counts is the number of launches.
+    assert (found["launches"], found["is_checked"]) == (1, True)
+    assert found["tried"][found["passes"]] == min(found["tried"].values()) < found["tried"]["default"]
+    assert irtool("bench", "long.tir", "--tune")[1].endswith(f"best: --passes '{found['passes']}'\n")
+    assert "nothing to tune" in refusal(irtool("bench", SOFTMAX, "--tune"))
