@@ -1,8 +1,8 @@
 """Variance, argmax and argmin as reducers of tuples."""
 
-from typing import Final
+from typing import Final, TypeAlias
 
-from irtool.analysis.reducers import Fold
+from irtool.analysis.reducers import Fold, combine
 from irtool.ir import build
 from irtool.ir.nodes import Access, Call, Expr, Reducer, Var
 from irtool.ir.ops import IDENTITIES, empty_result, is_composite
@@ -11,6 +11,9 @@ from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType
 
 MAX_FLOAT32_STEPS: Final = 1 << 22
 """Beyond this, a float32 sum of squares starts to lose whole elements."""
+
+Update: TypeAlias = tuple[Call, Expr]
+"""A composite call, and the test under which it is made."""
 
 _ROLES: Final = {"reduce_variance": ("mean", "squares", "count"), "reduce_argmax": ("best", "index")}
 
@@ -69,21 +72,46 @@ def unless_empty(fold: Fold, otherwise: Expr) -> Fold:
     return replace(fold, finish=(build.if_then_else(is_empty, otherwise, build.cast(fold.finish[0], otherwise.dtype)),))
 
 
-def update_in(fold: Fold) -> tuple[Call, Expr] | None:
-    """Return the composite call that a fold which is being recognised makes, and the test under which it does."""
-    return _update_in(fold.reducer.combined[0], fold.reducer.left[0]) if len(fold.targets) == 1 else None
+def updates_in(fold: Fold) -> list[Update]:
+    """Return the composite calls that a fold which is being recognised makes, if that is all that it does."""
+    return _updates_in(fold.reducer.combined[0], fold.reducer.left[0]) or [] if len(fold.targets) == 1 else []
 
 
-def _update_in(update: Expr, old: Var) -> tuple[Call, Expr] | None:
-    match update:
-        case Call(_, (first, *rest)) if (
-            is_composite(update) and first is old and all(old not in each.uses for each in rest)
-        ):
-            return update, build.TRUE
-        case Call("if_then_else", (test, then, otherwise)) if old in (then, otherwise) and old not in test.uses:
-            if found := _update_in(then if otherwise is old else otherwise, old):
-                return found[0], build.all_of([test if otherwise is old else build.negate(test), found[1]])
-    return None
+def update_in(fold: Fold) -> Update | None:
+    return found[0] if len(found := updates_in(fold)) == 1 else None
+
+
+def _updates_in(value: Expr, old: Var) -> list[Update] | None:
+    match value:
+        case Call(_, (first, *rest)) if is_composite(value) and all(old not in each.uses for each in rest):
+            earlier = _updates_in(first, old)
+            return None if earlier is None else [*earlier, (value, build.TRUE)]
+        case Call("if_then_else", (test, then, otherwise)) if old not in test.uses:
+            a, b = _updates_in(then, old), _updates_in(otherwise, old)
+            if a is None or b is None:
+                return None
+            common = [x for x, y in zip(a, b, strict=False) if x[0] is y[0]]  # made before the branch
+            sides = (test, a[len(common) :]), (build.negate(test), b[len(common) :])
+            return common + [(call, build.all_of([side, own])) for side, updates in sides for call, own in updates]
+    return [] if value is old else None
+
+
+def taken_together(folds: list[tuple[Fold, Expr]]) -> Fold:
+    """Return one fold that takes in the operands of several of one kind, each where its test holds."""
+    fold, test = folds[0]
+    if len(folds) == 1 and test is build.TRUE:
+        return fold
+    return replace(fold, operands=_joint_state(folds), step=())
+
+
+def _joint_state(folds: list[tuple[Fold, Expr]]) -> tuple[Expr, ...]:
+    (fold, test), half = folds[0], len(folds) // 2
+    if half:
+        return combine(fold.reducer, _joint_state(folds[:half]), _joint_state(folds[half:]))
+    state = fold.operands
+    if fold.step:  # an element's deviation from itself, which is NaN for an infinity
+        state = (state[0], build.apply("-", state[0], state[0]), state[2])
+    return tuple(build.if_then_else(test, *each) for each in zip(state, fold.reducer.identity, strict=True))
 
 
 def _merged_moments(x: tuple[Var, ...], y: tuple[Var, ...]) -> tuple[Expr, ...]:

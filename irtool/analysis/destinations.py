@@ -5,19 +5,22 @@ from math import prod
 from irtool.analysis.accesses import targets
 from irtool.analysis.composites import (
     MAX_FLOAT32_STEPS,
+    Update,
     element_fold,
     merging_fold,
     roles_of,
     state_types,
+    taken_together,
     unless_empty,
 )
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.reducers import Fold
-from irtool.diagnostics import Diagnostic
+from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, While
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, Tile, While
 from irtool.ir.ops import STATE, is_composite
 from irtool.ir.target import CPU, Target
+from irtool.ir.tiles import REDUCTIONS
 from irtool.ir.traverse import paths, replace, walk
 from irtool.ir.types import FLOAT64, DType
 
@@ -52,10 +55,14 @@ class Destinations:
     def __init__(self, function: Function, target: Target) -> None:
         places = list(paths(function.body))
         updates = [(stmt, call, above) for stmt, above in places if (call := call_of(stmt))]
-        started = {each.buffer for stmt, _ in places if not call_of(stmt) for each in targets(stmt)}
+        started = {each.buffer.storage for stmt, _ in places if not call_of(stmt) for each in targets(stmt)}
         self.firsts: dict[Buffer, tuple[Stmt, str]] = {}
         self.kept: dict[Buffer, tuple[Buffer, ...]] = {}
         self.types: dict[Buffer, tuple[DType, ...]] = {}
+        self.views: dict[Buffer, Span | None] = {}
+        """The views that are stored through, each with one such store."""
+        for stmt, _ in places:
+            self.views |= {each.buffer: stmt.span for each in targets(stmt) if each.buffer.base}
         for stmt, call, _ in updates:
             self._require_sound(stmt, call.op, started)
         for stmt, call, above in updates:
@@ -69,6 +76,11 @@ class Destinations:
                 self._widen(stmt, state_types(call.op, buffer.dtype, element, _runs(above) if len(own) == 1 else None))
         merges = [(stmt, call.op, partial) for stmt, call, _ in updates if (partial := _merged(call))]
         for stmt, op, partial in merges:
+            for tile, _ in places:
+                if isinstance(tile, Tile) and REDUCTIONS.get(tile.kind) == op and tile.target.buffer is partial.buffer:
+                    message = f"`T.reduce` keeps no state in `{partial.buffer.name}`, only its result"
+                    advice = f"reduce into it with `T.{op}`"
+                    raise Diagnostic("unsupported", message, partial.span, also=[(tile.span, "")], help=advice)
             if self.firsts.get(partial.buffer, (stmt, ""))[1] != op:
                 message = f"`{partial.buffer.name}` is not the destination of a `T.{op}`, so it has no such state"
                 raise Diagnostic("illegal", message, partial.span, help="without T.state, its value is one element")
@@ -86,7 +98,7 @@ class Destinations:
         if kind != op:
             message = f"`{buffer.name}` is the destination of both `T.{kind}` and `T.{op}`"
             raise Diagnostic("illegal", message, stmt.span, also=[(first.span, "the other")], help="give each a buffer")
-        if buffer not in started:
+        if buffer.storage not in started:
             message = f"nothing starts this reduction into `{buffer.name}`"
             raise Diagnostic("illegal", message, stmt.span, help="store to it first, in `with T.init():`")
         if buffer.base:
@@ -101,9 +113,23 @@ class Destinations:
         self.types[buffer] = tuple(max(pair, key=lambda dtype: dtype.bits) for pair in zip(known, types, strict=True))
 
     def keep(self, buffer: Buffer) -> None:
-        fields = zip(roles_of(self.firsts[buffer][1]), self.types[buffer], strict=True)
-        new = tuple(Buffer(f"{buffer.stem}_{role}", dtype, buffer.shape, buffer.scope) for role, dtype in fields)
-        self.kept.setdefault(buffer, new)
+        """A view that is stored through gets views of the fields, which are laid out as the destination is."""
+        if buffer in self.kept:
+            return
+        views = [view for view in self.views if view.storage is buffer]
+        strides, offset = (buffer.strides, buffer.offset) if views else ((), None)
+        self.kept[buffer] = tuple(
+            Buffer(f"{buffer.stem}_{role}", dtype, buffer.shape, buffer.scope, None, strides, offset)
+            for role, dtype in zip(roles_of(self.firsts[buffer][1]), self.types[buffer], strict=True)
+        )
+        for view in views:
+            if view.dtype.scalar.bits != buffer.dtype.bits:
+                message = f"this would start the reduction into `{buffer.name}` afresh, but has another width"
+                raise Diagnostic("unsupported", message, self.views[view], help=f"store to it as {buffer.dtype}")
+            self.kept[view] = tuple(
+                replace(view, name=f"{each.name}_view", dtype=each.dtype.with_lanes(view.dtype.lanes), base=each)
+                for each in self.kept[buffer]
+            )
 
     def state_of(self, element: Access) -> tuple[Access, ...]:
         return tuple(Access(each, element.indices, element.span) for each in self.kept[element.buffer])
@@ -112,16 +138,15 @@ class Destinations:
         zeros = tuple(build.const(0, dtype) for dtype in self.types[buffer])
         return merging_fold(self.firsts[buffer][1], Access(buffer, ()), zeros).reducer.identity
 
-    def fold(self, target: Access, call: Call, test: Expr, goes_on: bool = False) -> Fold:
-        """Return an update, made where a test holds, as a fold. One that `goes_on` starts from the kept state."""
+    def _fold_of(self, target: Access, call: Call) -> Fold:
         types = self.types[target.buffer]
         if partial := _merged(call):
-            fold = merging_fold(call.op, target, tuple(map(build.cast, self.state_of(partial), types)))
-        else:
-            fold = element_fold(call.op, target, call.args[1], call.args[-1], types)
-        if test is not build.TRUE:
-            sides = zip(fold.operands, fold.reducer.identity, strict=True)
-            fold = replace(fold, operands=tuple(build.if_then_else(test, *each) for each in sides), step=())
+            return merging_fold(call.op, target, tuple(map(build.cast, self.state_of(partial), types)))
+        return element_fold(call.op, target, call.args[1], call.args[-1], types)
+
+    def fold(self, target: Access, updates: list[Update], goes_on: bool = False) -> Fold:
+        """Return the updates of one element as a fold. One that `goes_on` starts from the kept state."""
+        fold = taken_together([(self._fold_of(target, call), test) for call, test in updates])
         if target.buffer in self.kept:
             state = self.state_of(target)
             finish = (*(unless_empty(fold, target) if goes_on else fold).finish, *fold.reducer.left)

@@ -11,7 +11,7 @@ from irtool.analysis.control import tests_of
 from irtool.analysis.linear import Linear
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.crews import Crew, Crews
+from irtool.ir.crews import Crew, Crews, is_private
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import ALIGNMENT, flat_index
 from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
@@ -20,7 +20,6 @@ from irtool.ir.tiles import (
     elements,
     for_one_thread,
     is_fragment,
-    is_private,
     parallel_nest,
     shared_statements,
     steps_of,

@@ -37,7 +37,9 @@ class Roles:
         self._numbers = {self.crew(stmt).mask: stmt.number for stmt in barriers if self._is_for_crew(stmt)}
         self._taken = {stmt.number for stmt in barriers}
         signals = [stmt for stmt in self.above if self._is_signal(stmt)]
-        self.everyone = (1 << self.crew(signals[0]).block) - 1 if signals else 0
+        own = [stmt for stmt in barriers if self._is_for_crew(stmt)]
+        self.has_protocol = bool(signals)
+        self.everyone = (1 << self.crew((signals + own)[0]).block) - 1 if signals or own else 0
         branches = {outer for stmt in signals for outer in self.above[stmt] if isinstance(outer, If)}
         self.masks = {self.everyone} | {mask for branch in branches for mask in self._sides(branch) if mask}
         self._position = {stmt: at for at, stmt in enumerate(self.above)}
@@ -50,6 +52,7 @@ class Roles:
             and (first.op, second.op) == ("arrive", "wait")
             if first.barrier and second.barrier and same_expr(first.barrier, second.barrier)
         ]
+        self._joins = own
 
     def crew(self, stmt: Stmt) -> Crew:
         if stmt not in self._crews:
@@ -77,6 +80,19 @@ class Roles:
     def parts(self, stmt: Stmt, role: int) -> bool:
         """Tell whether a statement is a branch that gives some of a role's threads roles of their own."""
         return isinstance(stmt, If) and all(mask in self.masks and mask & role != role for mask in self._sides(stmt))
+
+    def is_joined(self, earlier: Site, later: Site) -> bool:
+        """Tell whether the threads of two accesses pass a named barrier of their own between them."""
+        return any(
+            self._position[earlier.stmt] < self._position[barrier] < self._position[later.stmt]
+            and all(self._passes(site, barrier) for site in (earlier, later))
+            for barrier in self._joins
+        )
+
+    def _passes(self, site: Site, barrier: Stmt) -> bool:
+        branch = self.above[barrier][-1]
+        side = branch.orelse if isinstance(branch, If) and barrier in branch.orelse else getattr(branch, "body", ())
+        return any(each in side for each in (*site.above, site.stmt))
 
     def is_handed_over(self, earlier: Site, later: Site) -> bool:
         """Tell whether the threads of one access then arrive at a barrier that those of the other first wait for."""
@@ -141,24 +157,50 @@ class RolePlanner(Planner):
     def is_owed(self, earlier: Site, later: Site) -> bool:
         a, b = self.roles.of(earlier.stmt), self.roles.of(later.stmt)
         both = a | b if a | b in (a, b) else self.roles.everyone
-        return bool(a & b) and both == self.role and not self.roles.is_handed_over(earlier, later)
+        if not a & b or both != self.role:
+            return False
+        return not (self.roles.is_handed_over(earlier, later) or self.roles.is_joined(earlier, later))
 
     def strength(self, barrier: Barrier, tests: tuple[Expr, ...]) -> Level:
         return Level.BLOCK if self.roles.joins(barrier, self.role) else super().strength(barrier, tests)
 
     def steps(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[tuple[Place, Effect]]:
-        """Roles that follow each other in the text run at once, so a barrier between them would never be reached."""
-        made: list[tuple[Place, Effect]] = []
-        for place, effect in super().steps(body, fixed, tests):
-            if made and self.roles.parts(made[-1][0][0], self.role) and self.roles.parts(place[0], self.role):
+        """Roles that follow each other in the text run at once, so a barrier between them might never be reached.
+
+        All from one to the next is therefore one step, unless it needs a barrier within itself.
+        """
+        steps, made = super().steps(body, fixed, tests), list[tuple[Place, Effect]]()
+        last = max((at for at, (place, _) in enumerate(steps) if self._holds_roles(place[0])), default=0)
+        for at, (place, effect) in enumerate(steps):
+            if made and at <= last and self._is_one_step(made[-1], (place, effect), fixed):
                 first, earlier = made.pop()
                 place, effect = first, Effect(earlier.head + effect.head, earlier.tail + effect.tail)
             made.append((place, effect))
         return made
 
+    def _holds_roles(self, stmt: Stmt) -> bool:
+        return any(self.roles.parts(each, self.role) for each in walk((stmt,)))
+
+    def _is_one_step(self, first: tuple[Place, Effect], second: tuple[Place, Effect], fixed: Set[object]) -> bool:
+        ((a, _), earlier), ((b, _), later) = first, second
+        if not self._holds_roles(a):
+            return False
+        if self.roles.parts(a, self.role) and self.roles.parts(b, self.role):
+            earlier = earlier._replace(tail=[each for each in earlier.tail if self.roles.of(each[0].stmt) == self.role])
+        elif Level.BLOCK in (earlier.passes, later.passes):
+            return False
+        return not self._needed(earlier.tail, later.head, fixed, None)
+
+
+def _has_own_barriers(body: Body) -> bool:
+    return any(type(stmt) is MBarrier or (type(stmt) is Barrier and stmt.count) for stmt in walk(body))
+
+
+def has_protocol(body: Body) -> bool:
+    """Tell whether a kernel's threads signal each other, so that its statements do not run in the text's order."""
+    return _has_own_barriers(body) and Roles(body).has_protocol
+
 
 def roles_in(body: Body) -> list[int]:
-    """Return a kernel's roles, the whole block first; or only 0, if it has no protocol of its own."""
-    if any(type(stmt) is MBarrier or (type(stmt) is Barrier and stmt.count) for stmt in walk(body)):
-        return sorted(Roles(body).masks, key=lambda mask: (-mask.bit_count(), mask))
-    return [0]
+    """Return a kernel's roles, the whole block first; or only 0, if it has no mbarrier and no named barrier."""
+    return sorted(Roles(body).masks, key=lambda mask: (-mask.bit_count(), mask)) if _has_own_barriers(body) else [0]

@@ -6,6 +6,7 @@ from typing import Final, TypeAlias
 from irtool.analysis.control import tests_of
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.ir import build
+from irtool.ir.crews import is_private
 from irtool.ir.nodes import (
     Access,
     Allreduce,
@@ -17,6 +18,7 @@ from irtool.ir.nodes import (
     For,
     Let,
     Store,
+    Tile,
     Var,
 )
 from irtool.ir.traverse import children, has_warp_call
@@ -71,6 +73,8 @@ class Uniformity:
                 self._widen(stmt.var, self._known(stmt.value))
             elif type(stmt) is Store and stmt.target.buffer.space == "local":
                 self._write(stmt.target, control | self._known(stmt.value))
+            elif type(stmt) is Tile and is_private(stmt.target.buffer):
+                self._write(stmt.target, control | self._known(stmt.source))
             elif type(stmt) is Allreduce:
                 reduced = UNIFORM.union(*[self._known(each) for each in stmt.threads if isinstance(each, Var)])
                 for result in stmt.results:

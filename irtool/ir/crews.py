@@ -6,9 +6,28 @@ from typing import NamedTuple
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.evaluate import NotEvaluable, tabulate
-from irtool.ir.nodes import Axis, Block, Body, Expr, For, If, Let, Stmt, Var
+from irtool.ir.nodes import (
+    FRAGMENT,
+    NOTHING,
+    Access,
+    Allreduce,
+    Axis,
+    Block,
+    Body,
+    Buffer,
+    Expr,
+    For,
+    If,
+    Let,
+    Stmt,
+    Store,
+    Symbols,
+    Tile,
+    Var,
+    While,
+)
 from irtool.ir.target import MAX_THREADS
-from irtool.ir.traverse import expressions, walk
+from irtool.ir.traverse import children, expressions, uses, walk
 from irtool.ir.types import INT32
 
 
@@ -42,12 +61,24 @@ def is_thread_loop(stmt: Stmt) -> bool:
     return type(stmt) is For and stmt.thread.startswith("threadIdx")
 
 
+def is_private(symbol: object) -> bool:
+    """Tell whether a symbol is memory that each thread has for itself."""
+    return isinstance(symbol, Buffer) and symbol.space == "local" and symbol.storage.scope != FRAGMENT
+
+
+def stores_for_all(stmt: Stmt) -> bool:
+    return any(isinstance(each, (Store, Tile)) and not is_private(each.target.buffer) for each in walk((stmt,)))
+
+
 class Crews:
     def __init__(self, body: Body) -> None:
         self._lets: dict[Var, Expr] = {}
         self.varying: set[Var] = set()
         """The threads' variables, and those computed from them."""
         self._masks: dict[Expr, int | None] = {}
+        self._loaded: set[Var] = set()
+        """The variables that are computed from private memory."""
+        self._flows: dict[tuple[Stmt, int], _Flow] = {}
         for stmt in walk(body):
             if isinstance(stmt, (Let, Axis)):
                 self._lets[stmt.var] = stmt.value
@@ -55,6 +86,28 @@ class Crews:
                 is_own = is_thread_loop(stmt) and build.int_value(getattr(stmt, "stop", None)) != 1
                 if is_own or any(self.varying & expr.uses for expr in expressions(stmt)):
                     self.varying.add(stmt.var)
+                if any(self._is_loaded(expr.uses) for expr in expressions(stmt)):
+                    self._loaded.add(stmt.var)
+
+    def _is_loaded(self, symbols: Symbols) -> bool:
+        return not self._loaded.isdisjoint(symbols) or any(map(is_private, symbols))
+
+    def _flow(self, stmt: Stmt, above: Body) -> "_Flow":
+        key = above[0], self.of(stmt, above).mask
+        if key not in self._flows:
+            self._flows[key] = _Flow(self, *key)
+        return self._flows[key]
+
+    def reads_own_values(self, stmt: Stmt, above: Body) -> bool:
+        """Tell whether a statement starts from private memory that may differ among the threads that reach it."""
+        if not any(map(is_thread_loop, above)) or not self._is_loaded(uses(stmt)):
+            return False
+        return bool(self._flow(stmt, above).before.get(stmt, NOTHING) & _incoming(stmt))
+
+    def is_fixed(self, stmt: Stmt, above: Body) -> bool:
+        """Tell whether either all of a statement's crew reach it, or none."""
+        tests = NOTHING.union(*(test.uses for test in self.of(stmt, above).others))
+        return not self.varying & tests and not (self._is_loaded(tests) and stmt in self._flow(stmt, above).parted)
 
     def of(self, stmt: Stmt, above: Body) -> Crew:
         """`above` holds the statements around it, outermost first."""
@@ -104,6 +157,87 @@ class Crews:
             except NotEvaluable:
                 self._masks[test] = None
         return self._masks.get(test)
+
+
+class _Flow:
+    """Follows, through private memory, the values that differ among the threads of a mask.
+
+    `before` gives those at the start of each statement. The threads may part ways before the ones in `parted`.
+    """
+
+    def __init__(self, crews: Crews, root: Stmt, mask: int) -> None:
+        self.crews = crews
+        self.mask = mask
+        self.before: dict[Stmt, Symbols] = {}
+        self.parted: set[Stmt] = set()
+        self._run((root,), (), NOTHING)
+
+    def _run(self, body: Body, above: Body, differing: Symbols) -> Symbols:
+        for stmt in body:
+            self.before[stmt] = differing
+            if isinstance(stmt, (Let, Axis)):
+                is_merged = isinstance(stmt, Axis) and stmt.kind == "reduce"  # all its threads get one result
+                differing |= stmt.var.uses if differing & stmt.value.uses and not is_merged else NOTHING
+            elif stmt.BODIES:
+                differing = self._compound(stmt, above, differing)
+            for target in _private_targets(stmt):
+                differing = self._store(stmt, target, above, differing)
+        return differing
+
+    def _compound(self, stmt: Stmt, above: Body, differing: Symbols) -> Symbols:
+        if isinstance(stmt, For) and stmt.var in self.crews.varying:
+            differing |= stmt.var.uses
+        inside = (*above, stmt)
+        while True:
+            sides = (stmt.body, stmt.orelse) if isinstance(stmt, If) else (children(stmt),)
+            for side in filter(None, sides):
+                undecided = self.crews.of(side[0], inside).others
+                if any(differing & test.uses for test in _tests(stmt, side is not sides[0]) if test in undecided):
+                    self.parted.update(walk(side))
+            after = NOTHING.union(*(self._run(side, inside, differing) for side in sides))
+            if not isinstance(stmt, (For, While)):
+                return after
+            if after <= differing:
+                break
+            differing |= after
+        if isinstance(stmt, For) and stmt.kind == "parallel" and stores_for_all(stmt):  # they take different steps
+            differing |= {target.buffer.storage for each in walk(stmt.body) for target in _private_targets(each)}
+        return differing
+
+    def _store(self, stmt: Stmt, target: Access, above: Body, differing: Symbols) -> Symbols:
+        crew, storage = self.crews.of(stmt, above), target.buffer.storage
+        taking = crew.mask & self.mask if crew.loops else self.mask
+        inputs = _reads(stmt)
+        if isinstance(stmt, Allreduce) and all(
+            loop.var in stmt.threads or build.is_single(loop) for loop in crew.loops
+        ):
+            inputs = NOTHING
+        if taking and (taking != self.mask or stmt in self.parted or differing & inputs):
+            return differing | {storage}
+        is_whole = taking and all(build.int_value(size) == 1 for size in storage.shape)
+        return differing - {storage} if is_whole else differing
+
+
+def _private_targets(stmt: Stmt) -> list[Access]:
+    found = (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if isinstance(stmt, Allreduce) else ()
+    return [target for target in found if is_private(target.buffer)]
+
+
+def _reads(stmt: Stmt) -> Symbols:
+    """Return what a statement's own expressions take values from."""
+    if isinstance(stmt, Store) or (isinstance(stmt, Tile) and (stmt.op != "reduce" or stmt.flag)):
+        value = stmt.value if isinstance(stmt, Store) else stmt.source
+        return value.uses.union(*(index.uses for index in stmt.target.indices))
+    return NOTHING.union(*(expr.uses for expr in expressions(stmt)))
+
+
+def _incoming(stmt: Stmt) -> Symbols:
+    """Return what a statement reads before it has stored to it."""
+    found, stored = NOTHING, NOTHING
+    for each in walk((stmt,)):
+        found |= _reads(each) - stored
+        stored |= {target.buffer.storage for target in _private_targets(each)}
+    return found
 
 
 def _tests(stmt: Stmt, is_else: bool) -> list[Expr]:

@@ -5,7 +5,7 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.crews import Crew, Crews, is_thread_loop
+from irtool.ir.crews import Crew, Crews, is_private, is_thread_loop, stores_for_all
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import region_extents, region_origin
 from irtool.ir.nodes import (
@@ -51,11 +51,6 @@ MAX_ARRIVALS: Final = (1 << 20) - 1
 
 def is_fragment(symbol: object) -> bool:
     return isinstance(symbol, Buffer) and symbol.storage.scope == FRAGMENT
-
-
-def is_private(symbol: object) -> bool:
-    """Tell whether a symbol is memory that each thread has for itself."""
-    return isinstance(symbol, Buffer) and symbol.space == "local" and not is_fragment(symbol)
 
 
 def long_axes(region: Access) -> list[int]:
@@ -138,19 +133,21 @@ def _is_shared(stmt: Tile | For, above: Body, crews: Crews) -> bool:
     if crews.varying & uses(stmt):
         return False
     if isinstance(stmt, Tile):
-        return not is_private(stmt.target.buffer) and (stmt.op == "fill" or not is_private(_source(stmt).buffer))
-    inner = walk(stmt.body)
-    return (
-        any(map(is_thread_loop, above))
-        and not any(isinstance(each, (Block, Barrier, MBarrier, Allreduce)) or is_thread_loop(each) for each in inner)
-        and any(isinstance(each, (Store, Tile)) and not is_private(each.target.buffer) for each in inner)
-    )
+        may_be = not is_private(stmt.target.buffer) and (stmt.op == "fill" or not is_private(_source(stmt).buffer))
+    else:
+        inner = walk(stmt.body)
+        may_be = (
+            any(map(is_thread_loop, above))
+            and not any(isinstance(s, (Block, Barrier, MBarrier, Allreduce)) or is_thread_loop(s) for s in inner)
+            and stores_for_all(stmt)
+        )
+    return may_be and not crews.reads_own_values(stmt, above)
 
 
 def crew_for(stmt: Stmt, above: Body, crews: Crews) -> tuple[Crew, range]:
     """Return the crew of a shared statement, and its threads."""
     crew = crews.of(stmt, above)
-    if crew.threads is None or any(crews.varying & test.uses for test in crew.others):
+    if crew.threads is None or not crews.is_fixed(stmt, above):
         message = "the threads that reach this tile operation must be one fixed range"
         raise Diagnostic(
             "unsupported", message, stmt.span, help="guard it with a test such as `tx >= 128 and tx < 256`"

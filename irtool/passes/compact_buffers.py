@@ -26,7 +26,8 @@ After:
                     B[bx, k * 32 + tx] = tile[0, 31 - tx]
 
 It needs thread bindings to be lifted first. It refuses a kernel that reads on-chip memory which only another
-kernel writes. A buffer that has views keeps its shape.
+kernel writes. A buffer that has views keeps its shape. Where threads signal each other, shared memory keeps the part
+for each step, since they may be at different ones.
 """
 
 from collections import Counter
@@ -44,6 +45,7 @@ from irtool.analysis.kernels import (
     kernels,
     map_kernels,
 )
+from irtool.analysis.roles import has_protocol
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.windows import Window, find_window, squeeze
@@ -124,6 +126,7 @@ class _Compactor:
         self.body = body
         self.arithmetic = arithmetic
         self.uniformity = Uniformity(body)
+        self.is_in_step = not has_protocol(body)
         self.declared = {stmt.var for stmt in walk(body) if isinstance(stmt, (For, Let))}
         self.allocs: dict[Stmt, Alloc] = {}
         self.accesses: dict[tuple[Stmt, Expr], Access] = {}
@@ -159,6 +162,7 @@ class _Compactor:
     def _choose_windows(self, sites: list[Site], home: int) -> list[Window | None]:
         """Fix as many of the loops around all the sites as can be. The first `home` of them are around the allocation."""
         is_shared = sites[0].access.buffer.space == "shared"
+        is_in_step = self.is_in_step and not any(map(is_launch, sites[0].above))
         moving, loops = set(self.declared), []
         for depth, stmts in enumerate(zip(*(site.above for site in sites), strict=False)):
             loop = stmts[0]
@@ -168,7 +172,7 @@ class _Compactor:
                 continue
             if is_bound(loop):
                 moving -= set() if is_shared and loop.thread in THREAD_AXES else {loop.var}
-            elif is_shared and (any(map(is_launch, sites[0].above)) or self.uniformity.of(loop.start, loop.stop)):
+            elif is_shared and (not is_in_step or self.uniformity.of(loop.start, loop.stop)):
                 break  # its threads may be at different steps
             elif depth < home:
                 moving.remove(loop.var)

@@ -47,6 +47,7 @@ from irtool.ir.tiles import arrival_counts, is_barrier_buffer
 from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substitute_body, uses
 from irtool.ir.types import BOOL, INT32, UINT32
 from irtool.passes.collective import SELF_SYNCHRONIZED
+from irtool.passes.role_barriers import with_role_barriers
 
 
 def lower_shared_barrier(
@@ -78,7 +79,7 @@ def lower_shared_barrier(
             return (map_parts(stmt, None, lambda body: rewrite(body, without_allocations)),)
         return () if is_barrier_buffer(stmt) else None
 
-    function = replace(function, body=rewrite(function.body, without_allocations))
+    function = with_role_barriers(replace(function, body=rewrite(function.body, without_allocations)), target)
     return with_target(map_kernels(function, set_up), target)
 
 

@@ -2,7 +2,8 @@
 
 A fragment becomes an array of a thread's own slots. A copy, a fill or a parallel nest becomes unrolled loops over those,
 with vectors for neighbours and guards at ragged edges. A reduction folds a thread's own elements, and hands the rest
-to an allreduce. A cumsum scans with shuffles. A block of several dimensions becomes one of one.
+to an allreduce. A cumsum scans with shuffles. A block of several dimensions becomes one of one. A barrier in a
+branch that only some warps take becomes theirs alone.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -60,6 +61,7 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.ir.types import INT32
+from irtool.passes.role_barriers import with_role_barriers
 from irtool.passes.simplify import simplify
 from irtool.passes.sweeps import Sweep
 from irtool.passes.tile_reductions import reduce_tile
@@ -67,7 +69,7 @@ from irtool.passes.tile_scans import scan_tile
 
 
 def lower_tile_ops(function: Function, target: Target) -> Function:
-    function = replace(function, body=_along_one_axis(function.body))
+    function = with_role_barriers(replace(function, body=_along_one_axis(function.body)), target)
     survey, arithmetic = Survey(function, target.warp_size), Simplifier(function)
     fragments = Fragments(survey)
     layouts = {buffer: layout for buffer, (layout, _) in fragments.written.items()}

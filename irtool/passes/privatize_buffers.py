@@ -27,7 +27,8 @@ After:
             mean[0] = total[0] / T.float32(64.0)
             B[tx] = A[tx] - mean[0]
 
-It needs thread bindings to be lifted first, and leaves kernels that are already launches as they are.
+It needs thread bindings to be lifted first, and leaves alone kernels that are already launches, or whose threads signal
+each other.
 """
 
 from itertools import groupby
@@ -36,6 +37,7 @@ from irtool.analysis.accesses import Site, find_sites
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import controls
 from irtool.analysis.kernels import THREAD_AXES, Kernel, kernels
+from irtool.analysis.roles import has_protocol
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.ir import build
@@ -78,7 +80,7 @@ def privatize_buffers(function: Function, target: Target) -> Function:
 def _private_stores(function: Function, kernel: Kernel, buffers: set[Buffer]) -> dict[Buffer, dict[Stmt, Expr]]:
     """Return the buffers that can be private, and for each of their stores the guard that it then needs."""
     nest, _ = require_thread_nest(kernel)
-    if not buffers or any(loop.kind == "launch_thread" for loop in nest):
+    if not buffers or any(loop.kind == "launch_thread" for loop in nest) or has_protocol(kernel.body):
         return {}
     arithmetic, uniformity = Simplifier(function), Uniformity(kernel.body)
     threads = {loop.var: loop.thread for loop in nest if loop.thread in THREAD_AXES and kernel.varies(loop.thread)}

@@ -33,13 +33,14 @@ After:
                 J_index_partial[0] = T.Select(wins, vk, J_index_partial[0])
         J[0] = J_index_partial[0]
 
-It refuses two kinds of reduction into one buffer, one that nothing starts, and a `T.state` of another kind.
+It refuses two kinds of reduction into one buffer, one that nothing starts, and a `T.state` of another kind or of the
+result of a `T.reduce`.
 """
 
 from functools import partial
 
 from irtool.analysis.accesses import targets
-from irtool.analysis.composites import update_in
+from irtool.analysis.composites import updates_in
 from irtool.analysis.destinations import Destinations, call_of
 from irtool.analysis.recognition import recognise
 from irtool.analysis.reducers import Fold, finished
@@ -47,7 +48,7 @@ from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.layout import without_matches
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, Function, Stmt, Store
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Function, Stmt, Store, Tile, View
 from irtool.ir.ops import empty_result
 from irtool.ir.target import Target
 from irtool.ir.traverse import map_parts, replace, rewrite, walk
@@ -84,9 +85,9 @@ def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[
         destinations.keep(buffer)
 
     def special(fold: Fold) -> Fold | None:
-        if not (found := update_in(fold)):
+        if not (found := updates_in(fold)):
             return None
-        return replace(destinations.fold(fold.targets[0], *found, goes_on=not block.init), condition=fold.condition)
+        return replace(destinations.fold(fold.targets[0], found, goes_on=not block.init), condition=fold.condition)
 
     try:
         fold = recognise(block, reduction.position, special)
@@ -106,7 +107,7 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
     """Give the destinations that keep their state its buffers, and keep both up at every store."""
 
     def change(stmt: Stmt) -> Body | None:
-        if isinstance(stmt, Alloc) and stmt.buffer in destinations.kept:
+        if isinstance(stmt, (Alloc, View)) and stmt.buffer in destinations.kept:
             return (stmt, *(replace(stmt, buffer=each) for each in destinations.kept[stmt.buffer]))
         if isinstance(stmt, Block) and destinations.kept:
             own = {targets(each)[0].buffer for each in walk(stmt.body) if call_of(each)}
@@ -114,15 +115,24 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
                 replace(stmt, init=(), reads=None, writes=None), None, lambda inner: rewrite(inner, change)
             )
             return (replace(block, init=_in_buffers(stmt.init, destinations, staged, own)),)
-        if not isinstance(stmt, Store) or stmt.target.buffer not in destinations.kept or stmt in staged:
+        stored = [target for target in targets(stmt) if target.buffer in destinations.kept]
+        if not stored or stmt in staged:
             return None
-        target, span, state = stmt.target, stmt.span, destinations.state_of(stmt.target)
+        target, span = stored[0], stmt.span
         if call := call_of(stmt):
-            fold = destinations.fold(target, call, build.TRUE)
+            fold, state = destinations.fold(target, [(call, build.TRUE)]), destinations.state_of(target)
             result = build.cast(finished(fold, (), state)[0], target.dtype)
             return (*fold_into(fold.stepper, state, fold.operands, span), Store(target, result, span))
-        first = Store(target, empty_result(target.dtype), span) if target.buffer in (in_init or ()) else stmt
-        starts = zip(state, destinations.identity(target.buffer), strict=True)
-        return (first, *(Store(cell, value, span) for cell, value in starts))
+        is_init = isinstance(stmt, Store) and target.buffer in (in_init or ())
+        first = Store(target, empty_result(target.dtype), span) if is_init else stmt
+        return (first, *(start for each in stored for start in _restart(stmt, each, destinations)))
 
     return rewrite(body, change)
+
+
+def _restart(stmt: Stmt, target: Access, destinations: Destinations) -> Body:
+    """Empty the state of the elements that a statement stores to."""
+    starts = zip(destinations.state_of(target), destinations.identity(target.buffer.storage), strict=True)
+    if isinstance(stmt, Tile):
+        return tuple(Tile("fill", value, region, stmt.span) for region, value in starts)
+    return tuple(Store(cell, build.cast(value, cell.dtype), stmt.span) for cell, value in starts)

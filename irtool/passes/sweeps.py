@@ -9,8 +9,9 @@ from irtool.analysis.kernels import enclose
 from irtool.analysis.layouts import slot_digits, value_of
 from irtool.analysis.placements import Placement, Track
 from irtool.ir import build
+from irtool.ir.crews import is_private
 from irtool.ir.nodes import Body, Expr, For, LoopKind, Stmt, Store, Var
-from irtool.ir.tiles import is_fragment, is_private, within_bounds
+from irtool.ir.tiles import is_fragment, within_bounds
 from irtool.ir.traverse import Substitution, rewrite, substitute_body
 from irtool.ir.types import INT32
 

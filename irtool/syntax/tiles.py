@@ -5,9 +5,10 @@ from typing import Final, Literal
 
 from irtool.diagnostics import Diagnostic, count, suggest
 from irtool.ir import build
-from irtool.ir.layout import is_slice, sliced, whole
+from irtool.ir.equal import same_exprs
+from irtool.ir.layout import is_slice, region_extents, region_origin, sliced, whole
 from irtool.ir.nodes import Access, Alloc, Attrs, Body, Buffer, Expr, MBarrier, Store, Tile
-from irtool.ir.tiles import ARRIVALS, REDUCTIONS
+from irtool.ir.tiles import ARRIVALS, REDUCTIONS, long_axes
 from irtool.ir.traverse import replace
 from irtool.syntax import expressions as read
 from irtool.syntax.buffers import Pointer
@@ -17,6 +18,7 @@ from irtool.syntax.tree import Syntax
 
 _THREADS: Final = "tl.launch_threads"
 _START: Final = "tl.local_var_init"
+_NEARNESS: Final = {"shared": 1, "local": 2}
 _HINTS: Final = "coalesced_width disable_tma eviction_policy loop_layout batch nan_propagate"
 """Parameters that only steer TileLang's own lowering."""
 
@@ -43,7 +45,26 @@ def _region(context: Context, syntax: Syntax) -> Access:
 
 def _copy(context: Context, call: Syntax) -> Body:
     given = arguments(call, f"src dst {_HINTS}", 2)
-    return (Tile("copy", _region(context, given["src"]), _region(context, given["dst"]), call.span),)
+    source, target = _region(context, given["src"]), _region(context, given["dst"])
+    if _NEARNESS.get(source.buffer.space, 0) >= _NEARNESS.get(target.buffer.space, 0):
+        target = _resized(target, source, may_shrink=True)
+    else:
+        source = _resized(source, target, may_shrink=False)
+    return (Tile("copy", source, target, call.span),)
+
+
+def _resized(region: Access, model: Access, may_shrink: bool) -> Access:
+    """TileLang goes by the extents of the operand nearer to the threads. An axis that cannot follow stays as it is."""
+    origin, extents = region_origin(region), list(region_extents(region))
+    axes, wanted = long_axes(region), [region_extents(model)[axis] for axis in long_axes(model)]
+    if len(axes) != len(wanted) or same_exprs(tuple(extents[axis] for axis in axes), tuple(wanted)):
+        return region
+    for axis, extent in zip(axes, wanted, strict=True):
+        is_shorter = build.int_value(build.binary("<", extent, extents[axis]))
+        fits = build.int_value(build.binary("<=", build.add(origin[axis], extent), region.buffer.shape[axis]))
+        if may_shrink if is_shorter else fits or region.buffer.space == "global" or extent.uses:
+            extents[axis] = extent
+    return sliced(Access(region.buffer, origin, region.span), extents)
 
 
 def _fill(context: Context, call: Syntax) -> Body:
@@ -105,6 +126,9 @@ def block_attributes(context: Context, syntax: Syntax) -> Attrs:
     """Read a block's attributes. Those that TileLang keeps for each buffer go to the buffer's allocation."""
     kept = []
     for key, value in syntax.parts if syntax.kind == "mapping" else ():
+        if key.parts == "safe_value_map":
+            advice = "a tile reads 0 outside a buffer: choose another value with T.if_then_else, in a parallel loop"
+            raise Diagnostic("unsupported", "`T.annotate_safe_value` is not supported", key.span, help=advice)
         if key.parts in (ARRIVALS, _START, "layout_map") and value.kind == "mapping":
             for name, each in value.parts:
                 pointer = read.expect(context, name, Pointer, "a `T.handle` that a buffer is allocated at")

@@ -1,0 +1,26 @@
+"""In TileLang, a `T.sync_threads()` in a branch on the thread's number waits only for the threads of that branch."""
+
+from functools import cache, partial
+
+from irtool.analysis.kernels import Kernel, map_kernels
+from irtool.analysis.roles import Roles
+from irtool.ir.nodes import Barrier, Body, Function, If, Stmt
+from irtool.ir.target import Target
+from irtool.ir.traverse import paths, rewrite
+
+
+def with_role_barriers(function: Function, target: Target) -> Function:
+    """Only CUDA has named barriers. Elsewhere the barrier goes, and insert-barriers orders the branch's statements."""
+
+    def narrowed(kernel: Kernel) -> Body:
+        roles, changes = cache(partial(Roles, kernel.body)), dict[Stmt, Body]()
+        for stmt, above in paths(kernel.body):
+            if isinstance(stmt, Barrier) and stmt.is_for_block and any(isinstance(outer, If) for outer in above):
+                crew = roles().crew(stmt)
+                if 0 < crew.mask.bit_count() < crew.block and roles().crews.is_fixed(stmt, above):
+                    changes[stmt] = (
+                        (roles().barrier(crew.mask, crew.block, stmt.span),) if target.kind == "cuda" else ()
+                    )
+        return rewrite(kernel.body, changes.get)
+
+    return map_kernels(function, narrowed)
