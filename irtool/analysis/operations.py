@@ -7,14 +7,13 @@ from typing import NamedTuple
 
 from irtool.analysis.accesses import sources, targets
 from irtool.analysis.arithmetic import Arithmetic
-from irtool.analysis.control import tests_of
+from irtool.analysis.dependences import refuse_carried_values, refuse_overlap
 from irtool.analysis.linear import Linear
-from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.crews import Crew, Crews, is_private
-from irtool.ir.equal import same_expr
+from irtool.ir.crews import Crew, Crews
 from irtool.ir.layout import ALIGNMENT, flat_index
 from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
+from irtool.ir.steps import has_steps_apart
 from irtool.ir.tiles import (
     crew_for,
     elements,
@@ -24,7 +23,7 @@ from irtool.ir.tiles import (
     shared_statements,
     steps_of,
 )
-from irtool.ir.traverse import Substitution, loads, paths, replace, rewrite_accesses, substitute_body, uses, walk
+from irtool.ir.traverse import Substitution, paths, replace, rewrite_accesses, substitute_body, uses, walk
 from irtool.ir.types import INT32, INT64
 
 
@@ -82,37 +81,15 @@ class Operation:
         ]
         self.fragments = [use for use in self.uses if is_fragment(use.buffer)]
         if isinstance(stmt, For):
-            self._require_independent_steps()
+            refuse_carried_values(self.body, set(self.extents))
+        if not has_steps_apart(stmt):
+            steps = {var for var in self.extents if self.op != "reduce" or var is not self.along}
+            refuse_overlap(self.body, self.extents, steps, arithmetic)
 
     def _without_lets(self, access: Access) -> Access:
         """Once indices show the loops' variables, slots turn out to be constants."""
         indices = (self.arithmetic.expr(self.arithmetic.wrapped_form(index), INT32) for index in access.indices)
         return Access(access.buffer, tuple(indices), access.span)
-
-    def _require_independent_steps(self) -> None:
-        started: set[Buffer] = set()
-        changed = {use.buffer for use in self.uses if use.is_store and is_private(use.buffer)}
-        for use in self.uses:
-            if use.buffer in changed - started and not use.is_store:
-                message = f"`{use.buffer.name}` is a thread's own, but carries a value between parallel steps"
-                raise Diagnostic("illegal", message, use.access.span, help="keep it in a fragment, and use T.reduce")
-            started.add(use.buffer)
-        for stmt, above in paths(self.body):
-            if isinstance(stmt, Store) and any(same_expr(stmt.target, load) for load in loads(stmt.value)):
-                deciding = [*stmt.target.indices, *(test for outer in above for test in tests_of(outer))]
-                named = {symbol for expr in deciding for symbol in expr.uses}
-                for var in self.extents.keys() - self._behind(named) if not is_private(stmt.target.buffer) else ():
-                    message = f"all steps over `{var.name}` update one element of `{stmt.target.buffer.name}` at once"
-                    raise Diagnostic("race", message, stmt.span, help="use T.reduce, or make that loop serial")
-
-    def _behind(self, symbols: set[Var | Buffer]) -> set[Var | Buffer]:
-        """Add what some symbols are computed from."""
-        for stmt in reversed(walk(self.body)):
-            if isinstance(stmt, (Let, For)) and stmt.var in symbols:
-                symbols |= stmt.value.uses if isinstance(stmt, Let) else stmt.start.uses
-            elif isinstance(stmt, Store) and is_private(stmt.target.buffer) and stmt.target.buffer in symbols:
-                symbols |= stmt.value.uses
-        return symbols
 
     @cached_property
     def vector(self) -> int:

@@ -167,7 +167,7 @@ class _Run:
             self._fail(at, "refused", reason)
 
     def _blame_source(self, fault: Diagnostic) -> None:
-        setup, is_of_a_trial = self.setup, fault.code in ("out-of-bounds", "limit")
+        setup, is_of_a_trial = self.setup, fault.code in ("out-of-bounds", "limit", "race")
         if setup.trials and is_of_a_trial:
             self.verdict.inputs = setup.describe(fault, *setup.trials)
         elif setup.options():

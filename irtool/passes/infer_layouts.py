@@ -4,8 +4,9 @@ A layout says which thread holds each element, in which slot, and how many copie
 first: neighbouring threads take neighbouring 16 bytes, where its accesses are aligned. The others follow from it,
 so a reduction's result is in every thread that held a part of it. A layout that you write is verified, and kept.
 
-An operation that needs an element from another thread gets it through shared memory. A fragment that different
-groups of threads use, or that is indexed by the thread, moves there for good.
+An operation that needs an element from another thread gets it through shared memory. A fragment that passes
+between groups of threads, or that is indexed by the thread, moves there for good. Groups that each use one for
+themselves get one each. One that is viewed in another shape takes the axes of both.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -27,8 +28,8 @@ After:
         T.reduce(x[0:4, 0:64], y[0:4], "max", dim=1)
         T.copy(y[0:4], B[0:4])
 
-It refuses an operation on two fragments whose layouts you wrote and that do not agree, and a parallel loop whose
-steps depend on each other.
+It refuses an operation on two fragments whose layouts you wrote and that do not agree, and a parallel loop or a copy
+whose steps depend on each other.
 """
 
 from collections import deque
@@ -42,16 +43,29 @@ from irtool.ir import build
 from irtool.ir.equal import same_exprs
 from irtool.ir.layout import region_extents, whole
 from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, Stmt, Store, Tile
+from irtool.ir.ranges import with_own_fragments
 from irtool.ir.target import Target
 from irtool.ir.traverse import replace, rewrite, substitute_body
+from irtool.passes.registers import MAX_SLOTS, narrowed, without_reshapes
 
 
 def infer_layouts(function: Function, target: Target) -> Function:
+    return _with_layouts(replace(function, body=with_own_fragments(function.body)), target)
+
+
+def _with_layouts(function: Function, target: Target) -> Function:
     survey = Survey(function, target.warp_size)
+    if (body := narrowed(survey)) is not function.body:
+        return _with_layouts(replace(function, body=body), target)
     fragments = Fragments(survey)
     if fragments.homeless:
-        return infer_layouts(_moved_to_shared(survey, fragments), target)
-    layouts = _Inference(fragments, target.warp_size).run()
+        body = without_reshapes(survey, fragments)
+        moved = _moved_to_shared(survey, fragments) if body is function.body else replace(function, body=body)
+        return _with_layouts(moved, target)
+    layouts = _Inference(fragments, target.warp_size, False).run()
+    if staged := _staged(survey, layouts):
+        other = _Inference(fragments, target.warp_size, True).run()
+        layouts = other if _staged(survey, other) < staged else layouts
     staging: dict[Buffer, Buffer] = {}
     changes: dict[Stmt, Body] = {
         each.stmt: _converted(survey, each, fragments, layouts, staging) for each in survey.operations
@@ -60,6 +74,11 @@ def infer_layouts(function: Function, target: Target) -> Function:
         shared = [Alloc(staging[buffer], alloc.span, of_block=alloc.of_block)] if buffer in staging else []
         changes[alloc] = (replace(alloc, layout=alloc.layout or written_out(layouts[buffer])), *shared)
     return replace(function, body=rewrite(function.body, changes.get))
+
+
+def _staged(survey: Survey, layouts: dict[Buffer, Layout]) -> int:
+    """Return how many operations would go through shared memory."""
+    return sum(any(best_placement(operation, layouts)[1:]) for operation in survey.operations)
 
 
 def _moved_to_shared(survey: Survey, fragments: Fragments) -> Function:
@@ -77,7 +96,10 @@ def _moved_to_shared(survey: Survey, fragments: Fragments) -> Function:
 
 
 class _Inference:
-    def __init__(self, fragments: Fragments, warp_size: int) -> None:
+    """With `keeps_serial`, an axis that operations take one position at a time lies within each thread."""
+
+    def __init__(self, fragments: Fragments, warp_size: int, keeps_serial: bool) -> None:
+        self.keeps_serial = keeps_serial
         self.fragments = fragments
         self.warp_size = warp_size
         self.shapes = {buffer: shape_of(alloc) for buffer, alloc in fragments.allocs.items()}
@@ -131,7 +153,23 @@ class _Inference:
             while shape and vector > shape[-1]:
                 vector //= 2
             threads = len(self.fragments.threads[buffer])
-            self._give(buffer, default_layout(shape, threads, vector, reduced, self.warp_size))
+            kept = self._with_serial_axes(buffer, vector, reduced) if self.keeps_serial else None
+            self._give(buffer, kept or default_layout(shape, threads, vector, reduced, self.warp_size))
+
+    def _with_serial_axes(self, buffer: Buffer, vector: int, reduced: frozenset[int]) -> Layout | None:
+        shape, threads = self.shapes[buffer], len(self.fragments.threads[buffer])
+        serial = {
+            axis
+            for operation in self.fragments.users[buffer]
+            for use in operation.fragments
+            for axis, form in enumerate(use.forms)
+            if use.buffer is buffer and operation.extents.keys().isdisjoint(form.uses())
+        }
+        rest = tuple(1 if axis in serial else size for axis, size in enumerate(shape))
+        while vector > 1 and (vector > rest[-1] or vector * threads > prod(rest)):
+            vector //= 2
+        layout = default_layout(rest, threads, vector, reduced, self.warp_size)._replace(shape=shape)
+        return layout if serial and layout.slots <= MAX_SLOTS else None
 
     def _scans(self, operation: Operation, shape: tuple[int, ...]) -> bool:
         return bool(operation.along) and any(

@@ -22,6 +22,7 @@ from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen, narrowed
 from irtool.sim.reference.chains import run_update
+from irtool.sim.reference.clashes import Watch, is_watch
 from irtool.sim.reference.composites import run_composites
 from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.relay import Relay, signal
@@ -170,6 +171,10 @@ class _Evaluator(Space):
                 run_while(self, stmt, mask, self.run)
             case ir.Block():
                 self._block(stmt, mask)
+            case ir.Attr() if is_watch(stmt):
+                self.watch = Watch(stmt)
+                self.run(stmt.body, mask)
+                self.watch = None
             case ir.Attr():
                 self.run(stmt.body, mask)
             case ir.Alloc(buffer) if buffer in self.memories and any(size.uses for size in buffer.layout):
@@ -181,6 +186,7 @@ class _Evaluator(Space):
 
     def _store(self, target: ir.Access, value: Estimate, mask: Array) -> None:
         cells, at = self.locate(target, mask)
+        self.watched(target, cells, at, mask, value.value)
         cells.store(at, target.dtype, value, mask)
 
     def _storing(self, store: ir.Store, mask: Array) -> Array:

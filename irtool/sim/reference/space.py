@@ -22,6 +22,7 @@ from irtool.sim.numerics import Array
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen
+from irtool.sim.reference.clashes import Watch
 from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.survey import THREAD_AXES, Survey, stored_by
 from irtool.sim.reference.warps import warp_call
@@ -68,6 +69,7 @@ class Space:
         self.unstable: dict[Buffer, Array] = {}
         self.overflows = False
         self.span: Span | None = None
+        self.watch: Watch | None = None
 
     def along(self, axis: int, values: int | Array) -> Estimate:
         """Return values, or the numbers below one, laid along an axis."""
@@ -111,6 +113,7 @@ class Space:
         if type(expr) is Access:
             cells, at, is_unsure = self._address(expr, mask)
             cells.touch(at, expr.dtype, mask)
+            self.watched(expr, cells, at, mask)
             if expr.buffer.storage in self.unstable:
                 is_unsure = is_unsure | self.unstable[expr.buffer.storage][self.variables[TRIAL].value]
             loaded = cells.load(at, expr.dtype)
@@ -164,6 +167,16 @@ class Space:
         return result
 
     # Memory
+
+    def watched(self, access: Access, cells: Cells, at: Array, mask: Array, new: Array | None = None) -> None:
+        """Show a load, or a store of `new`, to the watch over the statement that is running."""
+        if not self.watch or access not in self.watch.accesses or cells.is_recast:
+            return
+        trial, turns = self.variables[TRIAL].value, self.watch.turns
+        who = self.variables[BLOCK].value + (self.variables[turns.var].value * np.int64(self.blocks) if turns else 0)
+        for axis, extent in self.extents.items():
+            who = who * extent + self.variables[POSITIONS[axis]].value
+        self.watch.note(access, cells, at, who + 1, trial, mask & ~np.isin(trial, list(self.unusable)), new)
 
     def copies(self, storage: Buffer) -> tuple[Array, int]:
         """Return which copy of a buffer each point uses, and how many there are."""

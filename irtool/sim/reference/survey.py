@@ -26,17 +26,20 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.ops import is_composite
+from irtool.ir.ranges import with_own_fragments
 from irtool.ir.traverse import (
     expressions,
     has_warp_call,
     loads,
     operands,
     paths,
+    replace,
     rewrite,
     uses,
     walk,
 )
 from irtool.sim.definitions import defined
+from irtool.sim.reference.clashes import is_watch, with_watches
 from irtool.sim.steps import holders_of, waits_for_some
 
 THREAD_AXES: Final = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
@@ -115,7 +118,7 @@ class Reduction(NamedTuple):
 
 class Survey:
     def __init__(self, function: Function) -> None:
-        self.body = defined(function).body
+        self.body = defined(replace(function, body=with_watches(with_own_fragments(function.body)))).body
         self.places = list(paths(self.body))
         self.allocations = {stmt.buffer: stmt for stmt, _ in self.places if isinstance(stmt, Alloc)}
         self.holders = holders_of(self.body, waits_for_some)
@@ -131,10 +134,10 @@ class Survey:
         """For each local buffer, the axes along which threads' copies may differ."""
         self.updates = {id(block.body) for block in self.reductions if is_update(block.body)}
         """The bodies whose runs form a chain for each element."""
-        self.nests = {loop for loop in self.loops.values() if not is_bound(loop) and self._is_nest(loop)}
-        self.rows = {
-            loop for loop in self.loops.values() if loop not in self.nests and not is_bound(loop) and _has_rows(loop)
-        }
+        watched = {each for stmt, above in self.places if is_watch(stmt) for each in (*above, *walk((stmt,)))}
+        free = [loop for loop in self.loops.values() if not is_bound(loop) and loop not in watched]
+        self.nests = {loop for loop in free if self._is_nest(loop)}
+        self.rows = {loop for loop in free if loop not in self.nests and _has_rows(loop)}
         self.recast = {
             access.buffer.storage
             for access in _accesses(stmt for stmt, _ in self.places)

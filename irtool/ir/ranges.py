@@ -1,0 +1,138 @@
+"""Gives each range of threads that uses a fragment for itself a copy of its own, as registers would."""
+
+from itertools import combinations, product
+from math import prod
+from typing import Final
+
+from irtool.ir import build
+from irtool.ir.crews import Crews, is_private
+from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.layout import region_extents, region_origin
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Let, Match, Stmt, Store, Tile, Var, View
+from irtool.ir.tiles import is_fragment, shared_statements
+from irtool.ir.traverse import (
+    Substitution,
+    expressions,
+    loads,
+    map_parts,
+    paths,
+    replace,
+    rewrite,
+    substitute_body,
+    uses,
+    walk,
+)
+
+_MAX_POINTS: Final = 1 << 12
+
+
+def with_own_fragments(body: Body) -> Body:
+    """A store that all the ranges take part in goes to each copy. A fragment that passes between them stays one."""
+    while fragments := [each.buffer for each in walk(body) if isinstance(each, Alloc) and is_fragment(each.buffer)]:
+        crews = Crews(body)
+        masks = {stmt: crews.of(stmt, above).mask for stmt, above in shared_statements(body, crews)}
+        for fragment in fragments:
+            ranges = _ranges({mask for stmt, mask in masks.items() if mask and fragment in uses(stmt)})
+            if ranges and (splitter := _Splitter(body, crews, fragment, ranges)).is_private:
+                body = splitter.split(set(masks))
+                break
+        else:
+            break
+    return body
+
+
+def _ranges(masks: set[int]) -> list[int]:
+    """Leave out the sets of threads that hold all the others, and return the widest of the rest if those are apart."""
+    while masks:
+        widest = sorted(mask for mask in masks if not any(mask != other == other | mask for other in masks))
+        if len(widest) > 1:
+            return [] if any(a & b for a, b in combinations(widest, 2)) else widest
+        masks = masks - {widest[0]}
+    return []
+
+
+class _Splitter:
+    def __init__(self, body: Body, crews: Crews, fragment: Buffer, ranges: list[int]) -> None:
+        self.body = body
+        self.fragment = fragment
+        self.ranges = ranges
+        self.above = dict(paths(body))
+        self.masks = {stmt: crews.of(stmt, above).mask for stmt, above in self.above.items() if self._accesses(stmt)}
+
+    def _accesses(self, stmt: Stmt) -> list[Access]:
+        exprs = ([stmt.where] if stmt.where else []) if isinstance(stmt, Block) else expressions(stmt)
+        return [each for each in loads(*exprs) if each.buffer.storage is self.fragment]
+
+    def _stores(self, stmt: Stmt) -> bool:
+        return isinstance(stmt, (Store, Tile)) and stmt.target.buffer.storage is self.fragment
+
+    def _loads(self, stmt: Stmt) -> list[Access]:
+        goes_on = isinstance(stmt, Tile) and stmt.op == "reduce" and not stmt.flag
+        return self._accesses(stmt)[: -1 if self._stores(stmt) and not goes_on else None]
+
+    def _owner(self, stmt: Stmt) -> int | None:
+        return next((mask for mask in self.ranges if self.masks[stmt] | mask == mask), None)
+
+    @property
+    def is_private(self) -> bool:
+        every = sum(self.ranges)
+        common = [stmt for stmt in self.masks if not self._owner(stmt)]
+        if not all(self._stores(stmt) and self.masks[stmt] & every == every for stmt in common):
+            return False
+        owned = ([stmt for stmt in self.masks if self._owner(stmt) in (None, mask)] for mask in self.ranges)
+        return all(map(self._is_closed, owned))
+
+    def _is_closed(self, statements: list[Stmt]) -> bool:
+        """Tell whether some statements store to all that they read, starting with a store, and use what they store."""
+        if self._loads(statements[0]) or all(map(self._stores, statements)):
+            return False
+        for axis in range(len(self.fragment.shape)):
+            stored = [self._reach(self._accesses(each)[-1], axis, each) for each in statements if self._stores(each)]
+            read = [self._reach(load, axis, each) for each in statements for load in self._loads(each)]
+            if all(stored) and not set[float]().union(*read) <= set[float]().union(*stored):
+                return False
+        return True
+
+    def _reach(self, access: Access, axis: int, stmt: Stmt) -> set[float]:
+        """Return the values of an index, or none if they are not known."""
+        if access.buffer is not self.fragment:
+            return set()
+        first, extent = region_origin(access)[axis], build.int_value(region_extents(access)[axis]) or 0
+        loops = [loop for loop in self.above[stmt] if isinstance(loop, For) and loop.var in first.uses]
+        ranges = [range(build.int_value(loop.start) or 0, build.int_value(loop.stop) or 0, loop.step) for loop in loops]
+        points = list(product(*ranges)) if prod(map(len, ranges)) <= _MAX_POINTS else []
+        columns = {loop.var: [point[at] for point in points] for at, loop in enumerate(loops)}
+        try:
+            return {start + at for start in set(tabulate(first, columns, len(points))) for at in range(extent)}
+        except NotEvaluable:
+            return set()
+
+    def split(self, shared: set[Stmt]) -> Body:
+        copies: dict[int, Substitution] = {self.ranges[0]: {}}
+        for mask in self.ranges[1:]:
+            copies[mask] = {self.fragment: replace(self.fragment, hints=dict(self.fragment.hints))}
+
+        def change(stmt: Stmt) -> Body | None:
+            is_declaration = isinstance(stmt, (Alloc, View, Match)) and stmt.buffer.storage is self.fragment
+            if stmt in self.masks and (owner := self._owner(stmt)) and not is_declaration:
+                return substitute_body((stmt,), copies[owner])
+            inner = walk((stmt,)) if stmt in shared else [stmt]
+            stores = [each for each in inner if isinstance(each, (Store, Tile)) and not is_private(each.target.buffer)]
+            if is_declaration or (stores and all(self._stores(each) and not self._owner(each) for each in stores)):
+                return tuple(new for copy in copies.values() for new in substitute_body(_renewed(stmt), copy))
+            return None
+
+        return rewrite(self.body, change)
+
+
+def _renewed(stmt: Stmt) -> Body:
+    """Return a statement that declares variables of its own."""
+    fresh: dict[Var | Buffer, Expr] = {
+        each.var: Var(each.var.name, each.var.dtype) for each in walk((stmt,)) if isinstance(each, (For, Let))
+    }
+
+    def change(each: Stmt) -> Body:
+        each = map_parts(each, None, lambda body: rewrite(body, change))
+        return (replace(each, var=fresh[each.var]) if isinstance(each, (For, Let)) else each,)
+
+    return substitute_body(change(stmt), fresh)

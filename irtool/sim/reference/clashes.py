@@ -1,0 +1,100 @@
+"""Watches the tile statements whose steps may meet at an element. One that turns on their order has no meaning."""
+
+from typing import Final
+
+import numpy as np
+
+from irtool.ir.crews import Crews, is_private, is_thread_loop
+from irtool.ir.nodes import Access, Attr, Body, Buffer, For, If, Let, Stmt, Store, Tile
+from irtool.ir.steps import clash, has_steps_apart, touches
+from irtool.ir.tiles import may_be_tile, shared_statements
+from irtool.ir.traverse import paths, rewrite, walk
+from irtool.sim.numerics import Array
+from irtool.sim.reference.cells import Cells, chosen
+
+_WATCHED: Final = "irtool.watched"
+_SEVERAL: Final = -1
+
+
+def with_watches(body: Body) -> Body:
+    """Mark those statements, each with what must not meet: its "steps", or the "threads" that all run the whole."""
+    if not any(map(may_be_tile, walk(body))):
+        return body
+    crews = Crews(body)
+    shared = {stmt for stmt, _ in shared_statements(body, crews)}
+    marked: dict[Stmt, Body] = {}
+    for stmt, above in paths(body):
+        if isinstance(stmt, (Tile, For)) and stmt in shared:
+            marked[stmt] = (stmt,) if has_steps_apart(stmt) else (Attr(None, _WATCHED, "steps", (stmt,), stmt.span),)
+        elif may_be_tile(stmt) and any(map(is_thread_loop, above)) and _stores_alike(stmt, crews):
+            marked[stmt] = (Attr(None, _WATCHED, "threads", (stmt,), stmt.span),)
+    return rewrite(body, marked.get)
+
+
+def _stores_alike(stmt: Stmt, crews: Crews) -> bool:
+    inner = walk((stmt,))
+    stored = [each.target for each in inner if isinstance(each, (Store, Tile)) and not is_private(each.target.buffer)]
+    is_plain = all(isinstance(each, (Store, Tile, Let, If, For)) and not is_thread_loop(each) for each in inner)
+    return is_plain and any(crews.varying.isdisjoint(target.uses) for target in stored)
+
+
+def is_watch(stmt: Stmt) -> bool:
+    return isinstance(stmt, Attr) and stmt.key == _WATCHED
+
+
+class _Marks:
+    """Who has loaded and stored each element: 0 for nobody, a step's number, or `_SEVERAL`."""
+
+    def __init__(self, size: int) -> None:
+        self.readers, self.writers = np.zeros(size, np.int64), np.zeros(size, np.int64)
+        self.is_changed = np.zeros(size, np.bool_)
+        self.last: dict[bool, Access] = {}
+
+
+class Watch:
+    """One run of a marked statement. The variable of its `turns`, if it has any, and a thread make a step."""
+
+    def __init__(self, mark: Attr) -> None:
+        self.between = str(mark.value)
+        self.turns = mark.body[0] if self.between == "steps" and isinstance(mark.body[0], For) else None
+        found = list(touches(mark.body))
+        stored = {each.access.buffer.storage for each in found if each.is_store}
+        self.accesses = {each.access for each in found if each.access.buffer.storage in stored}
+        self._marks: dict[Buffer, _Marks] = {}
+
+    def note(
+        self, access: Access, cells: Cells, at: Array, who: Array, trial: Array, mask: Array, new: Array | None
+    ) -> None:
+        """Take note of a load, or of a store of `new` that is about to be made. Raise if the order would matter."""
+        if access.buffer.storage not in self._marks:
+            self._marks[access.buffer.storage] = _Marks(len(cells.values))
+        marks = self._marks[access.buffer.storage]
+        marks.last[new is not None] = access
+        at, who, trial, *values = chosen(mask, at, who, trial, *([] if new is None else [new]))
+        is_written = (marks.writers[at] != 0) & (marks.writers[at] != who)
+        if new is None:
+            self._refuse(marks, False, trial[is_written & marks.is_changed[at]])
+            _mark(marks.readers, at, who)
+            return
+        value, (_, first, group) = values[0].astype(cells.values.dtype), np.unique(at, True, True)
+        changes = _differ(cells.values[at], value)
+        self._refuse(marks, False, trial[changes & (marks.readers[at] != 0) & (marks.readers[at] != who)])
+        self._refuse(marks, True, trial[(changes & is_written) | _differ(value[first][group], value)])
+        marks.is_changed[at[changes]] = True
+        _mark(marks.writers, at, who)
+
+    def _refuse(self, marks: _Marks, is_store: bool, trials: Array) -> None:
+        if len(trials):
+            error = clash(marks.last[True], marks.last[is_store], is_store, self.between)
+            error.trial = int(trials[0])
+            raise error
+
+
+def _differ(a: Array, b: Array) -> Array:
+    return np.asarray((a != b) & ((a == a) | (b == b)))
+
+
+def _mark(marks: Array, at: Array, who: Array) -> None:
+    before = marks[at]
+    marks[at] = who
+    marks[at[((before != 0) & (before != who)) | (marks[at] != who)]] = _SEVERAL
