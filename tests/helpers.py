@@ -15,6 +15,7 @@ from irtool.passes.registry import FRONT_ENDS, PASSES
 
 CHAIN = [name for name in PASSES if name not in FRONT_ENDS]
 """The passes that a scheduled kernel of TVM's goes through."""
+FRAGMENT = 'scope="local.fragment"'
 SAMPLES = sorted((Path(__file__).parent.parent / "samples").glob("*.tir"))
 
 
@@ -38,6 +39,11 @@ def kernel(body, **params):
 
     signature = ", ".join(f"{name}: {annotation(spec)}" for name, spec in params.items())
     return f"@T.prim_func(s_tir=True)\ndef main({signature}):\n{indent(body)}"
+
+
+def tiles(body, threads=64, **params):
+    """Return a kernel of one block, whose threads are `tx`."""
+    return kernel(f'tx = T.launch_thread("threadIdx.x", {threads})\n{textwrap.dedent(body)}', **params)
 
 
 def nest(loops, body):

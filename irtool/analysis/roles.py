@@ -17,7 +17,7 @@ from irtool.ir import build
 from irtool.ir.crews import Crew, Crews
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Barrier, Body, Expr, For, If, MBarrier, Stmt
-from irtool.ir.traverse import paths, walk
+from irtool.ir.traverse import body_of, paths, walk
 from irtool.ir.types import UINT32
 
 _WARP: Final = 32
@@ -90,8 +90,7 @@ class Roles:
         )
 
     def _passes(self, site: Site, barrier: Stmt) -> bool:
-        branch = self.above[barrier][-1]
-        side = branch.orelse if isinstance(branch, If) and barrier in branch.orelse else getattr(branch, "body", ())
+        side = body_of(barrier, self.above[barrier][-1])
         return any(each in side for each in (*site.above, site.stmt))
 
     def is_handed_over(self, earlier: Site, later: Site) -> bool:

@@ -1,5 +1,6 @@
 """Which of a block's threads reach a statement, as far as tests of their numbers decide."""
 
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
@@ -27,7 +28,7 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.target import MAX_THREADS
-from irtool.ir.traverse import children, expressions, uses, walk
+from irtool.ir.traverse import body_of, children, expressions, map_operands, paths, uses, walk
 from irtool.ir.types import INT32
 
 
@@ -72,6 +73,7 @@ def stores_for_all(stmt: Stmt) -> bool:
 
 class Crews:
     def __init__(self, body: Body) -> None:
+        self._body = body
         self._lets: dict[Var, Expr] = {}
         self.varying: set[Var] = set()
         """The threads' variables, and those computed from them."""
@@ -91,6 +93,9 @@ class Crews:
 
     def _is_loaded(self, symbols: Symbols) -> bool:
         return not self._loaded.isdisjoint(symbols) or any(map(is_private, symbols))
+
+    def may_vary(self, expr: Expr) -> bool:
+        return bool(self.varying & expr.uses) or self._is_loaded(expr.uses)
 
     def _flow(self, stmt: Stmt, above: Body) -> "_Flow":
         key = above[0], self.of(stmt, above).mask
@@ -138,8 +143,39 @@ class Crews:
         """Return those of the tests met so far that come out the same in all of some threads."""
         return [test for test, mask in self._masks.items() if mask is not None and mask & threads in (0, threads)]
 
+    @cached_property
+    def _settled(self) -> dict[Buffer, Expr]:
+        """The private scalars that one body sets, each with the last value, if all reads follow that in the body."""
+        found: dict[Buffer, tuple[Expr, Body]] = {}
+        places = list(paths(self._body))
+        for stmt, above in places:
+            if isinstance(stmt, Store) and _is_variable(stmt.target.buffer):
+                own = body_of(stmt, above[-1]) if above else self._body
+                found[stmt.target.buffer] = stmt.value, own[own.index(stmt) + 1 :]
+
+        def is_settled(buffer: Buffer, rest: Body) -> bool:
+            later = set(walk(rest))
+            return not any(
+                any(each.buffer.storage is buffer for each in _private_targets(stmt))
+                if stmt in later
+                else buffer in _reads(stmt)
+                for stmt, _ in places
+            )
+
+        return {buffer: value for buffer, (value, rest) in found.items() if is_settled(buffer, rest)}
+
+    def _resolved(self, expr: Expr) -> Expr:
+        """Put the values of settled variables in their place."""
+        if not self._is_loaded(expr.uses):
+            return expr
+        if isinstance(expr, Var):
+            return self._resolved(self._lets[expr]) if expr in self._lets else expr
+        if isinstance(expr, Access) and expr.buffer in self._settled:
+            return self._resolved(self._settled[expr.buffer])
+        return map_operands(expr, self._resolved)
+
     def _mask(self, test: Expr, loops: tuple[For, ...], extents: list[int]) -> int | None:
-        if test not in self._masks and self.varying & test.uses:
+        if test not in self._masks and self.varying & (plain := self._resolved(test)).uses:
             count = prod(extents)
             columns: dict[Var, list[float]] = {
                 loop.var: [thread // prod(extents[:at]) % extents[at] for thread in range(count)]
@@ -147,13 +183,13 @@ class Crews:
             }
 
             def values(expr: Expr) -> list[float]:
-                for var in expr.uses:
+                for var in (expr := self._resolved(expr)).uses:
                     if isinstance(var, Var) and var in self._lets and var not in columns:
                         columns[var] = values(self._lets[var])
                 return list(tabulate(expr, columns, count))
 
             try:
-                self._masks[test] = sum(1 << thread for thread, holds in enumerate(values(test)) if holds)
+                self._masks[test] = sum(1 << thread for thread, holds in enumerate(values(plain)) if holds)
             except NotEvaluable:
                 self._masks[test] = None
         return self._masks.get(test)
@@ -214,8 +250,11 @@ class _Flow:
             inputs = NOTHING
         if taking and (taking != self.mask or stmt in self.parted or differing & inputs):
             return differing | {storage}
-        is_whole = taking and all(build.int_value(size) == 1 for size in storage.shape)
-        return differing - {storage} if is_whole else differing
+        return differing - {storage} if taking and _is_variable(target.buffer) else differing
+
+
+def _is_variable(buffer: Buffer) -> bool:
+    return is_private(buffer) and not buffer.base and all(build.int_value(size) == 1 for size in buffer.shape)
 
 
 def _private_targets(stmt: Stmt) -> list[Access]:

@@ -126,6 +126,12 @@ def children(stmt: Stmt) -> Body:
     return tuple([child for name in names for child in getattr(stmt, name)])
 
 
+def body_of(stmt: Stmt, parent: Stmt) -> Body:
+    """Return the one of a statement's bodies that another is directly in."""
+    bodies: list[Body] = [getattr(parent, name) for name in parent.BODIES]
+    return next(body for body in bodies if stmt in body)
+
+
 def walk(body: Iterable[Stmt]) -> list[Stmt]:
     """Return every statement, parents first, in program order."""
     found = []

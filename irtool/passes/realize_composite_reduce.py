@@ -40,24 +40,35 @@ result of a `T.reduce`.
 
 from functools import partial
 
-from irtool.analysis.accesses import sources, targets
+from irtool.analysis.accesses import find_sites, targets
 from irtool.analysis.composites import updates_in
+from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import controls
 from irtool.analysis.destinations import Destinations, call_of
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.recognition import recognise
 from irtool.analysis.reducers import Fold, finished
 from irtool.analysis.reductions import Reduction
+from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.crews import Crews
 from irtool.ir.equal import same_exprs
 from irtool.ir.layout import without_matches
-from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Function, Let, Stmt, Store, Tile, View
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, For, Function, Stmt, Store, Tile, View
 from irtool.ir.ops import empty_result
 from irtool.ir.target import Target
 from irtool.ir.tiles import may_be_tile
-from irtool.ir.traverse import map_parts, paths, reads_memory, replace, rewrite, rewrite_accesses, splice, uses, walk
+from irtool.ir.traverse import (
+    body_of,
+    map_parts,
+    reads_memory,
+    replace,
+    rewrite,
+    rewrite_accesses,
+    splice,
+    walk,
+)
 from irtool.passes.blocks import rewrite_reductions
 from irtool.passes.lower_cross_thread_reduction import split_among_threads
 from irtool.passes.outputs import Outputs
@@ -78,37 +89,41 @@ def realize_composite_reduce(function: Function, target: Target) -> Function:
     params = [
         Alloc(each, function.span) for param in function.buffer_params for each in destinations.kept.get(param, ())
     ]
-    body = (*params, *_in_buffers(result.body, destinations, staged))
+    function = replace(function, body=(*params, *_in_buffers(result.body, destinations, staged)))
     for fields in destinations.kept.values():
-        body = _localized(body, fields)
-    return replace(function, body=body)
+        function = _localized(function, fields)
+    return function
 
 
-def _localized(body: Body, fields: tuple[Buffer, ...]) -> Body:
-    """Move a state to registers if a thread starts one element of it, and is done with that before the next."""
-    users = [(stmt, above) for stmt, above in paths(body) if not stmt.BODIES and not uses(stmt).isdisjoint(fields)]
-    (first, around), crews = users[0] if users else (None, ()), Crews(body)
-    if not isinstance(first, Store) or first.target.buffer is not fields[0] or fields[0].space == "local":
-        return body
-    indices, scope = first.target.indices, around[-1] if around else None
-    own = next((side for name in scope.BODIES if first in (side := getattr(scope, name))), ()) if scope else body
-    for stmt, above in users:
-        inside = (*above[len(around) :], stmt)
-        accesses = [each for each in (*sources(stmt), *targets(stmt)) if each.buffer.storage in fields]
+def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
+    """Move a state to registers if a thread starts an element of its own, and is done with that before the next."""
+    if fields[0].base or fields[0].space == "local":
+        return function
+    arithmetic, crews = Simplifier(function), Crews(function.body)
+    first, *rest = find_sites(function.body, arithmetic, set(fields))
+    if not isinstance(start := first.stmt, Store) or not first.is_store or start.value.uses:
+        return function
+    indices, own = first.access.indices, body_of(start, first.above[-1]) if first.above else function.body
+    for site in (first, *rest):
+        inside = (*site.above[len(first.above) :], site.stmt)
         if (
-            not isinstance(stmt, (Store, Let))
-            or inside[0] not in own
+            inside[0] not in own
             or any(is_bound(each) or may_be_tile(each) for each in inside)
-            or any(crews.varying & test.uses for test in controls(inside[:-1]))
-            or not all(each.buffer in fields and same_exprs(each.indices, indices) for each in accesses)
+            or any(map(crews.may_vary, controls(inside[:-1])))
+            or site.access.buffer not in fields
+            or not same_exprs(site.access.indices, indices)
         ):
-            return body
-    if any(reads_memory(index) or index.dtype.lanes > 1 for index in indices):
-        return body
+            return function
+    loops = [loop for loop in first.above if isinstance(loop, For)]
+    at_once = {loop.var: loop.kind for loop in loops if is_bound(loop) or may_be_tile(loop)}
+    fixed = {*function.sizes, *function.params, *(loop.var for loop in loops if loop.var not in at_once)}
+    is_plain = not any(reads_memory(index) or index.dtype.lanes > 1 for index in indices)
+    if not is_plain or conflict(arithmetic, first, first, at_once, fixed):
+        return function
     cells = {field: build.register(field.name, field.dtype) for field in fields}
-    body = rewrite(body, lambda stmt: () if isinstance(stmt, Alloc) and stmt.buffer in fields else None)
-    body = splice(body, first, (*(Alloc(cell.buffer, first.span) for cell in cells.values()), first))
-    return rewrite_accesses(body, fields, lambda access: cells[access.buffer])
+    body = rewrite(function.body, lambda stmt: () if isinstance(stmt, Alloc) and stmt.buffer in fields else None)
+    body = splice(body, start, (*(Alloc(cell.buffer, start.span) for cell in cells.values()), start))
+    return replace(function, body=rewrite_accesses(body, fields, lambda access: cells[access.buffer]))
 
 
 def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[Stmt]) -> tuple[Stmt, Body] | None:

@@ -1,7 +1,7 @@
 import generators
 import numpy as np
 import pytest
-from helpers import assert_values, check, fault, indent, kernel, nest, seeds, whole_numbers
+from helpers import FRAGMENT, assert_values, check, fault, indent, kernel, nest, seeds, tiles, whole_numbers
 
 from irtool import api
 
@@ -83,6 +83,75 @@ def test_on_tiles(length):
     a = whole_numbers((3, length), "float16")
     text = kernel(body, A=(a.shape, "float16"), V=(3,), J=((length,), "int64"))
     check(text, {"A": a}, {"V": a.var(axis=1, dtype="float64"), "J": a.argmin(axis=0)}, 1e-5)
+
+
+@pytest.mark.parametrize("scope", ["shared", "local.fragment"])
+@pytest.mark.parametrize(
+    "restart",
+    [
+        "T.fill(P, 0)",
+        "T.copy(A[0:6, 0], P)",
+        'T.reduce(A, P, "variance", 1)',
+        "T.cumsum(P, P, 0)",
+        "Q = T.decl_buffer((2, 3), data=P.data)\nT.fill(Q, 0)",
+        'Q = T.decl_buffer(6, "int32", data=P.data)\nfor i in T.parallel(6):\n    Q[i] = 0',
+    ],
+)
+def test_any_other_store_starts_afresh(restart, scope):
+    take = "for k in range(10):\n    for i in T.parallel(6):\n        P[i] = T.reduce_variance(P[i], A[i, {}])\n"
+    body = f'P = T.alloc_buffer(6, scope="{scope}")\nT.fill(P, 0)\n{take.format("k")}{restart}\n'
+    a = whole_numbers((6, 20))
+    text = tiles(f"{body}{take.format('k + 10')}T.copy(P, V)", A=a.shape, V=(6,))
+    check(text, {"A": a}, {"V": a[:, 10:].var(axis=1)}, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("statements", "place"),
+    [
+        ('T.reduce(A, P, "variance", 1)\nV[0] = 0\nV[0] = T.reduce_variance(V[0], T.state(P[1]))', "P[1]"),
+        ('Q = T.decl_buffer(8, "int8", data=V.data)\nQ[0] = 0\nV[0] = T.reduce_variance(V[0], A[0, 0])', "Q[0] = 0"),
+    ],
+)
+def test_a_state_that_cannot_be_kept(statements, place):
+    text = tiles(f"P = T.alloc_buffer(2, {FRAGMENT})\n{statements}", 1, A=(2, 8), V=(2,))
+    assert fault(api.lower, api.parse(text))[::2] == ("unsupported", place)
+
+
+@pytest.mark.parametrize("thread", ["", "threadIdx.x"])
+@pytest.mark.parametrize("last", [1, np.inf])
+def test_several_updates_in_one_block(thread, last):
+    def take(at):
+        return (
+            f"V[0] = T.reduce_variance(V[0], A[vk, {at}])\nJ[0] = T.reduce_argmax(J[0], A[vk, {at}], vk * 4 + {at})\n"
+        )
+
+    body = "vk = T.axis.reduce(20, k)\nwith T.init():\n    V[0] = 0\n    J[0] = 0\n"
+    body += f"{take(0)}if vk % 2 == 0:\n{indent(take(1))}else:\n{indent(take(2))}{take(3)}"
+    text = kernel(
+        nest([("k", 20, thread)], f'with T.sblock("b"):\n{indent(body)}'), A=(20, 4), V=(1,), J=((1,), "int32")
+    )
+    a, is_taken = whole_numbers((20, 4)), np.ones((20, 4), bool)
+    a[-1, -1], is_taken[1::2, 1], is_taken[::2, 2] = last, False, False
+    expected = {"V": [a[is_taken].var() if last == 1 else np.nan], "J": [np.where(is_taken, a, -99).argmax()]}
+    check(text, {"A": a}, expected, 1e-5)
+
+
+@pytest.mark.parametrize(("test", "has_workspace"), [("k >= 0", False), ("tx == k % 2", True)])
+def test_a_state_is_in_registers_unless_threads_take_turns_with_it(test, has_workspace):
+    body = f"V[i] = 0\nfor k in range(9):\n    if {test}:\n        V[i] = T.reduce_variance(V[i], A[i, k])"
+    text = kernel(nest([("i", 3, "blockIdx.x"), ("tx", 1 + has_workspace, "threadIdx.x")], body), A=(3, 9), V=(3,))
+    a = whole_numbers((3, 9))
+    assert ("alloc_buffer" in api.text(check(text, {"A": a}, {"V": a.var(axis=1)}, 1e-5))) == has_workspace
+
+
+def test_threads_that_update_one_state_at_once_are_refused():
+    update = "V[0] = T.reduce_variance(V[0], A[tx])"
+    assert (
+        fault(api.lower, api.parse(kernel(nest([("tx", 64, "threadIdx.x")], f"V[0] = 0\n{update}"), A=(64,), V=(1,))))[
+            0
+        ]
+        == "race"
+    )
 
 
 def test_more_elements_than_a_float32_can_count(c):

@@ -1,18 +1,11 @@
 import re
-import textwrap
 
 import numpy as np
 import pytest
 import tile_programs
-from helpers import barriers, check, fault, kernel, seeds, whole_numbers
+from helpers import FRAGMENT, barriers, check, fault, indent, kernel, seeds, tiles, whole_numbers
 
 from irtool import api
-
-FRAGMENT = 'scope="local.fragment"'
-
-
-def tiles(body, threads=64, **params):
-    return kernel(f'tx = T.launch_thread("threadIdx.x", {threads})\n{textwrap.dedent(body)}', **params)
 
 
 @pytest.mark.parametrize("seed", seeds(60))
@@ -63,6 +56,53 @@ def test_a_tile_may_hang_over_a_symbolic_edge():
     """
     a = whole_numbers((3, 150))
     check(tiles(body, A=(3, "n"), B=(3, "n")), {"A": a}, {"B": a - a.sum(axis=1, keepdims=True)})
+
+
+@pytest.mark.parametrize("scope", ["shared", "local.fragment"])
+def test_a_copy_goes_by_the_operand_nearer_to_the_threads(scope):
+    body = f"""
+        x = T.alloc_buffer((4, 16), scope="{scope}")
+        for k in range(T.ceildiv(n, 4)):
+            T.copy(A[k * 4:T.min(k * 4 + 4, n), 0:10], x)
+            T.reduce(x, C[k, 0:16], "sum", 0)
+            T.copy(x, B[k * 4:T.min(k * 4 + 4, n), 0:10])
+    """
+    a = whole_numbers((7, 10))
+    sums = np.pad(a, ((0, 1), (0, 6))).reshape(2, 4, 16).sum(axis=1)
+    check(tiles(body, A=("n", 10), B=("n", 10), C=(2, 16)), {"A": a}, {"B": a, "C": sums})
+
+
+def test_a_recurrence_over_rows_stays_in_registers():
+    body = f"""
+        x = T.alloc_buffer((16, 64), {FRAGMENT})
+        h = T.alloc_buffer(64, {FRAGMENT})
+        T.copy(A, x)
+        T.fill(h, 0)
+        for t in range(16):
+            for j in T.parallel(64):
+                h[j] = h[j] + x[t, j]
+                x[t, j] = h[j]
+        T.copy(x, B)
+    """
+    a = whole_numbers((16, 64))
+    assert "shared" not in api.text(check(tiles(body, A=a.shape, B=a.shape), {"A": a}, {"B": a.cumsum(axis=0)}))
+
+
+@pytest.mark.parametrize(
+    ("shape", "view", "stays"),
+    [((8, 64), (8, 4, 16), True), ((512,), (32, 16), True), ((8, 64), (32, 1, 16), False), ((2, 6, 8), (6, 16), False)],
+)
+def test_a_reshaped_fragment(shape, view, stays):
+    a = whole_numbers(shape)
+    peaks, names = a.reshape(view).max(axis=-1), "ijk"[: len(shape)]
+    step = f"y[{', '.join(names)}] = x[{', '.join(names)}] * 2"
+    for name, size in zip(names[::-1], shape[::-1], strict=True):
+        step = f"for {name} in T.parallel({size}):\n{indent(step)}"
+    body = "".join(f"{name} = T.alloc_buffer({shape}, {FRAGMENT})\n" for name in "xy")
+    body += f"T.copy(A, x)\ngroups = T.Buffer({view}, data=x.data, {FRAGMENT})\n"
+    body += f'T.reduce(groups, C, "max", -1)\n{step}T.copy(y, B)'
+    lowered = check(tiles(body, A=shape, B=shape, C=peaks.shape), {"A": a}, {"B": a * 2, "C": peaks})
+    assert not stays or "shared" not in api.text(lowered)
 
 
 def test_a_variable_starts_at_zero_and_private_memory_is_each_thread_s():
@@ -164,7 +204,13 @@ def test_written_layouts_that_conflict_are_both_shown():
         ('T.reduce(x, y, "sum", 0)', "type", 'T.reduce(x, y, "sum", 0)'),
         ('T.reduce(x, y, "mean", 1)', "unsupported", '"mean"'),
         ('T.reduce(x, y, "variance", 1, False)', "type", 'T.reduce(x, y, "variance", 1, False)'),
-        ("T.copy(x[0:2, 0:8], A)", "type", "T.copy(x[0:2, 0:8], A)"),
+        ("T.copy(A, x[0:2, 0:8])", "type", "T.copy(A, x[0:2, 0:8])"),
+        ("T.copy(x[0:4, 0:8], x[0:4, 4:8])", "type", "T.copy(x[0:4, 0:8], x[0:4, 4:8])"),
+        (
+            'with T.sblock("b"):\n    T.sblock_attr({"safe_value_map": {A.data: -1.0}})',
+            "unsupported",
+            '"safe_value_map"',
+        ),
         ("if tx % 2 == 0:\n    T.fill(x, 0)", "unsupported", "T.fill(x, 0)"),
         ("for i in T.parallel(4):\n    for j in T.parallel(8):\n        y[i] += x[i, j]", "race", "y[i] += x[i, j]"),
     ],
