@@ -1,14 +1,34 @@
 """Which of a block's threads reach a statement, as far as tests of their numbers decide."""
 
+from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.evaluate import NotEvaluable, tabulate
-from irtool.ir.nodes import Axis, Block, Body, Expr, For, If, Let, Stmt, Var
+from irtool.ir.nodes import (
+    FRAGMENT,
+    NOTHING,
+    Access,
+    Allreduce,
+    Axis,
+    Block,
+    Body,
+    Buffer,
+    Expr,
+    For,
+    If,
+    Let,
+    Stmt,
+    Store,
+    Symbols,
+    Tile,
+    Var,
+    While,
+)
 from irtool.ir.target import MAX_THREADS
-from irtool.ir.traverse import expressions, walk
+from irtool.ir.traverse import body_of, children, expressions, map_operands, paths, uses, walk
 from irtool.ir.types import INT32
 
 
@@ -42,12 +62,25 @@ def is_thread_loop(stmt: Stmt) -> bool:
     return type(stmt) is For and stmt.thread.startswith("threadIdx")
 
 
+def is_private(symbol: object) -> bool:
+    """Tell whether a symbol is memory that each thread has for itself."""
+    return isinstance(symbol, Buffer) and symbol.space == "local" and symbol.storage.scope != FRAGMENT
+
+
+def stores_for_all(stmt: Stmt) -> bool:
+    return any(isinstance(each, (Store, Tile)) and not is_private(each.target.buffer) for each in walk((stmt,)))
+
+
 class Crews:
     def __init__(self, body: Body) -> None:
+        self._body = body
         self._lets: dict[Var, Expr] = {}
         self.varying: set[Var] = set()
         """The threads' variables, and those computed from them."""
         self._masks: dict[Expr, int | None] = {}
+        self._loaded: set[Var] = set()
+        """The variables that are computed from private memory."""
+        self._flows: dict[tuple[Stmt, int], _Flow] = {}
         for stmt in walk(body):
             if isinstance(stmt, (Let, Axis)):
                 self._lets[stmt.var] = stmt.value
@@ -55,6 +88,31 @@ class Crews:
                 is_own = is_thread_loop(stmt) and build.int_value(getattr(stmt, "stop", None)) != 1
                 if is_own or any(self.varying & expr.uses for expr in expressions(stmt)):
                     self.varying.add(stmt.var)
+                if any(self._is_loaded(expr.uses) for expr in expressions(stmt)):
+                    self._loaded.add(stmt.var)
+
+    def _is_loaded(self, symbols: Symbols) -> bool:
+        return not self._loaded.isdisjoint(symbols) or any(map(is_private, symbols))
+
+    def may_vary(self, expr: Expr) -> bool:
+        return bool(self.varying & expr.uses) or self._is_loaded(expr.uses)
+
+    def _flow(self, stmt: Stmt, above: Body) -> "_Flow":
+        key = above[0], self.of(stmt, above).mask
+        if key not in self._flows:
+            self._flows[key] = _Flow(self, *key)
+        return self._flows[key]
+
+    def reads_own_values(self, stmt: Stmt, above: Body) -> bool:
+        """Tell whether a statement starts from private memory that may differ among the threads that reach it."""
+        if not any(map(is_thread_loop, above)) or not self._is_loaded(uses(stmt)):
+            return False
+        return bool(self._flow(stmt, above).before.get(stmt, NOTHING) & _incoming(stmt))
+
+    def is_fixed(self, stmt: Stmt, above: Body) -> bool:
+        """Tell whether either all of a statement's crew reach it, or none."""
+        tests = NOTHING.union(*(test.uses for test in self.of(stmt, above).others))
+        return not self.varying & tests and not (self._is_loaded(tests) and stmt in self._flow(stmt, above).parted)
 
     def of(self, stmt: Stmt, above: Body) -> Crew:
         """`above` holds the statements around it, outermost first."""
@@ -85,8 +143,39 @@ class Crews:
         """Return those of the tests met so far that come out the same in all of some threads."""
         return [test for test, mask in self._masks.items() if mask is not None and mask & threads in (0, threads)]
 
+    @cached_property
+    def _settled(self) -> dict[Buffer, Expr]:
+        """The private scalars that one body sets, each with the last value, if all reads follow that in the body."""
+        found: dict[Buffer, tuple[Expr, Body]] = {}
+        places = list(paths(self._body))
+        for stmt, above in places:
+            if isinstance(stmt, Store) and _is_variable(stmt.target.buffer):
+                own = body_of(stmt, above[-1]) if above else self._body
+                found[stmt.target.buffer] = stmt.value, own[own.index(stmt) + 1 :]
+
+        def is_settled(buffer: Buffer, rest: Body) -> bool:
+            later = set(walk(rest))
+            return not any(
+                any(each.buffer.storage is buffer for each in _private_targets(stmt))
+                if stmt in later
+                else buffer in _reads(stmt)
+                for stmt, _ in places
+            )
+
+        return {buffer: value for buffer, (value, rest) in found.items() if is_settled(buffer, rest)}
+
+    def _resolved(self, expr: Expr) -> Expr:
+        """Put the values of settled variables in their place."""
+        if not self._is_loaded(expr.uses):
+            return expr
+        if isinstance(expr, Var):
+            return self._resolved(self._lets[expr]) if expr in self._lets else expr
+        if isinstance(expr, Access) and expr.buffer in self._settled:
+            return self._resolved(self._settled[expr.buffer])
+        return map_operands(expr, self._resolved)
+
     def _mask(self, test: Expr, loops: tuple[For, ...], extents: list[int]) -> int | None:
-        if test not in self._masks and self.varying & test.uses:
+        if test not in self._masks and self.varying & (plain := self._resolved(test)).uses:
             count = prod(extents)
             columns: dict[Var, list[float]] = {
                 loop.var: [thread // prod(extents[:at]) % extents[at] for thread in range(count)]
@@ -94,16 +183,100 @@ class Crews:
             }
 
             def values(expr: Expr) -> list[float]:
-                for var in expr.uses:
+                for var in (expr := self._resolved(expr)).uses:
                     if isinstance(var, Var) and var in self._lets and var not in columns:
                         columns[var] = values(self._lets[var])
                 return list(tabulate(expr, columns, count))
 
             try:
-                self._masks[test] = sum(1 << thread for thread, holds in enumerate(values(test)) if holds)
+                self._masks[test] = sum(1 << thread for thread, holds in enumerate(values(plain)) if holds)
             except NotEvaluable:
                 self._masks[test] = None
         return self._masks.get(test)
+
+
+class _Flow:
+    """Follows, through private memory, the values that differ among the threads of a mask.
+
+    `before` gives those at the start of each statement. The threads may part ways before the ones in `parted`.
+    """
+
+    def __init__(self, crews: Crews, root: Stmt, mask: int) -> None:
+        self.crews = crews
+        self.mask = mask
+        self.before: dict[Stmt, Symbols] = {}
+        self.parted: set[Stmt] = set()
+        self._run((root,), (), NOTHING)
+
+    def _run(self, body: Body, above: Body, differing: Symbols) -> Symbols:
+        for stmt in body:
+            self.before[stmt] = differing
+            if isinstance(stmt, (Let, Axis)):
+                is_merged = isinstance(stmt, Axis) and stmt.kind == "reduce"  # all its threads get one result
+                differing |= stmt.var.uses if differing & stmt.value.uses and not is_merged else NOTHING
+            elif stmt.BODIES:
+                differing = self._compound(stmt, above, differing)
+            for target in _private_targets(stmt):
+                differing = self._store(stmt, target, above, differing)
+        return differing
+
+    def _compound(self, stmt: Stmt, above: Body, differing: Symbols) -> Symbols:
+        if isinstance(stmt, For) and stmt.var in self.crews.varying:
+            differing |= stmt.var.uses
+        inside = (*above, stmt)
+        while True:
+            sides = (stmt.body, stmt.orelse) if isinstance(stmt, If) else (children(stmt),)
+            for side in filter(None, sides):
+                undecided = self.crews.of(side[0], inside).others
+                if any(differing & test.uses for test in _tests(stmt, side is not sides[0]) if test in undecided):
+                    self.parted.update(walk(side))
+            after = NOTHING.union(*(self._run(side, inside, differing) for side in sides))
+            if not isinstance(stmt, (For, While)):
+                return after
+            if after <= differing:
+                break
+            differing |= after
+        if isinstance(stmt, For) and stmt.kind == "parallel" and stores_for_all(stmt):  # they take different steps
+            differing |= {target.buffer.storage for each in walk(stmt.body) for target in _private_targets(each)}
+        return differing
+
+    def _store(self, stmt: Stmt, target: Access, above: Body, differing: Symbols) -> Symbols:
+        crew, storage = self.crews.of(stmt, above), target.buffer.storage
+        taking = crew.mask & self.mask if crew.loops else self.mask
+        inputs = _reads(stmt)
+        if isinstance(stmt, Allreduce) and all(
+            loop.var in stmt.threads or build.is_single(loop) for loop in crew.loops
+        ):
+            inputs = NOTHING
+        if taking and (taking != self.mask or stmt in self.parted or differing & inputs):
+            return differing | {storage}
+        return differing - {storage} if taking and _is_variable(target.buffer) else differing
+
+
+def _is_variable(buffer: Buffer) -> bool:
+    return is_private(buffer) and not buffer.base and all(build.int_value(size) == 1 for size in buffer.shape)
+
+
+def _private_targets(stmt: Stmt) -> list[Access]:
+    found = (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if isinstance(stmt, Allreduce) else ()
+    return [target for target in found if is_private(target.buffer)]
+
+
+def _reads(stmt: Stmt) -> Symbols:
+    """Return what a statement's own expressions take values from."""
+    if isinstance(stmt, Store) or (isinstance(stmt, Tile) and (stmt.op != "reduce" or stmt.flag)):
+        value = stmt.value if isinstance(stmt, Store) else stmt.source
+        return value.uses.union(*(index.uses for index in stmt.target.indices))
+    return NOTHING.union(*(expr.uses for expr in expressions(stmt)))
+
+
+def _incoming(stmt: Stmt) -> Symbols:
+    """Return what a statement reads before it has stored to it."""
+    found, stored = NOTHING, NOTHING
+    for each in walk((stmt,)):
+        found |= _reads(each) - stored
+        stored |= {target.buffer.storage for target in _private_targets(each)}
+    return found
 
 
 def _tests(stmt: Stmt, is_else: bool) -> list[Expr]:

@@ -5,7 +5,8 @@ its index. The state stays in registers, with a slot for each output that is liv
 an allreduce. The destination gets the result at the end, so whatever reads it later sees that.
 
 `T.state(P[i])`, in the place of an element, merges all that `P[i]` has taken in. `P` then also has its state in
-buffers beside it. So does a destination whose running result is read, or that is updated outside a reduction block.
+buffers beside it. So does a destination whose running result is read, or that is updated outside a reduction block,
+unless each thread is done with one element before it starts the next.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -33,24 +34,41 @@ After:
                 J_index_partial[0] = T.Select(wins, vk, J_index_partial[0])
         J[0] = J_index_partial[0]
 
-It refuses two kinds of reduction into one buffer, one that nothing starts, and a `T.state` of another kind.
+It refuses two kinds of reduction into one buffer, one that nothing starts, and a `T.state` of another kind or of the
+result of a `T.reduce`.
 """
 
 from functools import partial
 
-from irtool.analysis.accesses import targets
-from irtool.analysis.composites import update_in
+from irtool.analysis.accesses import find_sites, targets
+from irtool.analysis.composites import updates_in
+from irtool.analysis.conflicts import conflict
+from irtool.analysis.control import controls
 from irtool.analysis.destinations import Destinations, call_of
+from irtool.analysis.kernels import is_bound
 from irtool.analysis.recognition import recognise
 from irtool.analysis.reducers import Fold, finished
 from irtool.analysis.reductions import Reduction
+from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.crews import Crews
+from irtool.ir.equal import same_exprs
 from irtool.ir.layout import without_matches
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, Function, Stmt, Store
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, For, Function, Stmt, Store, Tile, View
 from irtool.ir.ops import empty_result
 from irtool.ir.target import Target
-from irtool.ir.traverse import map_parts, replace, rewrite, walk
+from irtool.ir.tiles import may_be_tile
+from irtool.ir.traverse import (
+    body_of,
+    map_parts,
+    reads_memory,
+    replace,
+    rewrite,
+    rewrite_accesses,
+    splice,
+    walk,
+)
 from irtool.passes.blocks import rewrite_reductions
 from irtool.passes.lower_cross_thread_reduction import split_among_threads
 from irtool.passes.outputs import Outputs
@@ -71,7 +89,41 @@ def realize_composite_reduce(function: Function, target: Target) -> Function:
     params = [
         Alloc(each, function.span) for param in function.buffer_params for each in destinations.kept.get(param, ())
     ]
-    return replace(function, body=(*params, *_in_buffers(result.body, destinations, staged)))
+    function = replace(function, body=(*params, *_in_buffers(result.body, destinations, staged)))
+    for fields in destinations.kept.values():
+        function = _localized(function, fields)
+    return function
+
+
+def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
+    """Move a state to registers if a thread starts an element of its own, and is done with that before the next."""
+    if fields[0].base or fields[0].space == "local":
+        return function
+    arithmetic, crews = Simplifier(function), Crews(function.body)
+    first, *rest = find_sites(function.body, arithmetic, set(fields))
+    if not isinstance(start := first.stmt, Store) or not first.is_store or start.value.uses:
+        return function
+    indices, own = first.access.indices, body_of(start, first.above[-1]) if first.above else function.body
+    for site in (first, *rest):
+        inside = (*site.above[len(first.above) :], site.stmt)
+        if (
+            inside[0] not in own
+            or any(is_bound(each) or may_be_tile(each) for each in inside)
+            or any(map(crews.may_vary, controls(inside[:-1])))
+            or site.access.buffer not in fields
+            or not same_exprs(site.access.indices, indices)
+        ):
+            return function
+    loops = [loop for loop in first.above if isinstance(loop, For)]
+    at_once = {loop.var: loop.kind for loop in loops if is_bound(loop) or may_be_tile(loop)}
+    fixed = {*function.sizes, *function.params, *(loop.var for loop in loops if loop.var not in at_once)}
+    is_plain = not any(reads_memory(index) or index.dtype.lanes > 1 for index in indices)
+    if not is_plain or conflict(arithmetic, first, first, at_once, fixed):
+        return function
+    cells = {field: build.register(field.name, field.dtype) for field in fields}
+    body = rewrite(function.body, lambda stmt: () if isinstance(stmt, Alloc) and stmt.buffer in fields else None)
+    body = splice(body, start, (*(Alloc(cell.buffer, start.span) for cell in cells.values()), start))
+    return replace(function, body=rewrite_accesses(body, fields, lambda access: cells[access.buffer]))
 
 
 def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[Stmt]) -> tuple[Stmt, Body] | None:
@@ -84,9 +136,9 @@ def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[
         destinations.keep(buffer)
 
     def special(fold: Fold) -> Fold | None:
-        if not (found := update_in(fold)):
+        if not (found := updates_in(fold)):
             return None
-        return replace(destinations.fold(fold.targets[0], *found, goes_on=not block.init), condition=fold.condition)
+        return replace(destinations.fold(fold.targets[0], found, goes_on=not block.init), condition=fold.condition)
 
     try:
         fold = recognise(block, reduction.position, special)
@@ -106,7 +158,7 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
     """Give the destinations that keep their state its buffers, and keep both up at every store."""
 
     def change(stmt: Stmt) -> Body | None:
-        if isinstance(stmt, Alloc) and stmt.buffer in destinations.kept:
+        if isinstance(stmt, (Alloc, View)) and stmt.buffer in destinations.kept:
             return (stmt, *(replace(stmt, buffer=each) for each in destinations.kept[stmt.buffer]))
         if isinstance(stmt, Block) and destinations.kept:
             own = {targets(each)[0].buffer for each in walk(stmt.body) if call_of(each)}
@@ -114,15 +166,24 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
                 replace(stmt, init=(), reads=None, writes=None), None, lambda inner: rewrite(inner, change)
             )
             return (replace(block, init=_in_buffers(stmt.init, destinations, staged, own)),)
-        if not isinstance(stmt, Store) or stmt.target.buffer not in destinations.kept or stmt in staged:
+        stored = [target for target in targets(stmt) if target.buffer in destinations.kept]
+        if not stored or stmt in staged:
             return None
-        target, span, state = stmt.target, stmt.span, destinations.state_of(stmt.target)
+        target, span = stored[0], stmt.span
         if call := call_of(stmt):
-            fold = destinations.fold(target, call, build.TRUE)
+            fold, state = destinations.fold(target, [(call, build.TRUE)]), destinations.state_of(target)
             result = build.cast(finished(fold, (), state)[0], target.dtype)
             return (*fold_into(fold.stepper, state, fold.operands, span), Store(target, result, span))
-        first = Store(target, empty_result(target.dtype), span) if target.buffer in (in_init or ()) else stmt
-        starts = zip(state, destinations.identity(target.buffer), strict=True)
-        return (first, *(Store(cell, value, span) for cell, value in starts))
+        is_init = isinstance(stmt, Store) and target.buffer in (in_init or ())
+        first = Store(target, empty_result(target.dtype), span) if is_init else stmt
+        return (first, *(start for each in stored for start in _restart(stmt, each, destinations)))
 
     return rewrite(body, change)
+
+
+def _restart(stmt: Stmt, target: Access, destinations: Destinations) -> Body:
+    """Empty the state of the elements that a statement stores to."""
+    starts = zip(destinations.state_of(target), destinations.identity(target.buffer.storage), strict=True)
+    if isinstance(stmt, Tile):
+        return tuple(Tile("fill", value, region, stmt.span) for region, value in starts)
+    return tuple(Store(cell, build.cast(value, cell.dtype), stmt.span) for cell, value in starts)
