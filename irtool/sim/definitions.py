@@ -8,6 +8,7 @@ from irtool.ir.crews import Crews
 from irtool.ir.layout import without_matches
 from irtool.ir.nodes import Alloc, Block, Body, For, Function, Let, Stmt, Store, Tile, Var
 from irtool.ir.ops import empty_result, is_composite
+from irtool.ir.ranges import with_own_fragments
 from irtool.ir.tiles import (
     as_loops,
     crew_for,
@@ -25,7 +26,7 @@ from irtool.ir.types import INT32
 
 def defined(function: Function) -> Function:
     """Also resolve the buffers that blocks match, and let the init of a composite reduction store its empty result."""
-    body = _empty_inits(without_matches(function.body))
+    body = _empty_inits(without_matches(with_own_fragments(function.body)))
     statements = walk(body)
     if any(map(may_be_tile, statements)):
         crews = Crews(body)

@@ -1,6 +1,7 @@
 """Runs a function, and each of its kernels in batches of blocks."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from math import prod
 from typing import Final, NamedTuple
@@ -9,7 +10,7 @@ import numpy as np
 
 from irtool.analysis.accesses import written
 from irtool.analysis.control import controls
-from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, kernels, needs_lowering
+from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, is_unscheduled, kernels, needs_lowering
 from irtool.analysis.limits import check_bindings, check_instructions, check_scopes
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Var, View
@@ -24,6 +25,7 @@ from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.phases import Phases
 from irtool.sim.races import RaceDetector, Shadow
+from irtool.sim.rows import with_rows_as_blocks
 from irtool.sim.scheduler import Scheduler
 from irtool.sim.steps import holders_of, waits_for_some
 from irtool.sim.tally import Tally
@@ -69,17 +71,26 @@ def simulate(
         check_bindings(kernel)
     # Once it has freed a block this large, glibc reuses smaller ones, and does not map new pages for each array.
     np.empty(30 << 20, np.uint8)
-    simulation = _Simulation(defined(function), target, scalars, trials, judges_races and not needs_lowering(function))
-    simulation.world.tally = tally
-    for buffer in function.buffer_params:
-        simulation.give(buffer, inputs.get(buffer))
-    findings, last = simulation.world.findings, None
-    try:
-        simulation.start()
-    except Diagnostic as error:
-        last = error
-    findings.conclude(last)
-    return Outcome({buffer: simulation.contents(buffer) for buffer in function.buffer_params}, findings.warnings)
+
+    def outcome_of(version: Function, is_synchronized: bool) -> Outcome:
+        simulation = _Simulation(version, target, scalars, trials, is_synchronized)
+        simulation.world.tally = tally
+        for buffer in function.buffer_params:
+            simulation.give(buffer, inputs.get(buffer))
+        findings, last = simulation.world.findings, None
+        try:
+            simulation.start()
+        except Diagnostic as error:
+            last = error
+        findings.conclude(last)
+        return Outcome({buffer: simulation.contents(buffer) for buffer in function.buffer_params}, findings.warnings)
+
+    meaning = defined(function)
+    if not tally and is_unscheduled(function) and (quick := with_rows_as_blocks(meaning)).body != meaning.body:
+        with suppress(Diagnostic):  # a fault is reported as the loops are written
+            if not (outcome := outcome_of(quick, False)).warnings:
+                return outcome
+    return outcome_of(meaning, judges_races and not needs_lowering(function))
 
 
 class _Simulation(Host):

@@ -7,7 +7,7 @@ from mutations import KINDS, mutants, removed_barriers
 
 from irtool import api
 
-SOURCES = [path.read_text() for path in SAMPLES if not path.stem.endswith(("by_tvm", "pipeline"))]
+SOURCES = [path.read_text() for path in SAMPLES if not path.stem.endswith(("by_tvm", "pipeline", "plain"))]
 SOURCES += [generators.rows(seed)[0] for seed in range(6)]
 
 

@@ -81,7 +81,7 @@ def test_each_role_has_its_own_copy_of_a_fragment(start):
     body = f"x = T.alloc_buffer(64, {FRAGMENT})\n{start}\nif tx < 32:\n{indent(take.format(row=0))}"
     text = staged(f"{body}elif tx < 96:\n{indent(take.format(row=1))}else:\n{indent(give)}", 32, 96)
     want = [np.ones(64), 1 + A.sum(axis=0), np.zeros(64), np.zeros(64)]
-    assert "x = T.alloc_local" in api.text(check(text, {"A": A}, {"B": want}, from_stage=1))
+    assert "x = T.alloc_local" in api.text(check(text, {"A": A}, {"B": want}))
     assert api.check(api.parse(text), trials=2)[0].error is None
 
 

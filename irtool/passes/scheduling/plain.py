@@ -76,6 +76,7 @@ def _outputs_first(stmt: Stmt) -> Body | None:
     accesses = [access for each in walk(init + body) for access in sources(each)]
     if (
         reduced & kept
+        or any(loop.start.uses for loop in nest)  # then an outer loop may be part of the reduction
         or not reduced <= {loop.var for loop in nest} <= reduced | kept
         or any(reduced & uses(each) for each in init)
         or any(isinstance(each, Block) for each in walk(body))

@@ -26,7 +26,6 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.ops import is_composite
-from irtool.ir.ranges import with_own_fragments
 from irtool.ir.traverse import (
     expressions,
     has_warp_call,
@@ -40,6 +39,7 @@ from irtool.ir.traverse import (
 )
 from irtool.sim.definitions import defined
 from irtool.sim.reference.clashes import is_watch, with_watches
+from irtool.sim.rows import keeps_to_rows, own_expressions
 from irtool.sim.steps import holders_of, waits_for_some
 
 THREAD_AXES: Final = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
@@ -63,12 +63,8 @@ def stored_by(body: Body) -> set[Buffer]:
     return {target.buffer.storage for target in (*results, *(store.target for store in stores_of(body)))}
 
 
-def _own_expressions(stmt: Stmt) -> list[Expr]:
-    return ([stmt.where] if stmt.where else []) if isinstance(stmt, Block) else expressions(stmt)
-
-
 def _accesses(body: Iterable[Stmt]) -> list[Access]:
-    return loads(*(expr for stmt in body for expr in _own_expressions(stmt)))
+    return loads(*(expr for stmt in body for expr in own_expressions(stmt)))
 
 
 def _composites_stand_apart(statements: list[Stmt], stores: list[Store]) -> bool:
@@ -118,7 +114,7 @@ class Reduction(NamedTuple):
 
 class Survey:
     def __init__(self, function: Function) -> None:
-        self.body = defined(replace(function, body=with_watches(with_own_fragments(function.body)))).body
+        self.body = defined(replace(function, body=with_watches(function.body))).body
         self.places = list(paths(self.body))
         self.allocations = {stmt.buffer: stmt for stmt, _ in self.places if isinstance(stmt, Alloc)}
         self.holders = holders_of(self.body, waits_for_some)
@@ -197,7 +193,7 @@ class Survey:
                 if isinstance(stmt, Let) and (has_warp_call(stmt.value) or stmt.value.uses & spoiled.keys()):
                     spoiled[stmt.var] = set(THREAD_AXES)
                 for storage in (target.buffer.storage for target in targets if target.buffer.space == "local"):
-                    exprs = [expr for each in (*above, stmt) for expr in _own_expressions(each)]
+                    exprs = [expr for each in (*above, stmt) for expr in own_expressions(each)]
                     exprs += [size for access in loads(*exprs) for size in access.buffer.layout]
                     symbols = self.sources(*exprs)
                     axes = self._axes(symbols).union(
@@ -232,7 +228,7 @@ class Survey:
                 or not isinstance(last, (For, If, Attr, Block))
             ):
                 break
-            exprs = [expr for stmt in (*lets, last, *getattr(last, "axes", ())) for expr in _own_expressions(stmt)]
+            exprs = [expr for stmt in (*lets, last, *getattr(last, "axes", ())) for expr in own_expressions(stmt)]
             if (
                 getattr(last, "orelse", ())
                 or getattr(last, "buffers", ())
@@ -265,16 +261,4 @@ def _has_rows(loop: For) -> bool:
         for stmt in statements
     ):
         return False
-    names = {loop.var}
-    for stmt in statements:
-        if isinstance(stmt, (Let, Axis)) and stmt.value in names:
-            names.add(stmt.var)
-    accesses = _accesses(statements)
-    for storage in {store.target.buffer.storage for store in stores_of(loop.body)}:
-        own = [access for access in accesses if access.buffer.storage is storage]
-        is_direct = all(access.buffer is storage for access in own) and storage not in loop.stop.uses
-        if not is_direct or not any(
-            names.issuperset(column) for column in zip(*(each.indices for each in own), strict=True)
-        ):
-            return False
-    return True
+    return keeps_to_rows(loop)
