@@ -8,7 +8,7 @@ from irtool.analysis.kernels import needs_lowering
 from irtool.check.compare import Errors, Tolerance
 from irtool.check.experiment import Experiment, on_backend, simulator
 from irtool.check.preparation import Setup
-from irtool.check.sizes import Sizes, block_size
+from irtool.check.sizes import Sizes
 from irtool.check.stages import Stage
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in
 from irtool.ir.nodes import Function, Var
@@ -95,7 +95,7 @@ def judge(
         if settings.inputs is None:
             sizes = Sizes(function)
             forms = {stage.function for stage in stages_at(sizes.small.scalars)} if sizes.sizes else set()
-            sets = sizes.sets(max((block_size(each) for each in forms if isinstance(each, Function)), default=1))
+            sets = sizes.sets([each for each in forms if isinstance(each, Function)])
         else:
             sets = [given_arguments(function, settings.inputs)]
     setup = Setup(function, target, sizes, settings.seed, settings.trials, is_foreign)

@@ -9,12 +9,12 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.indices import index_params
-from irtool.analysis.kernels import THREAD_AXES, kernels
+from irtool.analysis.kernels import THREAD_AXES, is_bound, kernels
 from irtool.diagnostics import UsageError
 from irtool.ir import build
 from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.nodes import Assert, Expr, For, Function, If, Var, While
-from irtool.ir.traverse import paths
+from irtool.ir.traverse import operands, paths, walk
 from irtool.runtime.arguments import Arguments, default_scalars, sizes_of_blocks
 
 _SMALL: Final = (3, 5, 7)
@@ -30,6 +30,14 @@ def block_size(function: Function) -> int:
     """Return the most threads that a block has, as far as that is constant."""
     shapes = [[build.int_value(kernel.extent(axis)) or 1 for axis in THREAD_AXES] for kernel in kernels(function.body)]
     return max(map(prod, shapes), default=1)
+
+
+def _edges(function: Function) -> Iterator[tuple[str, int]]:
+    """Yield each size that the host compares with a constant to choose a kernel, and that constant."""
+    for stmt, above in paths(function.body):
+        if isinstance(stmt, If) and not any(map(is_bound, above)) and any(map(is_bound, walk((stmt,)))):
+            for edge in filter(None, map(build.int_value, operands(stmt.condition))):
+                yield from ((each.name, edge) for each in stmt.condition.uses)
 
 
 def _value(expr: Expr, values: _Values, otherwise: float) -> float:
@@ -112,15 +120,17 @@ class Sizes:
             wanted = {var: size // 2 | 1 for var, size in wanted.items()}
         return self.values
 
-    def sets(self, threads: int) -> list[Arguments]:
-        """`threads` is the most that a block of any stage has."""
-        threads, found = max(threads, 32), [self.values]
+    def sets(self, stages: list[Function]) -> list[Arguments]:
+        """Go below and above the stages' numbers of threads, and past each length at which they change kernels."""
+        threads, found = max([32, *map(block_size, stages)]), [self.values]
         for var in self.sizes[-_MAX_VARIED:]:
             found.append(self._affordable({var: max(2 * threads, int(self.values[var])) + 5}, threads))
         base = found[-1]
         if self.sizes:
             even = dict.fromkeys(self.sizes, 32 if len(self.sizes) <= _MAX_VARIED else 8) | {self.sizes[-1]: threads}
             found.append(self._affordable(even, threads))
+        for name, edge in sorted({each for stage in stages for each in _edges(stage) if each[1] > 2 * threads}):
+            found += [self._affordable({var: edge + 5}, threads) for var in self.sizes if var.name == name]
         flags: _Values = {var: 0 for var in self.open if var.dtype.is_bool}
         floats = {var: -base[var] / 2 for var in self.open if var.dtype.is_float}
         varied = [*(base | {var: 0} for var in flags), base | flags, base | floats]

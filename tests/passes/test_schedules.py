@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_values, kernel, reread, seeds, whole_numbers
+from helpers import assert_values, fault, kernel, reread, seeds, whole_numbers
 from plain_kernels import OPERATIONS, Case
 from plain_loops import options, plain_loops
 
@@ -117,3 +117,22 @@ def test_a_bad_option_is_named(option):
 def test_a_scheduled_function_is_left_alone():
     module = scheduled(Case("softmax", "float32", 64, 512).text)
     assert api.text(api.lower(module, "schedule-reductions").module) == api.text(module)
+
+
+def test_check_reaches_every_kernel_of_a_symbolic_length():
+    text = kernel(
+        "n = T.int32()\nfor i in range(2):\n    for k in range(n):\n        B[i] += A[i, k]", A=(2, "n"), B=(2,)
+    )
+    source, lowered = api.parse(text), api.text(scheduled(text))
+    head, _, longest = lowered.rpartition("B_total[0] + ")
+    assert not api.check(api.parse(lowered), against=source)[0].error
+    assert api.check(api.parse(f"{head}B_total[0] - {longest}"), against=source)[0].error.code == "mismatch"
+
+
+def test_a_fault_in_plain_loops_is_reported_as_they_are_written():
+    text = kernel("for i in range(9):\n    for k in range(4):\n        B[i, k] = A[i + k]", A=(10,), B=(9, 4))
+    assert fault(api.run, api.parse(text), passes="none")[:2] == (
+        "out-of-bounds",
+        "A[10] is outside `A`, whose shape is (10,)",
+    )
+    assert "block 7" not in str(pytest.raises(api.Diagnostic, api.run, api.parse(text), passes="none").value.labels)

@@ -99,7 +99,7 @@ class _Kernel:
             states = self._states(step, body)
             if number < wanted:
                 number += 1
-                body += self._gather(states, build.const(place.plan.parts, INT32))
+                body += self._gather(states, place.parts)
                 body += self._on_scalars(self._finish(states), number)
             elif is_scan:
                 return self._launched((*body, *self._gather(states, place.part), *self._scan(step[0], number, states)))

@@ -40,7 +40,10 @@ class Place:
         padding = plan.lanes - divisor_of(plan.shift) if plan.shift else 0
         longest = build.const(plan.bound, self.length.dtype) if plan.bound else self.length
         chunks = ceiling(ceiling(build.add(longest, padding), self.along), plan.threads * plan.steps)
-        parts = (build.const(plan.parts, INT32) if plan.parts else chunks) if is_split else build.ONE
+        self.parts = build.const(plan.parts, INT32) if plan.parts else chunks
+        if plan.parts and chunks.uses:
+            self.parts = build.cast(build.apply("min", chunks, build.const(plan.parts, chunks.dtype)), INT32)
+        parts = self.parts if is_split else build.ONE
         self.chunks = ceiling(chunks, plan.parts) if plan.parts else build.ONE
         blocks = ceiling(count, plan.rows * self.across)
         block, self.part, self.chunk = (

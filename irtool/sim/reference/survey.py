@@ -39,7 +39,7 @@ from irtool.ir.traverse import (
 )
 from irtool.sim.definitions import defined
 from irtool.sim.reference.clashes import is_watch, with_watches
-from irtool.sim.rows import keeps_to_rows, own_expressions
+from irtool.sim.rows import keeps_to_rows, own_expressions, with_variables_by_row
 from irtool.sim.steps import holders_of, waits_for_some
 
 THREAD_AXES: Final = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
@@ -114,7 +114,8 @@ class Reduction(NamedTuple):
 
 class Survey:
     def __init__(self, function: Function) -> None:
-        self.body = defined(replace(function, body=with_watches(function.body))).body
+        function = defined(replace(function, body=with_watches(function.body)))
+        self.body = (function if any(map(is_bound, walk(function.body))) else with_variables_by_row(function)).body
         self.places = list(paths(self.body))
         self.allocations = {stmt.buffer: stmt for stmt, _ in self.places if isinstance(stmt, Alloc)}
         self.holders = holders_of(self.body, waits_for_some)
