@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_values, fault, kernel, reread, seeds, whole_numbers
+from helpers import assert_values, kernel, reread, seeds, whole_numbers
 from plain_kernels import OPERATIONS, Case
 from plain_loops import options, plain_loops
 
@@ -131,8 +131,6 @@ def test_check_reaches_every_kernel_of_a_symbolic_length():
 
 def test_a_fault_in_plain_loops_is_reported_as_they_are_written():
     text = kernel("for i in range(9):\n    for k in range(4):\n        B[i, k] = A[i + k]", A=(10,), B=(9, 4))
-    assert fault(api.run, api.parse(text), passes="none")[:2] == (
-        "out-of-bounds",
-        "A[10] is outside `A`, whose shape is (10,)",
-    )
-    assert "block 7" not in str(pytest.raises(api.Diagnostic, api.run, api.parse(text), passes="none").value.labels)
+    with pytest.raises(api.Diagnostic, match=r"A\[10\] is outside") as caught:
+        api.run(api.parse(text), passes="none")
+    assert caught.value.labels[0][1] == "thread 0 of block 0 reads it"
