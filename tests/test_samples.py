@@ -22,6 +22,7 @@ BLOCK_BARRIERS = {
     "row_sum_symbolic": 1,
     "row_sum_tvm_0_21": 1,
     "softmax": 2,
+    "softmax_plain": 2,
     "softmax_three_kernels": 0,
 }
 

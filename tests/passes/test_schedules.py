@@ -120,9 +120,8 @@ def test_a_scheduled_function_is_left_alone():
 
 
 def test_check_reaches_every_kernel_of_a_symbolic_length():
-    text = kernel(
-        "n = T.int32()\nfor i in range(2):\n    for k in range(n):\n        B[i] += A[i, k]", A=(2, "n"), B=(2,)
-    )
+    body = "n = T.int32()\nfor i in range(2):\n    B[i] = 0\n    for k in range(n):\n        B[i] += A[i, k]"
+    text = kernel(body, A=(2, "n"), B=(2,))
     source, lowered = api.parse(text), api.text(scheduled(text))
     head, _, longest = lowered.rpartition("B_total[0] + ")
     assert not api.check(api.parse(lowered), against=source)[0].error
