@@ -258,7 +258,7 @@ class Arithmetic:
     def divide(self, a: Linear, b: Linear, dtype: DType) -> Linear:
         divisor = b.constant
         if b.terms or divisor < 1:
-            return self._atom("//", a, b, dtype)
+            return found[0] if (found := self._symbolic_digits(a, b)) else self._atom("//", a, b, dtype)
         high, low, reduced = self._reduce(a, divisor)
         if reduced:
             return high
@@ -280,7 +280,7 @@ class Arithmetic:
     def modulo(self, a: Linear, b: Linear, dtype: DType) -> Linear:
         divisor = b.constant
         if b.terms or divisor < 1:
-            return self._atom("%", a, b, dtype)
+            return found[1] if (found := self._symbolic_digits(a, b)) else self._atom("%", a, b, dtype)
         for atom, coefficient in a.terms.items():  # y % (c * d) % d is y % d
             op, inner, by = self.parts.get(atom, ("", a, b))
             if op == "%" and not by.terms and by.constant > 0 and by.constant * coefficient % divisor == 0:
@@ -299,6 +299,17 @@ class Arithmetic:
         """Return `form // base` and `form % base`, if they take no division."""
         high, low, reduced = self._reduce(form, base)
         return (high, low) if reduced else None
+
+    def _symbolic_digits(self, form: Linear, base: Linear) -> tuple[Linear, Linear] | None:
+        """Return `i` and `k` of `i * base + k`, where `0 <= k < base`."""
+        for atom, coefficient in form.terms.items():
+            op, a, b = self.parts.get(atom, ("", form, form))
+            if op == "*" and base.key() in (a.key(), b.key()):
+                low = form.plus(Linear({atom: 1}), -coefficient)
+                least, greatest = self.bounds(low)
+                if least == greatest == 0 or least >= 0 > self.bounds(low.plus(base, -1))[1]:
+                    return (a if b.key() == base.key() else b).times(coefficient), low
+        return None
 
     def _reduce(self, form: Linear, base: int) -> tuple[Linear, Linear, bool]:
         high, low = form.split(base)

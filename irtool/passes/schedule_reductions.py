@@ -46,7 +46,7 @@ from irtool.ir import build
 from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, If, Let, Stmt, View
 from irtool.ir.target import MAX_THREADS, Target, with_target
 from irtool.ir.traverse import replace, uses, walk
-from irtool.passes.scheduling.fusion import fused
+from irtool.passes.scheduling.fusion import fused, goes_before
 from irtool.passes.scheduling.launches import Launches
 from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
 from irtool.passes.scheduling.plain import as_plain_loops
@@ -100,16 +100,15 @@ class _Scheduler:
             if isinstance(stmt, (Alloc, View, Let)):  # none reads memory, so it may go before the kernel it interrupts
                 parts.insert(len(parts) - (bool(parts) and isinstance(parts[-1], Nest)), stmt)
                 continue
-            nest = self.nests.of(stmt)
-            while (
-                fuses
-                and parts
-                and isinstance(parts[-1], Nest)
-                and (both := fused(parts[-1], nest, self.nests, self._is_regular))
-            ):
-                nest = both
-                parts.pop()
-            parts.append(nest)
+            nest, at = self.nests.of(stmt), len(parts)
+            while fuses and at and isinstance(last := parts[at - 1], Nest):
+                if both := fused(last, nest, self.nests, self._is_regular):
+                    nest = both
+                    del parts[at - 1]
+                elif not goes_before(nest, last):
+                    break
+                at -= 1
+            parts.insert(at, nest)
         users = Counter(buffer for part in parts if isinstance(part, Nest) for buffer in part.buffers)
         private = {buffer for buffer in self.temporaries if users[buffer] == 1}
         body = [

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from itertools import islice, permutations
 from typing import Final
 
+from irtool.analysis.accesses import written
 from irtool.analysis.kernels import enclose
 from irtool.ir import build
 from irtool.ir.equal import same_exprs
@@ -36,3 +37,13 @@ def fused(first: Nest, second: Nest, nests: Nests, is_regular: Callable[[Nest], 
         if len(nests.independent(nest)) == len(nest.rows) and (not nest.has_loops or is_regular(nest)):
             return nest
     return None
+
+
+def goes_before(nest: Nest, earlier: Nest) -> bool:
+    """A small map, such as a cast of weights, moves out from between the stages of a deeper nest, so that they can join."""
+    return (
+        not nest.has_loops
+        and 0 < len(nest.rows) < len(earlier.rows) + earlier.has_loops
+        and written(nest.body).isdisjoint(earlier.buffers)
+        and written(earlier.body).isdisjoint(nest.buffers)
+    )

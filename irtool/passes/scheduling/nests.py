@@ -13,7 +13,7 @@ from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View, node
 from irtool.ir.traverse import replace, rewrite_accesses, substitute_body, uses, walk
-from irtool.passes.scheduling.plain import perfect_nest
+from irtool.passes.scheduling.plain import extent_of, perfect_nest
 
 _MAX_SITES: Final = 256  # of one buffer; comparing more would take too long
 _MAX_LOCAL: Final = 1024  # elements that a thread keeps for a row
@@ -130,7 +130,7 @@ def with_workspaces(nest: Nest, only_large: bool = False) -> tuple[Nest, list[Bu
     arrays = [stmt.buffer for stmt in nest.body if isinstance(stmt, Alloc) and size_of(stmt.buffer) != 1]
     rows = tuple(loop.var for loop in nest.rows)
     moved = {
-        array: Buffer(array.name, array.dtype, (*(loop.stop for loop in nest.rows), *array.shape))
+        array: Buffer(array.name, array.dtype, (*map(extent_of, nest.rows), *array.shape))
         for array in arrays
         if not (only_large and (size_of(array) or _MAX_LOCAL + 1) <= _MAX_LOCAL)
     }

@@ -42,8 +42,8 @@ def as_plain_loops(function: Function, target: Target) -> Function | None:
         return None
     function = lower_blocks(lower_init_block(replace(function, body=body), target), target)
     function = simplify(replace(function, body=_counted(function.body, {})), target)
-    arithmetic = Simplifier(function)
-    return replace(function, body=_in_global_memory(_with_running_sums(function.body, arithmetic)))
+    function = simplify(replace(function, body=_with_running_sums(function.body, Simplifier(function))), target)
+    return replace(function, body=_in_global_memory(function.body))
 
 
 def perfect_nest(loop: For) -> tuple[list[For], Body]:
@@ -55,6 +55,16 @@ def perfect_nest(loop: For) -> tuple[list[For], Body]:
             break
         nest.append(inner)
     return nest, nest[-1].body
+
+
+def extent_of(loop: For) -> Expr:
+    """Return how many steps a loop from 0 takes. Its bound may be negative."""
+    value = build.int_value(loop.stop)
+    return (
+        loop.stop
+        if value is not None and value >= 0
+        else build.apply("max", loop.stop, build.const(0, loop.stop.dtype))
+    )
 
 
 def _outputs_first(stmt: Stmt) -> Body | None:
@@ -126,7 +136,7 @@ def _counted(body: Body, values: Substitution) -> Body:
 
 
 def _with_running_sums(body: Body, arithmetic: Simplifier) -> Body:
-    """Turn `B[0] = x(0)`, then `B[k + 1] = B[k] + x(k + 1)` for each k, into a sum that runs in a variable."""
+    """Turn `B[0] = x`, then `B[k + 1] = B[k] + y(k)` for each k, into a sum that runs in a variable."""
     made: list[Stmt] = []
     for stmt in body:
         stmt = arithmetic.descend(stmt, lambda inner: _with_running_sums(inner, arithmetic))
@@ -146,28 +156,27 @@ def _running_sum(first: Stmt, loop: Stmt, arithmetic: Simplifier) -> Body | None
                 return arithmetic.simplify(substitute(expr, {var: step}))
 
             before, ahead = build.const(-1, var.dtype), Var(var.name, var.dtype)
+            if (
+                target.dtype.lanes > 1
+                or var not in target.uses
+                or not same_expr(at(target, before), at(first.target, var))
+            ):
+                return None
             for last, term in (sides, sides[::-1]):
-                is_chain = (
-                    same_expr(at(target, build.sub(var, 1)), at(last, var)) and target.buffer.storage not in term.uses
+                if not same_expr(at(target, build.sub(var, 1)), at(last, var)) or target.buffer.storage in term.uses:
+                    continue
+                if not same_expr(at(term, before), at(first.value, var)):
+                    term = build.if_then_else(build.binary("==", ahead, 0), first.value, term)
+                total = build.register(f"{target.buffer.stem}_sum", FLOAT32 if target.dtype.is_half else target.dtype)
+                step = (
+                    Store(total, build.add(total, build.cast(term, total.dtype)), loop.span),
+                    Store(target, build.cast(total, target.dtype), loop.span),
                 )
-                starts = same_expr(at(target, before), at(first.target, var)) and same_expr(
-                    at(term, before), at(first.value, var)
-                )
-                if is_chain and starts and target.dtype.lanes == 1 and var in target.uses:
-                    total = build.register(
-                        f"{target.buffer.stem}_sum", FLOAT32 if target.dtype.is_half else target.dtype
-                    )
-                    step = (
-                        Store(total, build.add(total, build.cast(term, total.dtype)), loop.span),
-                        Store(target, build.cast(total, target.dtype), loop.span),
-                    )
-                    sums = build.loop(
-                        ahead,
-                        arithmetic.index(build.add(loop.stop, 1)),
-                        substitute_body(step, {var: build.sub(ahead, 1)}),
-                        loop.span,
-                    )
-                    return Alloc(total.buffer, first.span), Store(total, build.const(0, total.dtype), first.span), sums
+                count = arithmetic.index(build.add(loop.stop, 1))
+                if not any(same_expr(count, size) for size in target.buffer.shape):  # which has room for the first
+                    count = arithmetic.index(build.add(extent_of(loop), 1))
+                sums = build.loop(ahead, count, substitute_body(step, {var: build.sub(ahead, 1)}), loop.span)
+                return Alloc(total.buffer, first.span), Store(total, build.const(0, total.dtype), first.span), sums
     return None
 
 

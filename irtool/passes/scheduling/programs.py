@@ -7,7 +7,8 @@ its own elements, or a fold into registers, or a running sum with a map that rea
 from collections.abc import Set
 from contextlib import suppress
 
-from irtool.analysis.accesses import may_overlap, sources, sure_loads, targets, written
+from irtool.analysis.accesses import may_overlap, read, sources, sure_loads, targets, written
+from irtool.analysis.arithmetic import INDEX_TYPES
 from irtool.analysis.composites import composite_fold, unless_empty, update_in
 from irtool.analysis.destinations import call_of
 from irtool.analysis.recognition import recognise
@@ -15,12 +16,12 @@ from irtool.analysis.reducers import Fold, plain_operators
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Const, Evaluate, Expr, For, If, Let, Stmt, Store, node
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, node
 from irtool.ir.ops import STATE
 from irtool.ir.traverse import Substitution, children, map_parts, replace, rewrite_accesses, substitute_body, uses, walk
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.nests import Nest, Nests
-from irtool.passes.scheduling.plain import perfect_nest
+from irtool.passes.scheduling.plain import extent_of, perfect_nest
 
 
 class Irregular(Exception):
@@ -64,10 +65,14 @@ class Program:
 
 
 def count_of(loops: tuple[For, ...]) -> Expr:
-    """Return how many steps some loops take together, in a type that holds it."""
-    if len(loops) == 1:
+    """Return how many steps some loops take together, in a type that holds it when rounded up to whole blocks."""
+    if (
+        len(loops) == 1
+        and loops[0].stop.dtype in INDEX_TYPES
+        and (build.int_value(loops[0].stop) or 0) < INT32.highest // 2
+    ):
         return loops[0].stop
-    count = build.product(build.cast(loop.stop, INT64) for loop in loops)
+    count = build.product(build.cast(extent_of(loop), INT64) for loop in loops)
     return build.cast(count, INT32) if 0 <= (build.int_value(count) or -1) < INT32.highest // 2 else count
 
 
@@ -103,10 +108,11 @@ class _Reader:
         body, results = self._in_registers(self._on_one_line(self.nest.body))
         for stmt in body:
             if isinstance(stmt, For):
-                for each in self._passes(stmt.body):
-                    self._add(each)
-            elif all(isinstance(each, (Store, If)) and not call_of(each) for each in walk((stmt,))):
-                self.steps.append(stmt)
+                self._add(self._passes(stmt.body))
+            elif written((stmt,)) <= set(self.registers) and all(
+                isinstance(each, (Store, If)) and not call_of(each) for each in walk((stmt,))
+            ):
+                self.steps.append(stmt)  # every thread of the row runs it
             else:
                 raise Irregular
         if not self.line:
@@ -164,14 +170,20 @@ class _Reader:
                         ):
                             raise Irregular
                         cells.append((access, cell := build.register(f"{access.buffer.stem}_row", access.dtype)))
-                        loads += [] if is_set else [Store(cell, access, stmt.span)]
-                        results += [] if access.buffer in self.private else [Store(access, cell, stmt.span)]
+                        is_used = self._is_used(access, top, body)
+                        start = build.if_then_else(is_used, access, build.const(0, access.dtype))
+                        loads += [] if is_set else [Store(cell, start, stmt.span)]
+                        result = build.guarded(is_used, (Store(access, cell, stmt.span),), stmt.span)
+                        results += () if access.buffer in self.private else result
         self.registers += [cell.buffer for _, cell in cells]
         if any(each.dtype.lanes > 1 for each in self.registers):
             raise Irregular
 
         def cell_of(access: Access) -> Expr:
-            return next((cell for place, cell in cells if same_expr(access, place)), access)
+            found = (
+                Access(cell.buffer, cell.indices, access.span) for place, cell in cells if same_expr(access, place)
+            )
+            return next(found, access)
 
         return (*loads, *rewrite_accesses(body, {place.buffer for place, _ in cells}, cell_of)), tuple(results)
 
@@ -179,11 +191,19 @@ class _Reader:
         return all(index.uses <= self.outer for index in access.indices)
 
     def _is_read(self, access: Access, stmt: Stmt, top: Stmt) -> bool:
-        """Tell whether every row reads an element. If none has to, the element may be unwritten, or not there."""
-        is_sure = stmt is top or (
-            isinstance(top, For) and stmt in top.body and all(isinstance(each.stop, Const) for each in self.line)
-        )
+        """Tell whether every row, or every step, reads an element. If none has to, the element may be unwritten, or not there."""
+        is_sure = stmt is top or (isinstance(top, For) and stmt in top.body)
         return is_sure and not call_of(stmt) and any(same_expr(access, each) for each in sure_loads(stmt))
+
+    def _is_used(self, access: Access, first: Stmt, body: Body) -> Expr:
+        """Return the test that a row touches an element, which a line of no steps does not."""
+        test = build.binary(">", count_of(self.line), 0) if isinstance(first, For) else build.TRUE
+        others = [stmt for stmt in body if not isinstance(stmt, For) and access.buffer in uses(stmt)]
+        if not others or build.int_value(test):
+            return test
+        if others[0].BODIES or not any(same_expr(access, each) for each in sure_loads(others[0])):
+            raise Irregular
+        return build.TRUE
 
     def _passes(self, body: Body) -> list[Pass]:
         statements = walk(body)
@@ -211,10 +231,11 @@ class _Reader:
             if (
                 not isinstance(step, Store)
                 or updated & step.value.uses
+                or (step.target.buffer in updated and step.value.uses)
                 or any(step.target.buffer in uses(each) for each in init)
             ):
                 break
-            init += [step] * (step.target.buffer in updated and not step.value.uses)
+            init += [step] * (step.target.buffer in updated)
         init = init if len(init) == len(updated) else []
         length = build.int_value(count_of(self.line))
 
@@ -234,18 +255,18 @@ class _Reader:
         self.steps = [step for step in self.steps if step not in init]
         return fold
 
-    def _add(self, new: Pass) -> None:
+    def _add(self, new: list[Pass]) -> None:
+        """The passes of one loop stay in one sweep, since they may share its variables."""
         last = self.steps[-1] if self.steps else None
-        if isinstance(last, tuple) and not any(each.is_scan for each in (*last, new)):
+        if isinstance(last, tuple) and not any(each.is_scan for each in (*last, *new)):
             unfinished = {target.buffer for each in last if each.fold for target in each.fold.targets}
-            needed = {each for stmt in new.statements for each in uses(stmt)}
-            needed.update(
-                each for expr in ((*new.fold.targets, *new.fold.initial) if new.fold else ()) for each in expr.uses
-            )
+            needed = {used for each in new for stmt in each.statements for used in uses(stmt)}
+            for fold in (each.fold for each in new if each.fold):
+                needed.update(used for expr in (*fold.targets, *fold.initial) for used in expr.uses)
             if not unfinished & needed:
-                self.steps[-1] = (*last, new)
+                self.steps[-1] = (*last, *new)
                 return
-        self.steps.append((new,))
+        self.steps.append(tuple(new))
 
 
 def _only(body: Body, buffers: Set[Buffer], side: bool) -> Body:
@@ -268,6 +289,7 @@ def _only(body: Body, buffers: Set[Buffer], side: bool) -> Body:
 
 def _order(statements: list[Stmt], part: Body, stored: Set[Buffer]) -> bool | None:
     """Tell whether a part of some statements reads buffers only after all stores to them, or only before any."""
+    stored = stored & read(part)
     reads = {id(load) for stmt in walk(part) for load in sources(stmt) if load.buffer.storage in stored}
     at = [at for at, stmt in enumerate(statements) if any(id(load) in reads for load in sources(stmt))]
     stores = [at for at, stmt in enumerate(statements) if any(each.buffer.storage in stored for each in targets(stmt))]

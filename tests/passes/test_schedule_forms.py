@@ -1,0 +1,149 @@
+"""schedule-reductions on the irregular forms that people and TVM write."""
+
+import numpy as np
+import pytest
+from helpers import assert_values, kernel, whole_numbers
+
+from irtool import api
+
+A = whole_numbers((5, 200))
+ONES = np.ones(5, "float32")
+
+
+@pytest.fixture(params=[None, "schedule-reductions{parts=3,threads=8},default"], ids=["whole", "parts"])
+def run(request):
+    def run(body, inputs, **params):
+        results = api.run(api.parse(kernel(body, **params)), inputs, request.param, stats=True)
+        assert not results.warnings
+        return results
+
+    return run
+
+
+def bytes_read(results, name):
+    return sum(each.bytes for each in results.stats.traffic if (each.buffer, each.verb) == (name, "reads"))
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_row_stores_once_to_a_place_that_the_data_picks(run, is_first):
+    stages = ["    C[i, J[i]] += T.float32(1)\n", "    for k in range(200):\n        B[i] += A[i, k]\n"]
+    J = np.array([3, 0, 6, 3, 1], "int32")
+    results = run(
+        "for i in range(5):\n" + "".join(stages[:: 1 if is_first else -1]),
+        {"A": A, "B": ONES, "C": np.zeros((5, 7), "float32"), "J": J},
+        A=(5, 200),
+        B=(5,),
+        C=(5, 7),
+        J=((5,), "int32"),
+    )
+    assert_values(results, {"B": 1 + A.sum(1), "C": np.eye(7)[J]})
+
+
+def test_a_variable_of_one_step_serves_a_fold_and_a_map(run):
+    body = """
+        for i in range(5):
+            for k in range(200):
+                B[i] += A[i, k]
+            for k in range(200):
+                t = T.alloc_buffer((1,), "float32", scope="local")
+                t[0] = A[i, k] * 2
+                D[i] += t[0] * B[i]
+                C[i, k] = t[0]
+    """
+    results = run(body, {"A": A, "B": ONES, "D": ONES}, A=(5, 200), B=(5,), C=(5, 200), D=(5,))
+    assert_values(results, {"C": 2 * A, "D": 1 + 2 * A.sum(1) * (1 + A.sum(1))})
+    assert results.stats.warps > 1
+
+
+def test_a_fold_starts_from_the_last_store_before_it(run):
+    body = """
+        for i in range(5):
+            B[i] = T.float32(99)
+            B[i] = A[i, 0]
+            for k in range(200):
+                B[i] += A[i, k]
+    """
+    assert_values(run(body, {"A": A}, A=(5, 200), B=(5,)), {"B": A[:, 0] + A.sum(1)})
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "uint32"])
+def test_loops_may_count_in_any_type(run, dtype):
+    body = f"for i, k in T.grid(T.{dtype}(5), T.{dtype}(200)):\n    B[i] += A[i, k]"
+    assert_values(run(body, {"A": A, "B": ONES}, A=(5, 200), B=(5,)), {"B": 1 + A.sum(1)})
+
+
+def test_two_negative_extents_make_no_steps(run):
+    body = "m, n = T.int32(), T.int32()\nfor i, k in T.grid(m - 8, n - 300):\n    A[i, k] = T.float32(1)"
+    assert_values(run(body, {"A": A}, A=("m", "n")), {"A": A})
+
+
+@pytest.mark.parametrize("length", [0, 1, 300, 5000])
+@pytest.mark.parametrize("use", ["", "\n    D[i] = B[i]"])
+def test_threads_share_a_sum_of_symbolic_length_onto_an_old_value(run, length, use):
+    body = f"n = T.int32()\nfor i in range(5):\n    for k in range(n):\n        B[i] += X[i, k]{use}"
+    X = whole_numbers((5, length))
+    results = run(body, {"X": X, "B": ONES, "D": ONES}, X=(5, "n"), B=(5,), D=(5,))
+    assert_values(results, dict.fromkeys("BD" if use else "B", 1 + X.sum(1)))
+    assert results.stats.warps > 1
+
+
+def test_a_line_of_no_steps_touches_nothing(run):
+    body = "n = T.int32()\nfor i in range(5):\n    for k in range(n):\n        B[i + n - 1] += X[i, k]"
+    assert_values(run(body, {"X": A[:, :0], "B": ONES}, X=(5, "n"), B=(5,)), {"B": ONES})
+
+
+@pytest.mark.parametrize("skipped", [1, 150, 260])
+def test_a_running_sum_starts_from_any_value(run, skipped):
+    body = f"""
+        n = T.int32()
+        for i in range(5):
+            C[i, 0] = T.float32(7)
+            for k in range(n - {skipped}):
+                C[i, k + 1] = C[i, k] + A[i, k]
+    """
+    want, steps = np.zeros_like(A), max(0, 200 - skipped)
+    want[:, : steps + 1] = 7 + (A.cumsum(1) - A)[:, : steps + 1]
+    results = run(body, {"A": A, "C": np.zeros_like(A)}, A=(5, "n"), C=(5, "n"))
+    assert_values(results, {"C": want})
+
+
+def test_a_running_sum_over_a_whole_array_is_a_scan(run):
+    body = "C[0] = A[0, 0]\nfor k in range(999):\n    C[k + 1] = C[k] + A[(k + 1) // 200, (k + 1) % 200]"
+    results = run(body, {"A": A}, A=(5, 200), C=(1000,))
+    assert_values(results, {"C": A.cumsum()})
+    assert not bytes_read(results, "C")
+
+
+def test_a_running_sum_with_flat_symbolic_indices_is_a_scan(run):
+    def at(k):
+        return f"[(i * n + {k}) // n, (i * n + {k}) % n]"
+
+    body = f"""
+        n = T.int32()
+        for i in range(5):
+            C{at(0)} = A{at(0)}
+            for k in range(n - 1):
+                C{at("k + 1")} = C{at("k")} + A{at("k + 1")}
+    """
+    results = run(body, {"A": A}, A=(5, "n"), C=(5, "n"))
+    assert_values(results, {"C": A.cumsum(1)})
+    assert not bytes_read(results, "C")
+
+
+@pytest.mark.parametrize("is_dependent", [False, True])
+def test_stages_join_across_a_map_of_weights(is_dependent):
+    body = f"""
+        total = T.alloc_buffer((5,))
+        weights = T.alloc_buffer((200,))
+        for i in range(5):
+            total[i] = T.float32(0)
+            for k in range(200):
+                total[i] += A[i, k]
+        for k in range(200):
+            weights[k] = W[k] * {"total[0]" if is_dependent else 2}
+        for i, k in T.grid(5, 200):
+            C[i, k] = A[i, k] * weights[k] + total[i]
+    """
+    results = api.run(api.parse(kernel(body, A=(5, 200), W=(200,), C=(5, 200))), {"A": A, "W": A[1]}, stats=True)
+    assert_values(results, {"C": A * A[1] * (A[0].sum() if is_dependent else 2) + A.sum(1, keepdims=True)})
+    assert bytes_read(results, "A") == A.nbytes * (1 + is_dependent)
