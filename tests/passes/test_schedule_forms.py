@@ -147,3 +147,23 @@ def test_stages_join_across_a_map_of_weights(is_dependent):
     results = api.run(api.parse(kernel(body, A=(5, 200), W=(200,), C=(5, 200))), {"A": A, "W": A[1]}, stats=True)
     assert_values(results, {"C": A * A[1] * (A[0].sum() if is_dependent else 2) + A.sum(1, keepdims=True)})
     assert bytes_read(results, "A") == A.nbytes * (1 + is_dependent)
+
+
+@pytest.mark.parametrize(
+    ("length", "want", "is_shared"), [("6000", [6000] * 3, True), ("L[i]", [6000, 2, 4000], False)]
+)
+def test_a_block_s_half_precision_sum_is_rounded_once(length, want, is_shared):
+    body = f"""
+        for i in range(3):
+            for k in range({length}):
+                with T.sblock("B"):
+                    vi = T.axis.spatial(3, i)
+                    vk = T.axis.reduce(6000, k)
+                    with T.init():
+                        B[vi] = T.float16(0)
+                    B[vi] = B[vi] + A[vi, vk]
+    """
+    module = api.parse(kernel(body, A=((3, 6000), "float16"), L=((3,), "int32"), B=((3,), "float16")))
+    results = api.run(module, {"A": np.ones((3, 6000), "float16"), "L": np.array([6000, 2, 4000], "int32")}, stats=True)
+    assert_values(results, {"B": want})
+    assert all(each.wide_bytes == each.bytes * is_shared for each in results.stats.traffic if each.buffer == "A")

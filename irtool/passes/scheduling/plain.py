@@ -105,6 +105,8 @@ def _outputs_first(stmt: Stmt) -> Body | None:
         else each
         for each in init
     )
+    if not composites and any(target.dtype.is_half for target in own):  # lower-init-block widens a sum
+        init, body = (), (block,)
     steps = enclose([loop for loop in nest if loop.var in reduced], body)
     return enclose([loop for loop in nest if loop.var not in reduced], init + steps)
 
