@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
-from irtool.analysis.kernels import needs_lowering
+from irtool.analysis.kernels import is_unscheduled, needs_lowering
 from irtool.check.compare import Errors, Tolerance
 from irtool.check.experiment import Experiment, on_backend, simulator
 from irtool.check.preparation import Setup
@@ -187,7 +187,8 @@ class _Run:
         stages, rows = self.stages, self.verdict.rows
         # The source needs no run of its own if a later stage vouches for it. Before it is lowered, that is slow.
         runnable = [stage.function for stage in stages if isinstance(stage.function, Function)]
-        is_vouched_for = needs_lowering(self.function) and runnable[-1] is not runnable[0] and not experiment.rejection
+        is_source = needs_lowering(self.function) or is_unscheduled(self.function)
+        is_vouched_for = is_source and runnable[-1] is not runnable[0] and not experiment.rejection
         last: Stage | None = None
         for at, stage in enumerate(stages[: self.verdict.bad]):
             if (
