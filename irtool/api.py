@@ -12,12 +12,13 @@ from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_i
 from irtool.ir.nodes import Buffer, Function, Module, Var
 from irtool.ir.target import Target, parse_target, target_of
 from irtool.ir.traverse import bind_sizes, replace
+from irtool.ir.types import SCALARS
 from irtool.runtime.backends import TIME_LIMIT, Backend, Job, find_backend
 from irtool.syntax.coercion import literal
-from irtool.syntax.context import MAX_DEPTH
-from irtool.syntax.parser import MAX_BYTES
+from irtool.syntax.context import Definitions
+from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
 from irtool.syntax.printer import print_module
-from irtool.syntax.reader import read_module
+from irtool.syntax.reader import read_module, require_function
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some
     from irtool.check.judge import Verdict
@@ -49,6 +50,9 @@ sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
 
 _Run = TypeVar("_Run", bound=Callable[..., Function])
 
+Sizes = Mapping[str, float | str]
+"""What `-D` gives: numbers for symbolic sizes and Python variables, and for the latter also names of types."""
+
 
 class Results(NamedTuple):
     """Every buffer parameter after a run, by name.
@@ -64,13 +68,23 @@ class Results(NamedTuple):
     warnings: list[Diagnostic]
 
 
-def parse(text: str, name: str = "<text>") -> Module:
-    return read_module(_source(name, text))
+def parse(text: str, name: str = "<text>", *, function: str | None = None, sizes: Sizes | None = None) -> Module:
+    """Read a module from text. If its name ends in `.py`, the code around the kernels is skipped."""
+    return read(_source(name, text), function, sizes or {})
 
 
-def load(file: str | PathLike[str] | IO[str]) -> Module:
-    """Read a module from a path, or from a file that is open."""
-    return read_module(read_source(file))
+def load(file: str | PathLike[str] | IO[str], *, function: str | None = None, sizes: Sizes | None = None) -> Module:
+    """Read a module from a path, or from a file that is open. The keywords are `--function` and `-D`."""
+    return read(read_source(file), function, sizes or {})
+
+
+def read(source: Source, function: str | None, sizes: Sizes, is_foreign: bool = False) -> Module:
+    """In a text that `is_foreign`, another compiler may have renamed a size, or the only function."""
+    definitions = Definitions(sizes)
+    module = read_module(source, function, definitions, or_sole=is_foreign)
+    symbolic = symbolic_names(module) if sizes else set()
+    left = [name for name in sizes if name in symbolic or not (is_foreign or name in definitions.taken)]
+    return bind(module, {name: sizes[name] for name in left}) if left else module
 
 
 def read_source(file: str | PathLike[str] | IO[str]) -> Source:
@@ -87,7 +101,7 @@ def read_source(file: str | PathLike[str] | IO[str]) -> Source:
 
 
 def _source(name: str, text: str) -> Source:
-    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n"))
+    return Source(name, text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n"))
 
 
 def text(module: Module) -> str:
@@ -98,11 +112,7 @@ def text(module: Module) -> str:
 def select(module: Module, name: str) -> Module:
     """Keep one function of a module."""
     names = [function.name for function in module.functions]
-    if name not in names:
-        raise UsageError(
-            f"there is no function `{name}`: {suggest(name, names) or 'there are ' + ', '.join(names[:8])}"
-        )
-    return replace(module, functions=(module.functions[names.index(name)],))
+    return replace(module, functions=(module.functions[names.index(require_function(name, names))],))
 
 
 def symbolic_names(module: Module) -> set[str]:
@@ -115,7 +125,7 @@ def symbolic_names(module: Module) -> set[str]:
     }
 
 
-def bind(module: Module, sizes: Mapping[str, float]) -> Module:
+def bind(module: Module, sizes: Sizes) -> Module:
     """Give symbolic sizes and scalar parameters constant values."""
     variables = [
         [s for s in (*function.sizes, *function.params) if isinstance(s, Var)] for function in module.functions
@@ -123,10 +133,13 @@ def bind(module: Module, sizes: Mapping[str, float]) -> Module:
     names = symbolic_names(module)
     for name in sizes.keys() - names:
         raise UsageError(f"there is no symbolic size `{name}`: {suggest(name, names)}".removesuffix(": "))
+    numbers = {name: value for name, value in sizes.items() if not isinstance(value, str)}
+    for name in sizes.keys() - numbers:
+        raise UsageError(f"`{name}` takes a number, not `{sizes[name]}`")
     functions = []
     for function, own in zip(module.functions, variables, strict=True):
         try:
-            values = {var: literal(sizes[var.name], var.dtype, (0, 0)) for var in own if var.name in sizes}
+            values = {var: literal(numbers[var.name], var.dtype, (0, 0)) for var in own if var.name in sizes}
         except Diagnostic as error:
             raise UsageError(f"a value given with -D is wrong: {error.message}") from None
         bound = bind_sizes(function, values) if values else function
@@ -137,22 +150,16 @@ def bind(module: Module, sizes: Mapping[str, float]) -> Module:
     return replace(module, functions=tuple(functions))
 
 
-def read_sizes(pairs: Iterable[str]) -> dict[str, float]:
-    """Read the values of `-D`, each NAME=NUMBER."""
-    sizes: dict[str, float] = {}
+def read_sizes(pairs: Iterable[str]) -> dict[str, float | str]:
+    """Read the values of `-D`, each NAME=NUMBER or NAME=TYPE."""
+    sizes: dict[str, float | str] = {}
     for pair in pairs:
-        name, _, value = pair.partition("=")
+        name, _, value = map(str.strip, pair.partition("="))
         try:
-            sizes[name.strip()] = int(value) if value.strip().lstrip("-").isdecimal() else float(value)
+            sizes[name] = value if value in SCALARS else int(value) if value.lstrip("-").isdecimal() else float(value)
         except ValueError:
-            raise UsageError(f"-D takes NAME=NUMBER, not `{pair}`") from None
+            raise UsageError(f"-D takes NAME=NUMBER or NAME=TYPE, not `{pair}`") from None
     return sizes
-
-
-def narrow(module: Module, function: str | None, sizes: Mapping[str, float]) -> Module:
-    """Do what `--function` and `-D` ask."""
-    module = select(module, function) if function else module
-    return bind(module, sizes) if sizes else module
 
 
 def lower(

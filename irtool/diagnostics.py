@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, Literal, TypeAlias
+from typing import Any, Final, Literal, TypeAlias
 
 Span: TypeAlias = tuple[int, int]
 """Start and end offsets in a `Source`'s text."""
@@ -24,6 +24,9 @@ Code: TypeAlias = Literal[
     "deadlock",
     "bad-shuffle",
 ]
+
+MAX_FAULTS: Final = 10
+"""How many of a file's mistakes are reported at once."""
 
 
 class Source:
@@ -46,6 +49,10 @@ class Source:
 
     def place(self, offset: int) -> str:
         return f"{self.name}:{self.locate(offset)[0]}"
+
+    def line_start(self, number: int) -> int:
+        """Return the offset of a line, counted from 1."""
+        return self._line_ends[max(1, min(number, len(self._line_ends))) - 1] + 1
 
     def locate(self, offset: int) -> tuple[int, int, str]:
         """Return the line number, the column (both from 1) and the line itself."""
@@ -87,6 +94,19 @@ class Diagnostic(Exception):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Diagnostic, (self.code, self.message, None), self.__dict__
+
+
+def together(faults: Iterable[Diagnostic]) -> Diagnostic:
+    """Return the first fault in the text, with the next few as its `others`. Those that say the same are one."""
+    kept: dict[object, Diagnostic] = {}
+    every = [each for fault in faults for each in (fault, *fault.others)]
+    for fault in sorted(every, key=lambda fault: fault.labels[0][0][0] if fault.labels else 0):
+        fault.others = []
+        is_about_a_name = fault.message.startswith(("unknown name", "this kernel depends"))
+        kept.setdefault(fault.message if is_about_a_name else (fault.message, *fault.labels), fault)
+    first, *rest = list(kept.values())[:MAX_FAULTS]
+    first.others = rest
+    return first
 
 
 class UsageError(Exception):

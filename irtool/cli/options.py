@@ -36,7 +36,7 @@ def _set_format(context: click.Context, _: click.Parameter, value: str) -> None:
     context.ensure_object(Console).format = value
 
 
-def _sizes(_context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+def _sizes(_context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> api.Sizes:
     return api.read_sizes(pairs)
 
 
@@ -120,19 +120,24 @@ def source(command: _Command) -> _Command:
 
 def selection(command: _Command) -> _Command:
     sizes = click.option(
-        "-D", "sizes", multiple=True, callback=_sizes, metavar="NAME=VALUE", help="Give a symbolic size a value."
+        "-D",
+        "sizes",
+        multiple=True,
+        callback=_sizes,
+        metavar="NAME=VALUE",
+        help="Give a symbolic size or a Python variable a value.",
     )
     function = click.option("--function", metavar="NAME", help="Take only this function of a module.")
     return function(sizes(command))
 
 
-def load(console: Console, file: str, function: str | None, sizes: dict[str, float]) -> api.Module:
+def load(console: Console, file: str, function: str | None, sizes: api.Sizes, is_foreign: bool = False) -> api.Module:
     with click.open_file(file, encoding="utf-8") as opened:
         console.inputs.append(os.fstat(opened.fileno()))
-        module = api.load(opened)
+        module = api.read(api.read_source(opened), function, sizes, is_foreign)
     for note in module.source.notes if module.source else ():
         console.say("note", note)
-    return api.narrow(module, function, sizes)
+    return module
 
 
 def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None":

@@ -122,7 +122,7 @@ def check(
     /,
     file: str,
     function: str | None,
-    sizes: dict[str, float],
+    sizes: api.Sizes,
     against: str | None,
     inputs: Path | None,
     save: Path | None,
@@ -138,11 +138,7 @@ def check(
     from irtool.views.verdicts import verdict_record, verdict_text
 
     def read(path: Path | str) -> api.Module:
-        """Another compiler may have renamed a size, or the only function."""
-        module = options.load(console, str(path), None, {})
-        module = api.select(module, function) if function and len(module.functions) > 1 else module
-        known = api.symbolic_names(module)
-        return api.bind(module, {name: value for name, value in sizes.items() if name in known})
+        return options.load(console, str(path), function, sizes, is_foreign=True)
 
     is_folder = Path(file).is_dir()
     source = options.load(console, against, function, sizes) if against else None

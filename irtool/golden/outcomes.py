@@ -11,7 +11,6 @@ from irtool import api
 from irtool.diagnostics import Diagnostic, Source, UsageError
 from irtool.golden.cases import Case, Request
 from irtool.syntax.printer import Line
-from irtool.syntax.reader import read_module
 from irtool.views.diffs import DiffStyle, show_diff
 from irtool.views.reports import report
 from irtool.views.styled import Styled, render
@@ -67,13 +66,13 @@ def run_case(case: Case, checks: bool = False) -> Outcome:
 
 
 @lru_cache(1)
-def _read(source: Source) -> api.Module:
-    return read_module(source)
+def _read(source: Source, function: str | None, sizes: tuple[str, ...]) -> api.Module:
+    return api.read(source, function, api.read_sizes(sizes))
 
 
 def _module(case: Case, request: Request) -> api.Module:
     assert case.source
-    return api.narrow(_read(case.source), request.function, api.read_sizes(request.sizes))
+    return _read(case.source, request.function, request.sizes)
 
 
 def _output(case: Case, request: Request) -> str:

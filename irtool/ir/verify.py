@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from irtool.diagnostics import Diagnostic, Span, count
+from irtool.diagnostics import Diagnostic, Span, count, together
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -39,13 +39,17 @@ class Verifier:
     def __init__(self) -> None:
         self._typed: set[Expr | Stmt] = set()
         self._scope: set[Var | Buffer] = set()
+        self._faults: list[Diagnostic] = []
 
     def verify(self, function: Function) -> None:
+        self._faults = []
         self._scope = {*function.sizes, *function.params}
         for param in function.params:
             if isinstance(param, Buffer):
                 self._buffer(param, function.span)
         self._body(function.body)
+        if self._faults:
+            raise together(self._faults)
 
     def _body(self, body: Body) -> None:
         scope, typed = self._scope, self._typed
@@ -57,10 +61,13 @@ class Verifier:
                 self._visible(expressions(stmt), stmt.span)
             if stmt not in typed:
                 typed.add(stmt)
-                for expr in expressions(stmt):
-                    if expr not in typed:
-                        self._expr(expr, stmt.span)
-                _check_statement(stmt)
+                try:
+                    for expr in expressions(stmt):
+                        if expr not in typed:
+                            self._expr(expr, stmt.span)
+                    _check_statement(stmt)
+                except Diagnostic as fault:
+                    self._faults.append(fault)
             if type(stmt) is For:
                 self._declare(stmt.var, stmt.span)
                 self._body(stmt.body)

@@ -1,23 +1,45 @@
 """What the reader knows while it is inside one function: the names in scope, and how `T` is spelled."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Final
+from typing import Any, NamedTuple
 
 from irtool.diagnostics import Diagnostic, Span, count, suggest
 from irtool.ir.nodes import Expr, For, Var
 from irtool.ir.types import DType
+from irtool.syntax.limits import MAX_NESTING, too_nested
 from irtool.syntax.tree import Syntax
 
-MAX_NESTING: Final = 200
-MAX_DEPTH: Final = 1000
+
+class Definitions:
+    """The values of `-D`. Each is for a name from outside a function, or else for a symbolic size."""
+
+    def __init__(self, values: Mapping[str, float | str]) -> None:
+        self._values = values
+        self.taken: set[str] = set()
+
+    def take(self, name: str) -> float | str | None:
+        self.taken.add(name)
+        return self._values.get(name)
+
+
+class Surroundings(NamedTuple):
+    """What a function sees of its file. `refusal` explains the use of a name whose value only Python knows."""
+
+    constants: Mapping[str, object]
+    type_vars: tuple[str, ...]
+    definitions: Definitions
+    refusal: Callable[[str, Span], Diagnostic | None] = lambda _name, _span: None
 
 
 class Context:
-    def __init__(self, prefix: str, type_vars: Iterable[str], constants: Mapping[str, object]) -> None:
+    def __init__(self, prefix: str, outside: Surroundings, type_params: Iterable[str] = ()) -> None:
         self.prefixes = ("T.", prefix)
-        self.type_vars = set(type_vars)
-        self.names: dict[str, Any] = dict(constants)
+        self.outside = outside
+        self.type_vars = {*outside.type_vars, *type_params}
+        self.names: dict[str, Any] = dict(outside.constants)
+        self.faults: list[Diagnostic] = []
+        """The mistakes that reading has gone on after."""
         self.sizes: list[Var] = []
         self.loops: dict[Expr, For] = {}
         self.depth = 0
@@ -48,16 +70,18 @@ class Context:
 
     @contextmanager
     def scope(self, span: Span, levels: int = 1) -> Iterator[None]:
+        if len(self._shadowed) + levels > MAX_NESTING:
+            raise too_nested(span)
         self._shadowed += [[] for _ in range(levels)]
-        if len(self._shadowed) > MAX_NESTING:
-            raise Diagnostic("limit", f"statements are nested more than {MAX_NESTING} deep", span)
-        yield
-        for name, meaning in reversed(self._shadowed[-1]):
-            if meaning is None:
-                self.names.pop(name, None)
-            else:
-                self.names[name] = meaning
-        del self._shadowed[-levels:]
+        try:
+            yield
+        finally:
+            for name, meaning in reversed(self._shadowed[-1]):
+                if meaning is None:
+                    self.names.pop(name, None)
+                else:
+                    self.names[name] = meaning
+            del self._shadowed[-levels:]
 
 
 def plain_name(syntax: Syntax) -> str:

@@ -11,10 +11,11 @@ from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, T
 from irtool.ir.ops import ELECT, EXTERN, OPERATORS, REDUX, SHUFFLES
 from irtool.ir.types import BOOL, INT32, INT64, SCALARS, UINT32, DType, find_dtype
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
-from irtool.syntax.context import MAX_DEPTH, Context, arguments, items, plain_name, positional
+from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.limits import MAX_DEPTH, require_small, too_deep
 from irtool.syntax.parser import parse
 from irtool.syntax.tree import Syntax
-from irtool.syntax.vocabulary import unknown_builtin
+from irtool.syntax.vocabulary import FRONT_END, unknown_builtin
 
 _T = TypeVar("_T")
 
@@ -42,8 +43,7 @@ def value(context: Context, syntax: Syntax) -> Any:
         return parts
     context.depth += 1
     if context.depth > MAX_DEPTH:
-        message = f"this expression is more than {MAX_DEPTH:,} operators deep"
-        raise Diagnostic("limit", message, span, help="name its parts, as in `x = a + b`")
+        raise too_deep(span)
     result: Any
     if kind == "operator":
         result = python_operator(parts[0], [operand(context, each) for each in parts[1]], span)
@@ -56,6 +56,7 @@ def value(context: Context, syntax: Syntax) -> Any:
         result = python_operator(parts[0][0], sides[:2], span)
         for at, symbol in enumerate(parts[0][1:], 1):
             result = python_operator("and", [result, python_operator(symbol, sides[at : at + 2], span)], span)
+        result = require_small(result, span) if len(sides) > 2 else result
     elif kind == "sequence":
         result = tuple([value(context, item) for item in parts])
     elif kind == "mapping":
@@ -92,7 +93,11 @@ def _unbound_name(context: Context, syntax: Syntax) -> object:
         raise Diagnostic("unsupported", f"a buffer's `.{attribute}` is not supported", syntax.span)
     if context.builtin(syntax):
         raise unknown_builtin(context.builtin(syntax), syntax, (*_PLAIN, *_SPECIAL))
-    raise Diagnostic("type", f"unknown name `{name}`", syntax.span, help=suggest(name, context.names))
+    if (given := context.outside.definitions.take(name)) is not None:
+        return given
+    raise context.outside.refusal(name, syntax.span) or Diagnostic(
+        "type", f"unknown name `{name}`", syntax.span, help=suggest(name, context.names)
+    )
 
 
 def expect(context: Context, syntax: Syntax, kind: type[_T], what: str) -> _T:
@@ -144,6 +149,8 @@ def dtype_named(context: Context, syntax: Syntax) -> DType:
     name = context.builtin(syntax) or string(context, syntax)
     if dtype := find_dtype(name):
         return dtype
+    if name in FRONT_END:
+        raise unknown_builtin(name, syntax, ())
     if name.startswith(("float8", "float6", "float4", "int4", "uint4")):
         raise Diagnostic("unsupported", f"the type {name} is not supported", syntax.span)
     raise Diagnostic("type", f"unknown type `{name}`", syntax.span, help=suggest(name, SCALARS))
@@ -288,21 +295,24 @@ def _limit(context: Context, call: Syntax) -> Expr:
 
 
 def _absolute(context: Context, call: Syntax) -> Expr:
-    return build.absolute(typed(_operands(context, call, 1)[0], call.span))
+    return require_small(build.absolute(typed(_operands(context, call, 1)[0], call.span)), call.span)
 
 
 def _ceildiv(context: Context, call: Syntax) -> Expr:
     a, b = _operands(context, call, 2)
-    return operate("//", [operate("-", [operate("+", [a, b], call.span), 1], call.span), b], call.span)
+    padded = operate("-", [operate("+", [a, b], call.span), 1], call.span)
+    return require_small(operate("//", [padded, b], call.span), call.span)
 
 
 def _connective(context: Context, call: Syntax) -> Expr:
     op = "and" if context.builtin(call) == "all" else "or"
-    first, *rest = _operands(context, call, max(1, min(len(call.parts[1]), MAX_DEPTH)))
+    if len(call.parts[1]) > MAX_DEPTH:
+        raise too_deep(call.span)
+    first, *rest = _operands(context, call, max(1, len(call.parts[1])))
     result = typed(first, call.span)
     for test in rest:
         result = operate(op, [result, test], call.span)
-    return result
+    return require_small(result, call.span)
 
 
 def _lanes(context: Context, syntax: Syntax) -> int:

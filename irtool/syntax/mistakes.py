@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from lark import Lark, Token
+from lark import Lark, TextSlice, Token
 from lark.exceptions import LarkError, UnexpectedCharacters, UnexpectedToken
 from lark.indenter import DedentError
 
@@ -12,7 +12,10 @@ _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _HEADERS = ("FOR", "IF", "ELIF", "ELSE", "WITH", "WHILE", "DEF", "CLASS")
 
 
-def explain(error: UnexpectedCharacters | UnexpectedToken | DedentError, text: str, parser: Lark) -> Diagnostic:
+def explain(
+    error: UnexpectedCharacters | UnexpectedToken | DedentError, part: TextSlice[str], parser: Lark
+) -> Diagnostic:
+    text = part.text
     if isinstance(error, UnexpectedCharacters):
         at = error.pos_in_stream or 0
         if text[at] in "\"'":
@@ -28,7 +31,7 @@ def explain(error: UnexpectedCharacters | UnexpectedToken | DedentError, text: s
         return Diagnostic("syntax", f"unexpected character {shown}", (at, at + 1))
 
     token = error.token if isinstance(error, UnexpectedToken) else None
-    before = _tokens_before(token, text, parser)
+    before = _tokens_before(token, part, parser)
     if token is None or token.type == "_INDENT":
         at = (token or before[-1]).end_pos or 0
         message = "unexpected indentation" if token is not None else "this line's indentation matches no line above it"
@@ -59,7 +62,7 @@ def explain(error: UnexpectedCharacters | UnexpectedToken | DedentError, text: s
     return Diagnostic("syntax", f"unexpected `{token.splitlines()[0]}`", place)
 
 
-def _tokens_before(stop: Token | None, text: str, parser: Lark) -> list[Token]:
+def _tokens_before(stop: Token | None, text: TextSlice[str], parser: Lark) -> list[Token]:
     tokens = []
     with suppress(LarkError, AssertionError):  # the indenter asserts that brackets balance
         for token in parser.lex(text):

@@ -1,6 +1,7 @@
 """Text to a syntax tree, by the grammar in `formats/tir.lark`."""
 
 import pkgutil
+import re
 import sys
 import warnings
 import zlib
@@ -10,18 +11,19 @@ from functools import cache, partial
 from typing import Any, Final
 
 import lark
-from lark import Lark, Token
+from lark import Lark, TextSlice, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.indenter import DedentError, Indenter
 
-from irtool.diagnostics import Diagnostic, Source, Span
+from irtool.diagnostics import MAX_FAULTS, Diagnostic, Source, Span, together
 from irtool.files import cache_folder, replacing
 from irtool.ir.ops import COMPARISON, OPERATORS, UNARY
+from irtool.syntax.limits import MAX_DEPTH, MAX_TERMS, too_deep, too_long
 from irtool.syntax.mistakes import explain
 from irtool.syntax.tree import Syntax
 
-MAX_BYTES: Final = 16 << 20
-
+# A function ends before the next decorator, or a line that is indented less than its own.
+_FUNCTION: Final = r"(?m)\n([ \t]*)@[\w.]*prim_func.*(?:\n(?!\1@)(?:\1.*|[ \t]*(?:#.*)?$))*+(?=\n|\Z)"
 _PRECEDENCE = {spec.symbol: spec.precedence for spec in OPERATORS.values() if spec.symbol} | {"**": UNARY + 1}
 _make: Any = partial(tuple.__new__, Syntax)  # half the cost of calling the class
 
@@ -55,17 +57,21 @@ def _group(items: list[Any]) -> Syntax:
         return _join(items[1].value, items[0], items[2])
     rest = [part for item in items for part in (item if type(item) is _Prefixed else [item])][::-1]
 
-    def climb(weakest: int) -> Syntax:
+    def climb(weakest: int, depth: int) -> Syntax:
         left = rest.pop()
+        if depth > MAX_DEPTH:
+            raise too_deep(_span(left, left))
         if isinstance(left, Token):
-            operand = climb(_PRECEDENCE["not"] if left == "not" else UNARY)
+            operand = climb(_PRECEDENCE["not"] if left == "not" else UNARY, depth + 1)
             left = Syntax("operator", _span(left, operand), (left.value, (operand,)))
         chained = False
         while rest and (level := _PRECEDENCE[rest[-1]]) >= weakest:
             symbol = rest.pop().value
-            right = climb(UNARY if symbol == "**" else level + 1)
+            right = climb(UNARY if symbol == "**" else level + 1, depth + 1)
             if chained and level == COMPARISON:
                 symbols, operands = left.parts
+                if len(symbols) > MAX_DEPTH:
+                    raise too_deep(left.span)
                 left = Syntax("compare", _span(left, right), ((*symbols, symbol), (*operands, right)))
             else:
                 left = _join(symbol, left, right)
@@ -73,7 +79,7 @@ def _group(items: list[Any]) -> Syntax:
         grouped: Syntax = left
         return grouped
 
-    return climb(0)
+    return climb(0, 0)
 
 
 def _join(symbol: str, left: Syntax, right: Syntax) -> Syntax:
@@ -119,12 +125,17 @@ class _Builder:
         parts[0].extend(parts[1:])
         return parts[0]
 
-    extend_chain = more
+    def extend_chain(self, parts: list[Any]) -> Any:
+        if len(parts[0]) > 2 * MAX_TERMS:  # without waiting for its end
+            raise too_long(_span(parts[0][1], parts[0][1]))
+        return self.more(parts)
 
     def grouped(self, parts: list[Any]) -> Syntax:
         return _group(parts[0] if type(parts[0]) is list else parts)
 
     def prefix(self, parts: list[Any]) -> _Prefixed:
+        if type(parts[1]) is _Prefixed and len(parts[1]) > MAX_DEPTH:
+            raise too_deep(_span(parts[0], parts[0]))
         return _Prefixed([parts[0], *parts[1]] if type(parts[1]) is _Prefixed else parts)
 
     def conditional(self, parts: list[Any]) -> Syntax:
@@ -238,13 +249,26 @@ def _parser() -> Lark:
     return load()
 
 
-def parse(source: Source) -> list[Syntax]:
-    if len(source.text) > MAX_BYTES:
-        raise Diagnostic("limit", f"{source.name} is longer than {MAX_BYTES >> 20} MB", None)
+def parse(source: Source, span: Span | None = None) -> list[Syntax]:
+    """Parse a text, or some of its lines with the newline before them. Each function's first mistake is reported."""
     try:
-        statements: Any = _parser().parse(source.text)
+        return _statements(TextSlice(source.text, *(span or (0, len(source.text)))))
+    except Diagnostic as first:
+        faults = [first]
+    if not span and faults[0].code != "limit":
+        for function in re.compile(_FUNCTION).finditer(source.text, max(end for (_, end), _ in faults[0].labels) - 1):
+            try:
+                _statements(TextSlice(source.text, function.start(), min(function.end() + 1, len(source.text))))
+            except Diagnostic as fault:
+                faults.append(fault)
+            if len(faults) == MAX_FAULTS:
+                break
+    raise together(faults)
+
+
+def _statements(text: TextSlice[str]) -> list[Syntax]:
+    try:
+        statements: Any = _parser().parse(text)
     except (UnexpectedCharacters, UnexpectedToken, DedentError) as error:
-        raise explain(error, source.text, _parser()) from None
-    except RecursionError:
-        raise Diagnostic("limit", "an expression is nested too deeply", None) from None
+        raise explain(error, text, _parser()) from None
     return list(statements)

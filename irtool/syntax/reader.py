@@ -1,78 +1,79 @@
 """Reads a file's text into a module. Nothing in the text is executed."""
 
-from irtool.diagnostics import Diagnostic, Source, Span, located_in
-from irtool.ir.nodes import Attrs, Buffer, Function, Module, Value, Var
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+
+from irtool.diagnostics import MAX_FAULTS, Diagnostic, Source, Span, UsageError, located_in, suggest, together
+from irtool.ir.nodes import Attrs, Body, Buffer, Function, Module, Value, Var
 from irtool.ir.types import HANDLE
 from irtool.ir.verify import Verifier
 from irtool.syntax import buffers
 from irtool.syntax import expressions as read
-from irtool.syntax.context import Context, arguments, items, plain_name
+from irtool.syntax.context import Context, Definitions, Surroundings, arguments, items, plain_name
+from irtool.syntax.limits import MAX_BYTES
+from irtool.syntax.outline import Outline, callee, outline_script
 from irtool.syntax.parser import parse
 from irtool.syntax.statements import StatementReader, size_type
 from irtool.syntax.tree import Syntax
 
 
-def read_module(source: Source) -> Module:
+def read_module(source: Source, only: str | None, definitions: Definitions, or_sole: bool = False) -> Module:
+    """Read every function, or `only` one. With `or_sole`, a file's sole function is read whatever its name."""
     with located_in(source):
-        reader = _ModuleReader()
-        reader.read(parse(source), in_class=False)
-        if not reader.functions:
+        outline = _outline(source, definitions)
+        names = list(outline.functions)
+        if not names:
             advice = "a function starts with `@T.prim_func`"
             raise Diagnostic("syntax", f"{source.name} holds no function", (0, 0), help=advice)
-        if reader.omitted:
-            source.notes.append(f"{source.place(reader.omitted[0][0])} omits a layout, so irtool infers its own")
-        return Module(reader.name, tuple(reader.functions.values()), reader.attrs, source)
+        if only and not (or_sole and len(names) == 1):
+            names = [require_function(only, names)]
+        attrs: dict[str, Value] = {}
+        for line, outside in (piece() for piece in outline.attrs):
+            attrs |= read.attributes(Context("T.", outside), arguments(line.parts, "attrs", 1)["attrs"])
+        functions, faults, omitted = list[Function](), list[Diagnostic](), list[Span]()
+        for name in names:
+            with _collected(faults):
+                functions.append(_function(name, *outline.functions[name](), omitted))
+            if len(faults) >= MAX_FAULTS:
+                break
+        if faults:
+            raise together(faults)
+        if omitted:
+            source.notes.append(f"{source.place(omitted[0][0])} omits a layout, so irtool infers its own")
+        return Module(outline.name, tuple(functions), attrs, source)
 
 
-def _callee(syntax: Syntax) -> str:
-    """Return the dotted name in `a.b` or `a.b(...)`."""
-    syntax = syntax.parts[0] if syntax.kind == "call" else syntax
-    return syntax.parts if syntax.kind == "name" else ""
+def require_function(name: str, names: Collection[str]) -> str:
+    if name not in names:
+        advice = suggest(name, names) or f"there are {', '.join(list(names)[:8])}"
+        raise UsageError(f"there is no function `{name}`: {advice}")
+    return name
 
 
-class _ModuleReader:
-    def __init__(self) -> None:
-        self.name: str | None = None
-        self.functions: dict[str, Function] = {}
-        self.attrs: dict[str, Value] = {}
-        self.type_vars: list[str] = []
-        self.omitted: list[Span] = []
-        self.constants: dict[str, Value] = {}
+def _outline(source: Source, definitions: Definitions) -> Outline:
+    if len(source.text) > MAX_BYTES:
+        raise Diagnostic("limit", f"{source.name} is longer than {MAX_BYTES >> 20} MB", None)
+    if source.name.endswith(".py"):
+        from irtool.syntax.python import outline_python
 
-    def read(self, lines: list[Syntax], in_class: bool) -> None:
-        for kind, span, parts in lines:
-            if kind == "function":
-                function = _function(Syntax(kind, span, parts), self.type_vars, self.constants, self.omitted)
-                if earlier := self.functions.get(function.name):
-                    message = f"`{function.name}` is defined twice"
-                    raise Diagnostic("illegal", message, span, also=[(earlier.span, "first here")])
-                self.functions[function.name] = function
-            elif kind == "module":
-                if self.name:
-                    raise Diagnostic("unsupported", "a file may hold only one module", span)
-                self.name = parts[1]
-                self.read(parts[2], in_class=True)
-            elif kind == "assign" and _callee(parts[1]).endswith("TypeVar"):
-                self.type_vars.append(plain_name(parts[0]))
-            elif kind == "assign" and not in_class:
-                self.constants[plain_name(parts[0])] = read.data(Context("T.", (), self.constants), parts[1])
-            elif (
-                kind == "expression" and in_class and parts.kind == "call" and _callee(parts).endswith(".module_attrs")
-            ):
-                self.attrs |= read.attributes(Context("T.", (), self.constants), arguments(parts, "attrs", 1)["attrs"])
-            elif kind != "nothing" and not (kind == "expression" and parts.kind == "literal"):
-                advice = "a file holds `@T.prim_func` functions, bare or in one `@I.ir_module` class"
-                raise Diagnostic("unsupported", "this statement is outside any function", span, help=advice)
+        return outline_python(source, definitions)
+    return outline_script(parse(source), definitions)
 
 
-def _function(syntax: Syntax, type_vars: list[str], constants: Attrs, omitted: list[Span]) -> Function:
-    decorators, name, type_params, signature, lines = syntax.parts
-    if len(decorators) != 1 or not _callee(decorators[0]).endswith(".prim_func"):
+@contextmanager
+def _collected(faults: list[Diagnostic]) -> Iterator[None]:
+    try:
+        yield
+    except Diagnostic as fault:
+        faults.append(fault)
+
+
+def _function(name: str, syntax: Syntax, outside: Surroundings, omitted: list[Span]) -> Function:
+    decorators, _, type_params, signature, lines = syntax.parts
+    if len(decorators) != 1 or not callee(decorators[0]).endswith(".prim_func"):
         advice = "its one decorator must be `@T.prim_func`"
         raise Diagnostic("unsupported", f"`{name}` is not a TIR function", syntax.span, help=advice)
-    context = Context(
-        _callee(decorators[0]).removesuffix("prim_func"), [*type_vars, *map(plain_name, type_params)], constants
-    )
+    context = Context(callee(decorators[0]).removesuffix("prim_func"), outside, map(plain_name, type_params))
     options: dict[str, Value] = {}
     if decorators[0].kind == "call":
         given = arguments(decorators[0], "func private check_well_formed s_tir persistent", 0)
@@ -80,14 +81,19 @@ def _function(syntax: Syntax, type_vars: list[str], constants: Attrs, omitted: l
 
     params = _parameters(context, signature, lines)
     reader = StatementReader(context, params, lines, modern=bool(options.get("s_tir")))
-    body = reader.body(lines)
+    body: Body = ()
+    with _collected(context.faults):
+        body = reader.body(lines)
     body = (*reader.root.buffers, *body)
     attrs: Attrs = reader.attrs
     if not reader.modern and (reader.has_blocks or any(key.startswith("tir.") for key in attrs)):
         options["s_tir"] = True
         attrs = {f"tirx{key[3:]}" if key.startswith("tir.") else key: value for key, value in attrs.items()}
     function = Function(name, tuple(params), tuple(context.sizes), attrs, options, body, syntax.span)
-    Verifier().verify(function)
+    with _collected(context.faults):
+        Verifier().verify(function)
+    if context.faults:
+        raise together(context.faults)
     omitted += context.omitted
     return function
 

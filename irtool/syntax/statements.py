@@ -1,11 +1,9 @@
 """Reads the statements of one function."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from irtool.diagnostics import Diagnostic, Span, count
+from irtool.diagnostics import MAX_FAULTS, Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.ops import COMPOSITES
@@ -16,10 +14,13 @@ from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
 from irtool.syntax.composites import composite
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.limits import require_small
+from irtool.syntax.lines import Assignments, nested
 from irtool.syntax.loops import block_axes, bounds, loop_nest, thread_axis
 from irtool.syntax.tree import Syntax
 
 _AXIS_NAME = re.compile(r"(blockIdx|threadIdx)_([xyz])")
+_OPENERS = ("launch_thread", "attr")  # written without `with`, these hold for the rest of the body
 
 
 @dataclass
@@ -51,17 +52,6 @@ def size_type(context: Context, syntax: Syntax) -> DType | None:
     return find_dtype(name) if all(argument.kind == "keyword" for argument in syntax.parts[1]) else None
 
 
-def _nested(lines: list[Syntax]) -> Iterator[Syntax]:
-    for line in lines:
-        yield line
-        if line.kind in ("for", "while", "with", "if"):
-            yield from _nested(line.parts[1] + line.parts[2] if line.kind == "if" else line.parts[-1])
-
-
-def _assigned(lines: list[Syntax], *kinds: str) -> list[str]:
-    return [line.parts[0].parts for line in _nested(lines) if line.kind in kinds and line.parts[0].kind == "name"]
-
-
 def _barrier(context: Context, call: Syntax) -> ir.Barrier:
     if context.builtin(call) == "sync_warp":
         arguments(call, "", 0)
@@ -91,47 +81,60 @@ class StatementReader:
         self.modern = modern
         self.attrs: dict[str, ir.Value] = {}
         self.has_blocks = any(
-            line.kind == "with" and context.builtin(line.parts[0]) in ("block", "sblock") for line in _nested(lines)
+            line.kind == "with" and context.builtin(line.parts[0]) in ("block", "sblock") for line in nested(lines)
         )
-        self._assignments = Counter(_assigned(lines, "assign", "declare"))
+        self._assignments = Assignments(lines)
         self._reducer: ir.Reducer | None = None
         self.root = _Header()
         """The block that is implied around the whole function."""
         self._innermost = self.root
 
     def body(self, lines: list[Syntax], header: _Header | None = None) -> ir.Body:
-        made: list[ir.Stmt] = []
-        for at, line in enumerate(lines):
-            kind, span, parts = line
-            if kind == "declare" and parts[2] and self.context.builtin(parts[2]) == "launch_thread_idx":
-                return (*made, *self._tile_thread(parts[0], parts[2], lines[at + 1 :], span))
-            if kind in ("expression", "assign"):
-                target, value = parts if kind == "assign" else (None, parts)
-                if self.context.builtin(value) in ("launch_thread", "attr") and value.kind == "call":
-                    # Written without `with`, these hold for the rest of the body.
-                    return (*made, *self._with(value, target, lines[at + 1 :], span, None))
-            if kind == "assign" and parts[0].kind == "index":
-                place = read.expect(self.context, parts[0], ir.Access, "an element of a buffer")
-                made.append(self._store(place, parts[1], span))
-            elif kind in ("assign", "declare"):
-                made += self._assign(lines, at, header)
-            elif kind == "expression":
-                made += self._command(parts, header, lines is self.lines)
-            elif kind == "with":
-                made += self._with(parts[0], parts[1], parts[2], span, header)
-            elif kind == "for":
-                made.append(self._for(parts[0], parts[1], parts[2], span))
-            elif kind == "if":
-                test = read.expression(self.context, parts[0])
-                made.append(ir.If(test, self._scoped(parts[1], span), self._scoped(parts[2], span), span))
-            elif kind == "while":
-                made.append(ir.While(read.expression(self.context, parts[0]), self._scoped(parts[1], span), span))
-            elif kind == "assert":
-                message = read.data(self.context, parts[1]) if parts[1] else ""
-                made.append(ir.Assert(read.expression(self.context, parts[0]), message, span))
-            elif kind != "nothing":
-                raise Diagnostic("unsupported", f"a {kind} inside a function is not supported", span)
+        """Read some lines. After a mistake, go on with the next, unless it may need a name that was not defined."""
+        context, made = self.context, list[ir.Stmt]()
+        for at, (kind, span, parts) in enumerate(lines):
+            try:
+                if kind == "declare" and parts[2] and context.builtin(parts[2]) == "launch_thread_idx":
+                    return (*made, *self._tile_thread(parts[0], parts[2], lines[at + 1 :], span))
+                if kind in ("expression", "assign"):
+                    target, value = parts if kind == "assign" else (None, parts)
+                    if context.builtin(value) in _OPENERS and value.kind == "call":
+                        return (*made, *self._with(value, target, lines[at + 1 :], span, None))
+                made += self._statement(lines, at, header)
+            except Diagnostic as fault:
+                if fault.code == "limit" or len(context.faults) >= MAX_FAULTS:
+                    raise
+                context.faults.append(fault)
+                context.depth = 0
+                if kind == "declare" or (kind == "assign" and parts[0].kind != "index"):
+                    break
+                if kind == "expression" and context.builtin(parts) in _OPENERS:
+                    break
         return tuple(made)
+
+    def _statement(self, lines: list[Syntax], at: int, header: _Header | None) -> ir.Body:
+        context, (kind, span, parts) = self.context, lines[at]
+        if kind == "assign" and parts[0].kind == "index":
+            return (self._store(read.expect(context, parts[0], ir.Access, "an element of a buffer"), parts[1], span),)
+        if kind in ("assign", "declare"):
+            return self._assign(lines, at, header)
+        if kind == "expression":
+            return self._command(parts, header, lines is self.lines)
+        if kind == "with":
+            return self._with(parts[0], parts[1], parts[2], span, header)
+        if kind == "for":
+            return (self._for(parts[0], parts[1], parts[2], span),)
+        if kind == "if":
+            test = read.expression(context, parts[0])
+            return (ir.If(test, self._scoped(parts[1], span), self._scoped(parts[2], span), span),)
+        if kind == "while":
+            return (ir.While(read.expression(context, parts[0]), self._scoped(parts[1], span), span),)
+        if kind == "assert":
+            message = read.data(context, parts[1]) if parts[1] else ""
+            return (ir.Assert(read.expression(context, parts[0]), message, span),)
+        if kind != "nothing":
+            raise Diagnostic("unsupported", f"a {kind} inside a function is not supported", span)
+        return ()
 
     def _scoped(self, lines: list[Syntax], span: Span, *names: tuple[Syntax, object]) -> ir.Body:
         with self.context.scope(span, max(1, len(names))):
@@ -221,7 +224,7 @@ class StatementReader:
 
     def _tile_thread(self, name: Syntax, call: Syntax, lines: list[Syntax], span: Span) -> ir.Body:
         """Read `tx = T.launch_thread_idx(0)`, whose extent is an attribute of the block that follows."""
-        axis, extents = tiles.launched_axis(self.context, call, _nested(lines))
+        axis, extents = tiles.launched_axis(self.context, call, nested(lines))
         start, stop = bounds(self.context, None, extents)
         var = ir.Var(plain_name(name), stop.dtype)
         body = self._scoped(lines, span, (name, var))
@@ -328,9 +331,7 @@ class StatementReader:
                 self.context.define(name, view.buffer)
                 declared = (view,)
             if declared is None:
-                is_reused = self._assignments[plain_name(name)] > 1 and name.parts in _assigned(
-                    lines[at + 1 :], "assign"
-                )
+                is_reused = self._assignments.follow(plain_name(name), lines, at)
                 declared = self._variable(name, annotation, each, span, is_reused)
             made += declared
         return made
@@ -353,7 +354,7 @@ class StatementReader:
             context.define(target, buffers.Pointer())
             return ()
         elif builtin == "meta_var":
-            context.define(target, read.value(context, arguments(call, "value", 1)["value"]))
+            context.define(target, require_small(read.value(context, arguments(call, "value", 1)["value"]), call.span))
             return ()
         elif builtin == "env_thread":
             context.define(

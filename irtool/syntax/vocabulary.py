@@ -29,8 +29,14 @@ _FOREIGN = (
     *("Let", "iter_var", "realize", "allocate_const", "assume", "ret", "fma", "ldexp", "nextafter", "undef", "Range"),
 )
 
+FRONT_END = ("Tensor", "Kernel", "Parallel", "Pipelined", "alloc_fragment")
+"""TileLang's Python, which becomes TIR only when it is run."""
+
 
 def unknown_builtin(name: str, syntax: Syntax, functions: Iterable[str]) -> Diagnostic:
+    if name in FRONT_END:
+        message = f"`T.{name}` is TileLang's Python, which irtool never runs"
+        return Diagnostic("unsupported", message, syntax.span, help="save the kernel's `.script()` to a file")
     if name in _PLACE_OF:
         return Diagnostic(
             "syntax", f"`{syntax.parts}` cannot stand here", syntax.span, help=f"it goes {_PLACE_OF[name]}"

@@ -1,0 +1,171 @@
+"""Outlines a Python file: finds its kernels, and the constants that they use. Nothing in it is executed."""
+
+import ast
+import re
+import warnings
+from collections import Counter
+from functools import partial
+from typing import Any, Final, NamedTuple
+
+from irtool.diagnostics import Diagnostic, Source, Span
+from irtool.syntax.context import Definitions, Surroundings
+from irtool.syntax.limits import MAX_NESTING
+from irtool.syntax.outline import Outline, constant, outline_script
+from irtool.syntax.parser import parse
+from irtool.syntax.scopes import Binding, Place, Scopes, dotted_name, is_decorated
+from irtool.syntax.tree import Syntax
+
+_WORD: Final = re.compile(r"[^\W\d]\w*")
+
+
+class _Unknown(NamedTuple):
+    """A value that only running the file would give. `causes` are the names that it lacks."""
+
+    causes: tuple[Binding, ...]
+
+
+def outline_python(source: Source, definitions: Definitions) -> Outline:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            scopes = Scopes(ast.parse(source.text))
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        # A dump may be indented as a whole, or nest deeper or use newer syntax than this Python reads.
+        try:
+            lines = parse(source)
+        except Diagnostic as fault:
+            if fault.code == "limit" or not (isinstance(error, SyntaxError) and error.lineno):
+                raise
+            at = source.line_start(error.lineno - 1) + (error.offset or 1) - 1
+            raise Diagnostic(
+                "syntax", error.msg.partition(" (detected at")[0].partition(" on line")[0], (at, at + 1)
+            ) from None
+        return outline_script(lines, definitions)
+    return _File(source, scopes, definitions).outline()
+
+
+def _kernel_names(kernels: list[Place]) -> list[str]:
+    """A name that several kernels have starts with as many of the functions and classes around it as tell it apart."""
+    paths = [(*place.scope.path, getattr(place.statement, "name", "")) for place in kernels]
+    names = [path[-1] for path in paths]
+    for parts in range(2, max(map(len, paths), default=0) + 1):
+        times = Counter(names)
+        names = ["_".join(path[-parts:]) if times[name] > 1 else name for name, path in zip(names, paths, strict=True)]
+    times = Counter(names)
+    return [
+        f"{name}_line{place.statement.lineno - 1}" if times[name] > 1 else name
+        for name, place in zip(names, kernels, strict=True)
+    ]
+
+
+class _File:
+    def __init__(self, source: Source, scopes: Scopes, definitions: Definitions) -> None:
+        self.source = source
+        self.scopes = scopes
+        self.definitions = definitions
+        self._values: dict[ast.AST, object] = {}
+
+    def outline(self) -> Outline:
+        kernels = self.scopes.kernels
+        pieces = [partial(self._piece, place) for place in kernels]
+        outline = Outline(functions=dict(zip(_kernel_names(kernels), pieces, strict=True)))
+        classes = {place.scope for place in kernels if place.scope.is_class}
+        if len(classes) == 1:
+            outline.name = next(iter(classes)).path[-1]
+        for place in self.scopes.members:
+            match place.statement:
+                case ast.Expr(call) if outline.name and place.scope in classes:
+                    if dotted_name(call).endswith(".module_attrs") and isinstance(call, ast.Call):
+                        outline.attrs.append(partial(self._piece, place))
+                case ast.FunctionDef(name) if place.scope in classes and is_decorated(place.statement, "function"):
+                    self.source.notes.append(
+                        f"{self.source.name}:{place.statement.lineno - 1}: `{name}` is not TIR, so it is skipped"
+                    )
+        return outline
+
+    def _piece(self, place: Place) -> tuple[Syntax, Surroundings]:
+        statement = place.statement
+        first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+        # The source's text has a line before the file's first.
+        span = (self.source.line_start(first - 1) - 1, self.source.line_start(statement.end_lineno or first))
+        syntax = parse(self.source, span)[0]
+        assigned = {
+            name.id
+            for each in ast.walk(statement)
+            if isinstance(each, ast.Assign)
+            for target in each.targets
+            for name in getattr(target, "elts", [target])
+            if isinstance(name, ast.Name)
+        }
+        words = set(_WORD.findall(self.source.text, *span)) - assigned  # a size in quotes has names too
+        outside, unknown = self._surroundings(words, place, 0)
+        return syntax, outside._replace(refusal=partial(self._refusal, unknown, statement))
+
+    def _surroundings(self, names: set[str], place: Place, depth: int) -> tuple[Surroundings, dict[str, _Unknown]]:
+        constants, type_vars, unknown = dict[str, object](), [], {}
+        for name in sorted(names):
+            if (binding := self.scopes.find(name, place)) is None:
+                continue
+            if binding.value and dotted_name(binding.value).endswith("TypeVar"):
+                type_vars.append(name)
+            elif (given := self.definitions.take(name)) is not None:
+                constants[name] = given
+            elif isinstance(value := self._value(binding, depth), _Unknown):
+                unknown[name] = value
+            else:
+                constants[name] = value
+        return Surroundings(constants, tuple(type_vars), self.definitions), unknown
+
+    def _value(self, binding: Binding, depth: int) -> object:
+        if binding.value is None or depth > MAX_NESTING:
+            return _Unknown((binding,))
+        if binding.node not in self._values:
+            self._values[binding.node] = _Unknown((binding,))  # while it is being found, and if it is not
+            outside, unknown = self._surroundings(set(_operands(binding.value)), binding.place, depth + 1)
+            causes = dict.fromkeys(cause for each in unknown.values() for cause in each.causes)
+            if causes and not any(isinstance(each, ast.Call | ast.Attribute) for each in ast.walk(binding.value)):
+                self._values[binding.node] = _Unknown(tuple(causes))
+            elif not causes:
+                try:
+                    (line,) = parse(Source("", f"({ast.unparse(binding.value)})"))
+                    if (value := constant(line.parts, outside)) is not None:
+                        self._values[binding.node] = value
+                except (Diagnostic, RecursionError, ValueError):
+                    pass  # it is more than arithmetic
+        return self._values[binding.node]
+
+    def _refusal(self, unknown: dict[str, _Unknown], kernel: ast.stmt, name: str, span: Span) -> Diagnostic | None:
+        head = name.partition(".")[0]
+        if head not in unknown:
+            return None
+        cause = unknown[head].causes[0]
+        also = [(self._span(cause.node), f"`{cause.name}` comes from here")]
+        operands = _operands(kernel)
+        if head not in operands or head != name:
+            message = f"`{name}` is Python code, which irtool never runs"
+            return Diagnostic("unsupported", message, span, also=also, help="save the kernel's `.script()` to a file")
+        own = {each.id for each in ast.walk(kernel) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
+        own |= {each.arg for each in ast.walk(kernel) if isinstance(each, ast.arg)}
+        lacking = [head, *(each for each in operands if each in unknown and each not in own)]
+        options = dict.fromkeys(f"-D {each.name}=VALUE" for name in lacking for each in unknown[name].causes)
+        message = f"this kernel depends on the Python variable `{cause.name}`"
+        advice = f"irtool never runs the file: give {' '.join(options)}, a number or a type's name"
+        return Diagnostic("type", message, span, also=also, help=advice)
+
+    def _span(self, node: Any) -> Span:
+        """Return where a node starts. Python counts its columns in bytes."""
+        start = self.source.line_start(node.lineno - 1)
+        column = len(self.source.text[start : start + node.col_offset].encode()[: node.col_offset].decode())
+        word = _WORD.match(self.source.text, start + column)
+        return start + column, word.end() if word else start + column + 1
+
+
+def _operands(node: ast.AST) -> dict[str, None]:
+    """Return the names whose own values are used, not their members or their results, in the order of the text."""
+    nodes = list(ast.walk(node))
+    owners = {
+        each.func if isinstance(each, ast.Call) else each.value
+        for each in nodes
+        if isinstance(each, ast.Call | ast.Attribute)
+    }
+    names = [each for each in nodes if isinstance(each, ast.Name) and each not in owners]
+    return dict.fromkeys(each.id for each in sorted(names, key=lambda each: (each.lineno, each.col_offset)))
