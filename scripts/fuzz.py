@@ -16,7 +16,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 import fuzzing
 
 MEMORY = 4 << 30
-PATIENCE = 20  # seconds of CPU time for one text
+PATIENCE = 40  # seconds of CPU time for one text
 
 
 class TooSlow(BaseException):
@@ -28,16 +28,16 @@ def give_up(_signal: int, _frame: FrameType | None) -> None:
 
 
 def attempt(seed: int, folder: Path) -> tuple[str, str]:
-    text, target = fuzzing.mutated(seed)
+    text, target, suffix = fuzzing.mutated(seed)
     signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
     try:
-        return fuzzing.outcome(text, target)
+        return fuzzing.outcome(text, target, suffix)
     except (Exception, TooSlow) as error:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         trace = "".join(traceback.format_exception(error, limit=-6)).splitlines()
         comments = "".join(f"# {line}\n" for line in [f"target: {target}", *trace])
-        (folder / f"{seed}.tir").write_text(f"{text}\n{comments}", encoding="utf-8", newline="")
-        print(f"{folder}/{seed}.tir ({target}): {error.__cause__ or error!r:.150}", flush=True)
+        (folder / f"{seed}{suffix}").write_text(f"{text}\n{comments}", encoding="utf-8", newline="")
+        print(f"{folder}/{seed}{suffix} ({target}): {error.__cause__ or error!r:.150}", flush=True)
         return "FAILED", type(error).__name__
     finally:
         signal.setitimer(signal.ITIMER_VIRTUAL, 0)

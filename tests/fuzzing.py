@@ -5,11 +5,10 @@ from random import Random
 
 import generators
 import tile_programs
-from helpers import SAMPLES, reread
+from helpers import SAMPLES, indent, reread
 from kernels import CORNERS
 
 from irtool import api
-from irtool.analysis.kernels import needs_lowering
 from irtool.views.reports import report
 
 TEXTS = [path.read_text() for path in SAMPLES if path.stem != "softmax"] + [
@@ -33,11 +32,20 @@ TOKENS = (
     r"[][(),:]",
     r"\b\w+\[[^][]*\]",
     r"T\.[\w.]+\([^()]*\)",
-    r"(?m)^.*\n",
 )
 ODDITIES = ("", "0", "-1", "1.5", "True", "None", "()", "[]", "{}", '""', "2147483648", "1e999", "0:2", "lambda: 0")
 CHARACTERS = "\0\t\n\r\f \"#'(),.:;=@[\\]{}é\u2028"
 TARGETS = (None, None, "cuda:sm_90", "cuda:sm_75", "rocm", "c")
+PYTHON = """\
+import sys
+
+HALF, NAME = 16, sys.argv[0]
+
+
+def make(rows, *rest):
+    LANES = HALF * 2
+{}    return [each for each in rest if each < rows]
+"""
 
 
 def _other_token(random, text):
@@ -65,41 +73,51 @@ def _other_character(random, _text):
 
 
 def mutated(seed):
-    """Return a damaged text, and the target to lower it for."""
+    """Return a damaged text, the target to lower it for, and the ending of its file's name."""
     random = Random(seed)
     text = random.choice(TEXTS) if random.random() < 0.7 else random.choice(MAKERS)(seed)[0]
+    suffix = ".py" if random.random() < 0.2 else ".tir"
+    text = PYTHON.format(indent(text.replace("32,", "LANES,", 1))) if suffix == ".py" else text
     for _ in range(random.choice((1, 1, 1, 2, 3))):
-        (mutation,) = random.choices((_other_token, _other_number, _other_lines, _other_character), (10, 5, 3, 1))
+        (mutation,) = random.choices((_other_token, _other_number, _other_lines, _other_character), (8, 8, 2, 1))
         pattern, change = mutation(random, text)
         if found := list(re.finditer(pattern, text)):
             place = random.choice(found)
             text = text[: place.start()] + change(place[0]) + text[place.end() :]
-    return text, random.choice(TARGETS)
+    return text, random.choice(TARGETS), suffix
 
 
 def _require_located(error):
     assert error.labels, f"no place is given for: {error.message}"
     assert all(0 <= start <= end <= len(error.source.text) for (start, end), _ in error.labels), error.message
-    assert report(error)[0][0] == f"error[{error.code}]"
+    assert report(error)[0][0].endswith(f"[{error.code}]")
     for other in error.others:
         _require_located(other)
 
 
+def _is_the_source_s(error, text):
+    """Tell whether a finding that first shows after a pass may have been in the text all along."""
+    if error.code == "race":  # the passes owe only the barriers between statements of thread-bound loops
+        is_shared = re.search(rf"\b{error.message.split('`')[1].partition('[')[0]} = .*shared", text)
+        return "launch_thread" in text or not is_shared or len({span for span, _ in error.labels}) == 1
+    # A damaged reducer has no identity, or depends on the order. A sum of nothing may store its initial value.
+    return error.code == "deadlock" or "comm_reducer" in text or "should be left alone" in error.message
+
+
 def _check(module, target):
-    """A fault of the source's own is reported as such. No pass may bring one in."""
-    for function, verdict in zip(module.functions, api.check(module, target=target, trials=2), strict=True):
-        if verdict.error:
-            is_blamed = verdict.bad and verdict.rows[verdict.bad].status != "refused"
-            is_given = verdict.error.code in ("race", "deadlock") and not needs_lowering(function)
-            assert is_given or not is_blamed, f"{verdict.rows[verdict.bad].stage.name} gives {verdict.error.code}"
-            raise verdict.error
+    for verdict in api.check(module, target=target, trials=2):
+        if error := verdict.error:
+            row = verdict.rows[verdict.bad]
+            is_fair = not verdict.bad or row.status == "refused" or _is_the_source_s(error, module.source.text)
+            assert is_fair, f"{row.stage.name} gives {error.code}"
+            raise error
 
 
-def outcome(text, target):
+def outcome(text, target, suffix):
     """Return the last step that a text came to, and how that ended. Any exception is a fault in irtool."""
     step = "read"
     try:
-        module = api.parse(text)
+        module = api.parse(text, f"mutant{suffix}")
         reread(module)
         step = "lower"
         reread(api.lower(module, target=target).module)

@@ -7,6 +7,7 @@ from irtool.analysis.groups import Digit
 from irtool.analysis.layouts import Along, Layout, Spread, copy_digits, default_layout, layout_of
 from irtool.analysis.linear import Linear
 from irtool.analysis.operations import Operation, Use
+from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.nodes import Buffer, Expr, Var
 from irtool.ir.types import INT32
@@ -79,6 +80,8 @@ def placements(operation: Operation, layouts: Mapping[Buffer, Layout]) -> Iterat
         # A cumsum scans once within threads, once across them, and once more within.
         if operation.op != "cumsum" or all(len(t.spreads) < 2 for t in placement.tracks if t.var is operation.along):
             yield placement
+    if not operation.threads:
+        raise Diagnostic("unsupported", "no thread comes to this tile operation", operation.stmt.span)
     variables = list(operation.extents)
     shape = tuple(max(1, build.int_value(extent) or _LONG) for extent in operation.extents.values())
     reduced = frozenset([variables.index(operation.along)] if operation.along else [])

@@ -194,7 +194,8 @@ class Evaluator:
             return
         before, was_poison = memory.bits(elements, dtype), memory.poison_at(elements, dtype)
         memory.store(elements, dtype, *values)
-        own = np.ascontiguousarray(numerics.to_memory(values.data, dtype)).view(before.dtype)
+        data = values.data.astype(numerics.register_type(dtype), copy=False)  # a mask of 64 lanes is wider
+        own = np.ascontiguousarray(numerics.to_memory(data, dtype)).view(before.dtype)
         changes = (own != before) if was_poison is None else (own != before) | (was_poison != 0)
         world.changes += bool(world.watchers and changes.any())
         if self.races and memory.shadow:

@@ -37,6 +37,6 @@ class Findings:
 
     def conclude(self, last: Diagnostic | None = None) -> None:
         """Raise the first error, if there is one, with the rest attached. `last` is one that ended the run."""
-        if errors := self.errors + ([last] if last else []):
+        if errors := self.errors + ([last] if last and last not in self.errors else []):
             errors[0].others = errors[1:] + self.warnings
             raise errors[0] from None

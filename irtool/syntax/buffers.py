@@ -13,6 +13,7 @@ from irtool.ir.traverse import replace, substitute
 from irtool.ir.types import FLOAT32, INT32, DType
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, arguments, items, plain_name
+from irtool.syntax.limits import require_rank
 from irtool.syntax.tree import Syntax
 
 _LAYOUT = "shape dtype data strides elem_offset scope align offset_factor buffer_type axis_separators layout"
@@ -41,7 +42,7 @@ def declared_buffer(
             return read.expect(context, bound[key], tuple, "a shape")
         return tuple([read.size(context, each) for each in items(bound[key])]) if key in bound else ()
 
-    shape = sizes("shape")
+    shape = require_rank(sizes("shape"), bound["shape"].span) if "shape" in bound else ()
     if any((build.int_value(size) or 0) < 0 for size in shape):
         raise Diagnostic("type", "a size cannot be negative", bound["shape"].span)
     if "dtype" in bound:
@@ -109,7 +110,8 @@ def reshaped(context: Context, name: str, base: Buffer, call: Syntax) -> View:
     offset = base.offset
     if offset is None and base.shape and shape and base.shape[0].dtype is not shape[0].dtype:
         offset = Const(0, base.shape[0].dtype)  # TVM types a missing offset after the first size
-    return View(Buffer(name, base.dtype, tuple(shape), base.scope, base.storage, (), offset, base.hints), call.span)
+    sizes = require_rank(tuple(shape), call.span)
+    return View(Buffer(name, base.dtype, sizes, base.scope, base.storage, (), offset, base.hints), call.span)
 
 
 def sliced(context: Context, name: str, syntax: Syntax) -> View:

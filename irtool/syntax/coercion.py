@@ -16,6 +16,10 @@ NUMBER = (int, float)
 _ON_LITERALS: dict[str, Callable[..., Any]] = {
     **{op: spec.compute for op, spec in OPERATORS.items() if spec.symbol and spec.compute},
     "/": operator.truediv,
+    "and": lambda a, b: a and b,
+    "or": lambda a, b: a or b,
+    "<<": lambda a, b: a << min(b, 1024),  # from where on the result is refused as huge
+    ">>": operator.rshift,
     "**": lambda a, b: a**b if abs(b) <= 64 else float(a) ** b,
 }
 
@@ -106,7 +110,7 @@ def python_operator(symbol: str, operands: list[Operand], span: Span) -> Operand
         try:
             result: float = _ON_LITERALS[symbol](*operands)
             float(result)  # refuses a complex number, and a huge one
-        except (ArithmeticError, TypeError) as error:
+        except (ArithmeticError, TypeError, ValueError) as error:
             raise Diagnostic("type", f"this has no value: {error}", span) from None
         return result
     made = operate("pow" if symbol == "**" else symbol, operands, span)

@@ -42,6 +42,8 @@ class Context:
         """The mistakes that reading has gone on after."""
         self.sizes: list[Var] = []
         self.loops: dict[Expr, For] = {}
+        self.axis_terms: dict[Expr, int] = {}
+        """How long each axis is once the axes that it is bound to are written out."""
         self.depth = 0
         self.omitted: list[Span] = []
         """Where the text stands for a layout that it does not give."""

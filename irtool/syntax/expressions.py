@@ -1,7 +1,7 @@
 """Reads expressions, and the plain data that attributes hold."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
@@ -132,11 +132,13 @@ def integer(context: Context, syntax: Syntax) -> int:
 
 def data(context: Context, syntax: Syntax) -> Value:
     """Read an attribute's value."""
-    if syntax.kind == "sequence":
-        return tuple([data(context, item) for item in syntax.parts])
     found: Value = value(context, syntax)
-    if not isinstance(found, str | int | float | Expr | Buffer | Reducer | TargetSpec | dict | tuple | None):
-        raise Diagnostic("unsupported", "an attribute cannot hold this", syntax.span)
+    parts = [found]
+    for part in parts:
+        if isinstance(part, tuple):
+            parts += part
+        elif not isinstance(part, str | int | float | Expr | Buffer | Reducer | TargetSpec | dict | None):
+            raise Diagnostic("unsupported", "an attribute cannot hold this", syntax.span)
     return found
 
 
@@ -172,10 +174,14 @@ def size(context: Context, syntax: Syntax) -> Expr:
     raise Diagnostic("syntax", "expected a size", syntax.span)
 
 
-def _names_in(part: object) -> list[str]:
-    if isinstance(part, Syntax) and part.kind == "name":
-        return [] if "." in part.parts else [part.parts]
-    return [name for each in part for name in _names_in(each)] if isinstance(part, tuple | list) else []
+def _names_in(syntax: Syntax) -> Iterator[str]:
+    stack: list[object] = [syntax]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, Syntax) and part.kind == "name":
+            yield from [part.parts] * ("." not in part.parts)
+        elif isinstance(part, tuple | list):
+            stack += reversed(part)
 
 
 # Buffer accesses

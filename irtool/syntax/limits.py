@@ -12,6 +12,7 @@ MAX_BYTES: Final = 16 << 20
 MAX_NESTING: Final = 200
 MAX_DEPTH: Final = 1000
 MAX_TERMS: Final = 100_000
+MAX_RANK: Final = 32
 
 
 def too_nested(span: Span) -> Diagnostic:
@@ -26,6 +27,12 @@ def too_deep(span: Span) -> Diagnostic:
 def too_long(span: Span) -> Diagnostic:
     message = f"written out, this expression has more than {MAX_TERMS:,} terms"
     return Diagnostic("limit", message, span, help="name its parts, as in `x = a + b`")
+
+
+def require_rank(shape: tuple[Expr, ...], span: Span) -> tuple[Expr, ...]:
+    if len(shape) > MAX_RANK:
+        raise Diagnostic("limit", f"a buffer may have {MAX_RANK} dimensions at most", span)
+    return shape
 
 
 def require_small(value: _T, span: Span) -> _T:

@@ -5,10 +5,12 @@ from typing import Final, cast
 from irtool.diagnostics import Diagnostic, Span, count, suggest
 from irtool.ir import build
 from irtool.ir.nodes import Axis, AxisKind, Expr, For, LoopKind, Var
+from irtool.ir.traverse import subexpressions
 from irtool.ir.types import INT32
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import unify
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.limits import MAX_TERMS, too_long
 from irtool.syntax.tree import Syntax
 
 _LOOPS: Final = ("serial", "parallel", "vectorized", "unroll", "thread_binding", "grid")
@@ -99,6 +101,9 @@ def block_axes(context: Context, names: list[Syntax], call: Syntax, span: Span) 
     axes = []
     for name, (kind, start, stop, value) in zip(names, found, strict=True):
         var = Var(plain_name(name), max(stop.dtype, value.dtype, INT32, key=lambda dtype: dtype.bits))
+        terms = context.axis_terms[var] = sum(context.axis_terms.get(each, 1) for each in subexpressions(value))
+        if terms > MAX_TERMS:
+            raise too_long(call.span)
         context.define(name, var)
         axes.append(Axis(var, kind, start, stop, value, span))
     return axes

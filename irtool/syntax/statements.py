@@ -189,7 +189,7 @@ class StatementReader:
         with self.context.scope(span):
             body = self.body(lines, header)
         self._innermost = outer
-        where = build.all_of(header.where)
+        where = require_small(build.all_of(header.where), span)
         for axis in reversed(header.axes):  # the predicate is tested before the axes exist
             where = substitute(where, {axis.var: build.cast(axis.value, axis.var.dtype)})
         reads, writes = header.hints.get("reads"), header.hints.get("writes")
@@ -233,7 +233,9 @@ class StatementReader:
 
     def _attr(self, call: Syntax, lines: list[Syntax], span: Span) -> ir.Body:
         if len(call.parts[1]) == 1 and call.parts[1][0].kind == "mapping":
-            attrs, body = read.attributes(self.context, call.parts[1][0]), self._scoped(lines, span)
+            attrs = read.attributes(self.context, call.parts[1][0])
+            with self.context.scope(span, max(1, len(attrs))):
+                body = self.body(lines)
             for key, value in reversed(list(attrs.items())):
                 body = (ir.Attr(0, key, value, body, span),)
             return body

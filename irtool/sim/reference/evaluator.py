@@ -218,7 +218,7 @@ class _Evaluator(Space):
         chunk = 1
         if (is_nest or loop in self.survey.rows) and len(self.steps) < self.rank - 5:
             around = self.blocks * self.threads * prod(self.steps) * self._volume(loop.body)
-            chunk = max(1, most if self.is_ordered else _POINTS // around)
+            chunk = max(1, most if self.is_ordered else _POINTS // max(1, around))
         self.steps_around *= max(1, most // chunk)
         if self.steps_around > _MAX_STEPS:
             raise Diagnostic("limit", f"this loop's body would run more than {_MAX_STEPS:,} times", loop.span)

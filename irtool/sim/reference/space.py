@@ -225,7 +225,7 @@ class Space:
         at = integer(buffer.offset) if buffer.offset else np.zeros(1, np.int64)
         for index, size, stride in zip(access.indices, buffer.shape, strides_of(buffer), strict=True):
             at = at + inside(integer(index), integer(size)) * integer(stride)
-        if buffer.base or len(buffer.layout) > len(buffer.shape):
+        if buffer.base or len(buffer.layout) > len(buffer.shape) or not cells.size:
             at = inside(at, cells.size * cells.dtype.bytes // buffer.dtype.bytes)
         if (lanes := buffer.dtype.lanes) > 1:
             at = (at[..., None] * lanes + np.arange(lanes)).reshape(*at.shape[:-1], -1)
