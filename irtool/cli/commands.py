@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from irtool import api
-from irtool.cli import golden, options, running
+from irtool.cli import completion, golden, options, running
 from irtool.cli.console import Console
+from irtool.cli.examples import epilog
 
 if TYPE_CHECKING:
     from irtool.passes.pipeline import Lowered
@@ -17,7 +18,12 @@ if TYPE_CHECKING:
 @click.version_option(package_name="irtool")
 @options.color
 def irtool() -> None:
-    """Lower, diff, check and emit the TIR text that TVM and TileLang print. A FILE of - is standard input."""
+    """Lower, diff, check and emit the TIR text that TVM and TileLang print.
+
+    A FILE is TVMScript, a .py file with kernels in it, or - for standard input. Nothing in it is executed.
+
+    For completion in bash: eval "$(_IRTOOL_COMPLETE=bash_source irtool)"
+    """
 
 
 @irtool.command()
@@ -28,7 +34,9 @@ def irtool() -> None:
 @click.option("--diff", is_flag=True, help="Show what each pass changed, in place of the result.")
 @options.diff_layout
 @options.html
-@click.option("--stop-after", metavar="PASS", help="Run the passes only up to this one.")
+@click.option(
+    "--stop-after", metavar="PASS", shell_complete=completion.pass_name, help="Run the passes only up to this one."
+)
 @click.option(
     "--dump-dir", type=options.PATH, metavar="DIR", help="Write each stage to a numbered file in this folder."
 )
@@ -90,8 +98,8 @@ def _dump(console: Console, lowered: "Lowered", folder: Path) -> None:
 
 
 @irtool.command("diff")
-@click.argument("first", metavar="A")
-@click.argument("second", metavar="B")
+@click.argument("first", metavar="A", shell_complete=options.PATH.shell_complete)
+@click.argument("second", metavar="B", shell_complete=options.PATH.shell_complete)
 @options.selection
 @click.option(
     "--ignore-names", is_flag=True, help="Compare up to the names of variables, buffers, blocks and functions."
@@ -124,7 +132,7 @@ def compare(
 
 
 @irtool.command("passes")
-@click.argument("name", required=False)
+@click.argument("name", required=False, shell_complete=completion.pass_name)
 @options.load_passes
 @options.color
 @click.pass_obj
@@ -160,3 +168,5 @@ def emit(console: Console, /, passes: str | None, target: str | None, output: Pa
 
 for _command in (running.run, running.check, golden.golden, running.bench):
     irtool.add_command(_command)
+for _name, _command in {"irtool": irtool, **irtool.commands}.items():
+    _command.epilog = epilog(_name)

@@ -23,6 +23,12 @@ _BAR: Final = 30
 _CLEAR: Final = "\r\x1b[K"
 
 
+def _send(data: bytes, stream: TextIO) -> None:
+    """A reader that has seen enough, such as `head`, is no fault."""
+    with suppress(BrokenPipeError), open(stream.fileno(), "wb", closefd=False) as raw:
+        raw.write(data)
+
+
 class Console:
     def __init__(self) -> None:
         self.color = "auto"
@@ -59,9 +65,7 @@ class Console:
         if path and str(path) != "-":
             write_bytes(self.writable(path), data)
         else:
-            # A reader that has seen enough, such as `head`, is no fault.
-            with suppress(BrokenPipeError), open(sys.stdout.fileno(), "wb", closefd=False) as stdout:
-                stdout.write(data)
+            _send(data, sys.stdout)
 
     def result(self, pieces: Styled, path: Path | None = None) -> None:
         self.write(render(pieces, not path and self._has_color(sys.stdout)).encode(), path)
@@ -76,7 +80,7 @@ class Console:
 
     def tell(self, pieces: Styled) -> None:
         self._clear_bar()
-        click.echo(render(pieces, self._has_color(sys.stderr)), nl=False, err=True, color=True)
+        _send(render(pieces, self._has_color(sys.stderr)).encode(errors="backslashreplace"), sys.stderr)
 
     def say(self, kind: str, message: str) -> None:
         from irtool.views.reports import headline

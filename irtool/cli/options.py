@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from irtool import api
+from irtool.cli import completion
 from irtool.cli.console import Console
 from irtool.runtime.backends import BACKENDS, TIME_LIMIT
 
@@ -28,7 +29,7 @@ def _load_passes(context: click.Context, _: click.Parameter, paths: tuple[Path, 
     from irtool.passes.plugins import load_passes
 
     context.ensure_object(Console).loaded = paths
-    for path in paths:
+    for path in () if context.resilient_parsing else paths:  # completing a word runs nothing
         load_passes(path)
 
 
@@ -98,7 +99,8 @@ def diff_layout(command: _Command) -> _Command:
 
 def passes(command: _Command) -> _Command:
     text = "The passes, as 'a,b{key=value},c', 'default' or 'none'."
-    return click.option("-p", "--passes", metavar="LIST", help=text)(load_passes(command))
+    option = click.option("-p", "--passes", metavar="LIST", shell_complete=completion.pass_list, help=text)
+    return option(load_passes(command))
 
 
 def output_format(*formats: str) -> Callable[[_Command], _Command]:
@@ -115,7 +117,7 @@ def output_format(*formats: str) -> Callable[[_Command], _Command]:
 
 def source(command: _Command) -> _Command:
     """Add FILE, and the options that `load` takes."""
-    return click.argument("file")(selection(command))
+    return click.argument("file", shell_complete=PATH.shell_complete)(selection(command))
 
 
 def selection(command: _Command) -> _Command:
@@ -143,5 +145,8 @@ def load(console: Console, file: str, function: str | None, sizes: api.Sizes, is
 def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None":
     from irtool.runtime.archives import load_arrays
 
-    console.inputs += [path.stat()] if path else []
-    return load_arrays(path) if path else None
+    if not path:
+        return None
+    with click.open_file(path, "rb") as opened:
+        console.inputs.append(os.fstat(opened.fileno()))
+        return load_arrays(opened)

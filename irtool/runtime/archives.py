@@ -3,7 +3,7 @@
 import io
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
+from typing import IO
 
 import numpy as np
 
@@ -11,14 +11,22 @@ from irtool.diagnostics import Diagnostic
 from irtool.sim.numerics import Array
 
 
-def load_arrays(path: Path) -> dict[str, Array]:
-    with path.open("rb") as file:
-        try:
-            with np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
-                return {name: archive[name] for name in archive.files}
-        except Exception as error:  # a damaged file fails in zipfile, zlib, tokenize or NumPy, each in its own way
-            message = f"{path} is not an .npz file of plain arrays: {error}"
-            raise Diagnostic("type", message, None, help="write it with `numpy.savez(path, A=..., B=...)`") from None
+def load_arrays(file: IO[bytes]) -> dict[str, Array]:
+    """Nothing is ever unpickled."""
+    arrays, subject = {}, f"{file.name} is not an .npz file"
+    try:
+        with zipfile.ZipFile(file if file.seekable() else io.BytesIO(file.read())) as archive:
+            for member in archive.namelist():
+                subject = f"`{(name := member.removesuffix('.npy'))}` in {file.name} cannot be read"
+                with archive.open(member) as stored:
+                    arrays[name] = np.lib.format.read_array(stored, allow_pickle=False)
+    except MemoryError as error:
+        raise Diagnostic("limit", f"{subject}: {error}", None) from None
+    except Exception as error:  # a damaged file fails in zipfile, zlib, tokenize or NumPy, each in its own way
+        cause = "it holds Python objects, which irtool never unpickles" if "allow_pickle" in str(error) else error
+        advice = "write arrays of numbers with `numpy.savez(path, A=..., B=...)`"
+        raise Diagnostic("type", f"{subject}: {cause}", None, help=advice) from None
+    return arrays
 
 
 def archive_of(arrays: Mapping[str, Array]) -> bytes:

@@ -61,6 +61,8 @@ def given_arguments(function: Function, given: Mapping[str, Array]) -> Arguments
     for name, array in given.items():
         if name not in params:
             advice = suggest(name, params) or f"its parameters are {', '.join(param.name for param in function.params)}"
+            if name.startswith("arr_"):
+                advice += ": name each array, as in `numpy.savez(path, A=a)`"
             raise Diagnostic(
                 "type",
                 f"the inputs hold `{name}`, but `{function.name}` has no such parameter",

@@ -237,16 +237,16 @@ class _Indenter(Indenter):
 @cache
 def _parser() -> Lark:
     grammar = pkgutil.get_data("irtool.formats", "tir.lark") or b""
-    load = partial(Lark, grammar.decode(), parser="lalr", lexer="basic", postlex=_Indenter(), transformer=_Builder())
-    # Lark's own place for the tables is a pickle in the temporary folder, where any user could plant one.
-    tables = cache_folder() / f"tir-{zlib.crc32(grammar):08x}-lark{lark.__version__}-{sys.implementation.cache_tag}"
+    # Lark's own cache is a pickle in the temporary folder, where any user could plant one, and is written in place.
+    tables = cache_folder() / f"parser-{zlib.crc32(grammar):08x}-lark{lark.__version__}-{sys.implementation.cache_tag}"
+    with suppress(Exception), tables.open("rb") as file:  # whatever is wrong with it, it is made again
+        return Lark.load(file)
+    parser = Lark(grammar.decode(), parser="lalr", lexer="basic", postlex=_Indenter(), transformer=_Builder())
     with suppress(OSError):
-        if tables.exists():
-            return load(cache=str(tables))
         tables.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        with replacing(tables) as draft:
-            return load(cache=str(draft))
-    return load()
+        with replacing(tables) as draft, draft.open("wb") as stream:
+            parser.save(stream)
+    return parser
 
 
 def parse(source: Source, span: Span | None = None) -> list[Syntax]:

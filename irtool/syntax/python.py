@@ -35,6 +35,8 @@ def outline_python(source: Source, definitions: Definitions) -> Outline:
         except Diagnostic as fault:
             if fault.code == "limit" or not (isinstance(error, SyntaxError) and error.lineno):
                 raise
+            if source.locate(fault.labels[0][0][0])[0] == error.lineno - 1:  # irtool says more about it
+                raise
             at = source.line_start(error.lineno - 1) + (error.offset or 1) - 1
             raise Diagnostic(
                 "syntax", error.msg.partition(" (detected at")[0].partition(" on line")[0], (at, at + 1)
