@@ -60,6 +60,16 @@ def exchanges(size: int) -> str:
     return function('S = T.alloc_shared((32,), "float32")\n' + body)
 
 
+def buffers(size: int) -> str:
+    allocations = "".join(f'L{at} = T.alloc_local((1,), "float32")\n' for at in range(size))
+    steps = "".join(f"    L{at}[0] = A[tx, {at % 128}]\n    B[tx] = L{at}[0]\n" for at in range(size))
+    return function(allocations + THREADS + steps)
+
+
+def plain_nests(size: int) -> str:
+    return function("for i in range(32):\n    B[i] = 0\n    for k in range(128):\n        B[i] += A[i, k]\n" * size)
+
+
 def terms(size: int) -> str:
     return in_threads(["B[tx] = " + " + ".join(f"A[tx, {at % 128}]" for at in range(size))])
 
@@ -78,10 +88,12 @@ DIRECTIONS: dict[str, tuple[Callable[[int], str], int]] = {
     "stores in a kernel": (stores, 200),
     "lets in a kernel": (lets, 200),
     "assignments to variables": (variables, 200),
+    "buffers in a function": (buffers, 30),
+    "unscheduled nests in a function": (plain_nests, 10),
     "shared-memory exchanges": (exchanges, 100),
     "terms in a value": (terms, 90),
     "terms in an index": (index_terms, 90),
-    "blocks in a grid": (blocks, 200),
+    "blocks in a grid": (blocks, 1000),
 }
 COMMANDS: dict[str, Callable[[str], object]] = {
     "fmt": lambda text: api.text(api.parse(text)),

@@ -29,18 +29,18 @@ def give_up(_signal: int, _frame: FrameType | None) -> None:
 
 def attempt(seed: int, folder: Path) -> tuple[str, str]:
     text, target, suffix = fuzzing.mutated(seed)
-    signal.setitimer(signal.ITIMER_VIRTUAL, PATIENCE)
+    signal.setitimer(signal.ITIMER_PROF, PATIENCE)
     try:
         return fuzzing.outcome(text, target, suffix)
     except (Exception, TooSlow) as error:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
         trace = "".join(traceback.format_exception(error, limit=-6)).splitlines()
         comments = "".join(f"# {line}\n" for line in [f"target: {target}", *trace])
         (folder / f"{seed}{suffix}").write_text(f"{text}\n{comments}", encoding="utf-8", newline="")
         print(f"{folder}/{seed}{suffix} ({target}): {error.__cause__ or error!r:.150}", flush=True)
         return "FAILED", type(error).__name__
     finally:
-        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.setitimer(signal.ITIMER_PROF, 0)
 
 
 def main() -> int:
@@ -51,7 +51,7 @@ def main() -> int:
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     resource.setrlimit(resource.RLIMIT_AS, (MEMORY, MEMORY))
-    signal.signal(signal.SIGVTALRM, give_up)
+    signal.signal(signal.SIGPROF, give_up)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
     tally: Counter[tuple[str, str]] = Counter()

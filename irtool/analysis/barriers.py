@@ -141,25 +141,29 @@ class Planner:
         """Plan barriers between steps; or, given the `earlier` accesses of a loop's last step, only after those."""
         head: _Open = []
         pending, passes = earlier or [], Level.NONE
-        last_warp: Place | None = None
+        last_warp: tuple[int, int] | None = None  # its step, and how long the head was before it
         since_warp: _Open = []
-        for place, effect in steps:
+        at = 0
+        while at < len(steps):
+            place, effect = steps[at]
             level = self.barriers.get(place, Level.NONE)
             if level is not Level.BLOCK:
                 level = max(level, self._needed(pending, effect.head, fixed, counter))
                 # A warp barrier further up can do for both if it is widened.
                 if last_warp and level is Level.BLOCK and self._needed(since_warp, effect.head, fixed, counter) < level:
-                    self.barriers[last_warp] = Level.BLOCK
-                    return self.sequence(steps, fixed, earlier, counter)
+                    at, head = last_warp[0], head[: last_warp[1]]
+                    self.barriers[steps[at][0]] = Level.BLOCK
+                    continue
             if level:
                 self.barriers[place] = level
-                last_warp, since_warp = place if level is Level.WARP else None, []
+                last_warp, since_warp = (at, len(head)) if level is Level.WARP else None, []
             passes = max(passes, level)
             head += _past(effect.head, passes)
             passes = max(passes, effect.passes)
             fresh = effect.tail if earlier is None else []
             pending = _past(pending, max(level, effect.passes)) + fresh
             since_warp += fresh if last_warp else []
+            at += 1
         return Effect(head, pending, passes)
 
     def _needed(self, pending: _Open, coming: _Open, fixed: Set[object], counter: Var | None) -> Level:

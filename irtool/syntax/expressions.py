@@ -63,7 +63,8 @@ def value(context: Context, syntax: Syntax) -> Any:
         result = {string(context, key): data(context, item) for key, item in parts if not is_omitted(context, item)}
     elif kind == "conditional":
         test, then, otherwise = (operand(context, each) for each in parts)
-        result = choose("if_then_else", test, then, otherwise, span)
+        is_python = all(isinstance(each, NUMBER) for each in (test, then, otherwise))
+        result = (then if test else otherwise) if is_python else choose("if_then_else", test, then, otherwise, span)
     else:
         raise Diagnostic("unsupported" if kind == "member" else "syntax", f"a {kind} cannot stand here", span)
     context.depth -= 1

@@ -16,6 +16,7 @@ from irtool.syntax.scopes import Binding, Place, Scopes, dotted_name, is_decorat
 from irtool.syntax.tree import Syntax
 
 _WORD: Final = re.compile(r"[^\W\d]\w*")
+_SAVE: Final = "save the kernel's `.script()` to a file"
 
 
 class _Unknown(NamedTuple):
@@ -89,7 +90,12 @@ class _File:
         first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
         # The source's text has a line before the file's first.
         span = (self.source.line_start(first - 1) - 1, self.source.line_start(statement.end_lineno or first))
-        syntax = parse(self.source, span)[0]
+        try:
+            syntax = parse(self.source, span)[0]
+        except Diagnostic as fault:
+            if fault.code == "syntax":  # Python has read it
+                fault.code, fault.help = "unsupported", f"this is Python that irtool never runs: {_SAVE}"
+            raise
         assigned = {
             name.id
             for each in ast.walk(statement)
@@ -141,16 +147,21 @@ class _File:
             return None
         cause = unknown[head].causes[0]
         also = [(self._span(cause.node), f"`{cause.name}` comes from here")]
-        operands = _operands(kernel)
-        if head not in operands or head != name:
+        if self.source.text.startswith("(", span[1]):
             message = f"`{name}` is Python code, which irtool never runs"
-            return Diagnostic("unsupported", message, span, also=also, help="save the kernel's `.script()` to a file")
+            return Diagnostic("unsupported", message, span, also=also, help=_SAVE)
         own = {each.id for each in ast.walk(kernel) if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)}
         own |= {each.arg for each in ast.walk(kernel) if isinstance(each, ast.arg)}
-        lacking = [head, *(each for each in operands if each in unknown and each not in own)]
-        options = dict.fromkeys(f"-D {each.name}=VALUE" for name in lacking for each in unknown[name].causes)
-        message = f"this kernel depends on the Python variable `{cause.name}`"
-        advice = f"irtool never runs the file: give {' '.join(options)}, a number or a type's name"
+        lacking = [each.name for each in unknown[head].causes] if head == name else [name]
+        lacking += [
+            each.name
+            for used in _operands(kernel)
+            if used in unknown and used not in own
+            for each in unknown[used].causes
+        ]
+        options = " ".join(f"-D {each}=VALUE" for each in dict.fromkeys(lacking))
+        message = f"this kernel depends on the Python variable `{lacking[0]}`"
+        advice = f"irtool never runs the file: give a number or a type's name with {options}"
         return Diagnostic("type", message, span, also=also, help=advice)
 
     def _span(self, node: Any) -> Span:

@@ -37,7 +37,10 @@ def read_module(source: Source, only: str | None, definitions: Definitions, or_s
             if len(faults) >= MAX_FAULTS:
                 break
         if faults:
-            raise together(faults)
+            first = together(faults)
+            if functions and _is_python(source):
+                first.notes.append(f"`--function {functions[0].name}` reads only that kernel")
+            raise first
         if omitted:
             source.notes.append(f"{source.place(omitted[0][0])} omits a layout, so irtool infers its own")
         return Module(outline.name, tuple(functions), attrs, source)
@@ -50,10 +53,14 @@ def require_function(name: str, names: Collection[str]) -> str:
     return name
 
 
+def _is_python(source: Source) -> bool:
+    return source.name.endswith(".py")
+
+
 def _outline(source: Source, definitions: Definitions) -> Outline:
     if len(source.text) > MAX_BYTES:
         raise Diagnostic("limit", f"{source.name} is longer than {MAX_BYTES >> 20} MB", None)
-    if source.name.endswith(".py"):
+    if _is_python(source):
         from irtool.syntax.python import outline_python
 
         return outline_python(source, definitions)

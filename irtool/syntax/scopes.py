@@ -102,7 +102,8 @@ class Scopes:
                 self._block(parts, inner, in_loop, is_whole=inner is not place.scope)
             elif isinstance(parts, list) and parts and isinstance(parts[0], ast.ExceptHandler | ast.match_case):
                 for part in parts:
-                    self._statement(part, place._replace(statement=ast.copy_location(ast.Pass(), part.body[0])))
+                    header = ast.copy_location(ast.Pass(), getattr(part, "pattern", part))
+                    self._statement(part, place._replace(statement=header))
 
     def _bind(self, binding: Binding) -> None:
         binding.place.scope.bindings.setdefault(binding.name, []).append(binding)
