@@ -102,7 +102,7 @@ class Scopes:
                 self._block(parts, inner, in_loop, is_whole=inner is not place.scope)
             elif isinstance(parts, list) and parts and isinstance(parts[0], ast.ExceptHandler | ast.match_case):
                 for part in parts:
-                    header = ast.copy_location(ast.Pass(), getattr(part, "pattern", part))
+                    header = ast.copy_location(ast.Pass(), part.pattern if isinstance(part, ast.match_case) else part)
                     self._statement(part, place._replace(statement=header))
 
     def _bind(self, binding: Binding) -> None:

@@ -1,0 +1,23 @@
+"""The code in the pages on input files and the Python interface runs as shown."""
+
+import re
+import shlex
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+
+def blocks(page, language):
+    return re.findall(rf"(?ms)^```{language}\n(.*?)^```", (ROOT / "docs" / page).read_text())
+
+
+def test_the_python_interface(monkeypatch):
+    monkeypatch.chdir(ROOT)
+    first, second = blocks("api.md", "python")
+    exec(first + second, {})
+
+
+def test_a_kernel_in_a_python_file(irtool):
+    (code,), (command,) = blocks("format.md", "python"), blocks("format.md", "sh")
+    Path("model.py").write_text(code)
+    assert irtool(*shlex.split(command)[1:])[::2] == (0, "")
