@@ -128,8 +128,8 @@ def main() -> None:
             cells = []
             for command in COMMANDS.values():
                 usual, large = (seconds(command, make(each), options.repeats) for each in (size, 10 * size))
-                cells.append(f"{usual * 1000:,.0f}, {large * 1000:,.0f} ms ({large / usual:.0f}x)")
-            print(f"| {name.capitalize()} | {size}, {10 * size:,} | {' | '.join(cells)} |", flush=True)
+                cells.append(f"{usual * 1000:,.0f} and {large * 1000:,.0f} ms ({large / usual:.0f}x)")
+            print(f"| {name.capitalize()} | {size:,} and {10 * size:,} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

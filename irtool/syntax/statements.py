@@ -257,11 +257,11 @@ class StatementReader:
 
     def _command(self, call: Syntax, header: _Header | None, at_top: bool) -> ir.Body:
         context = self.context
+        while call.kind == "call" and context.builtin(call) == "evaluate":
+            call, header, at_top = arguments(call, "value", 1)["value"], None, False
         if call.kind == "literal" or context.builtin(call) == "preflattened_buffer":
             return ()
         builtin = context.builtin(call) if call.kind == "call" else ""
-        if builtin == "evaluate":
-            return self._command(arguments(call, "value", 1)["value"], None, False)
         if builtin in ("tvm_storage_sync", "sync_warp"):
             return (_barrier(context, call),)
         if builtin in tiles.STATEMENTS:

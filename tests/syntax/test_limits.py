@@ -41,6 +41,11 @@ def test_past_a_limit(name):
     assert fault(api.parse, kernel(body, B=((2,), "int32")))[:2] == ("limit", message)
 
 
+def test_wrappers_that_mean_nothing_cost_no_depth():
+    wrapped = kernel("T.evaluate(" * 30_000 + "(" * 30_000 + "B[0]" + ")" * 60_000, B=(1,))
+    assert api.text(api.parse(wrapped)) == kernel("T.evaluate(B[0])", B=(1,))
+
+
 def test_constants_cannot_double_for_ever():
     assert fault(api.parse, doubling("a0 = 1", "a{0} = (a{1}, a{1})", kernel("pass")))[:2] == ("limit", LONG)
 
