@@ -32,11 +32,14 @@ from irtool.ir.traverse import (
     loads,
     operands,
     paths,
+    replace,
     rewrite,
     uses,
     walk,
 )
 from irtool.sim.definitions import defined
+from irtool.sim.reference.clashes import is_watch, with_watches
+from irtool.sim.rows import keeps_to_rows, own_expressions
 from irtool.sim.steps import holders_of, waits_for_some
 
 THREAD_AXES: Final = ("threadIdx.z", "threadIdx.y", "threadIdx.x")
@@ -60,12 +63,8 @@ def stored_by(body: Body) -> set[Buffer]:
     return {target.buffer.storage for target in (*results, *(store.target for store in stores_of(body)))}
 
 
-def _own_expressions(stmt: Stmt) -> list[Expr]:
-    return ([stmt.where] if stmt.where else []) if isinstance(stmt, Block) else expressions(stmt)
-
-
 def _accesses(body: Iterable[Stmt]) -> list[Access]:
-    return loads(*(expr for stmt in body for expr in _own_expressions(stmt)))
+    return loads(*(expr for stmt in body for expr in own_expressions(stmt)))
 
 
 def _composites_stand_apart(statements: list[Stmt], stores: list[Store]) -> bool:
@@ -115,7 +114,7 @@ class Reduction(NamedTuple):
 
 class Survey:
     def __init__(self, function: Function) -> None:
-        self.body = defined(function).body
+        self.body = defined(replace(function, body=with_watches(function.body))).body
         self.places = list(paths(self.body))
         self.allocations = {stmt.buffer: stmt for stmt, _ in self.places if isinstance(stmt, Alloc)}
         self.holders = holders_of(self.body, waits_for_some)
@@ -131,10 +130,10 @@ class Survey:
         """For each local buffer, the axes along which threads' copies may differ."""
         self.updates = {id(block.body) for block in self.reductions if is_update(block.body)}
         """The bodies whose runs form a chain for each element."""
-        self.nests = {loop for loop in self.loops.values() if not is_bound(loop) and self._is_nest(loop)}
-        self.rows = {
-            loop for loop in self.loops.values() if loop not in self.nests and not is_bound(loop) and _has_rows(loop)
-        }
+        watched = {each for stmt, above in self.places if is_watch(stmt) for each in (*above, *walk((stmt,)))}
+        free = [loop for loop in self.loops.values() if not is_bound(loop) and loop not in watched]
+        self.nests = {loop for loop in free if self._is_nest(loop)}
+        self.rows = {loop for loop in free if loop not in self.nests and _has_rows(loop)}
         self.recast = {
             access.buffer.storage
             for access in _accesses(stmt for stmt, _ in self.places)
@@ -194,7 +193,7 @@ class Survey:
                 if isinstance(stmt, Let) and (has_warp_call(stmt.value) or stmt.value.uses & spoiled.keys()):
                     spoiled[stmt.var] = set(THREAD_AXES)
                 for storage in (target.buffer.storage for target in targets if target.buffer.space == "local"):
-                    exprs = [expr for each in (*above, stmt) for expr in _own_expressions(each)]
+                    exprs = [expr for each in (*above, stmt) for expr in own_expressions(each)]
                     exprs += [size for access in loads(*exprs) for size in access.buffer.layout]
                     symbols = self.sources(*exprs)
                     axes = self._axes(symbols).union(
@@ -229,7 +228,7 @@ class Survey:
                 or not isinstance(last, (For, If, Attr, Block))
             ):
                 break
-            exprs = [expr for stmt in (*lets, last, *getattr(last, "axes", ())) for expr in _own_expressions(stmt)]
+            exprs = [expr for stmt in (*lets, last, *getattr(last, "axes", ())) for expr in own_expressions(stmt)]
             if (
                 getattr(last, "orelse", ())
                 or getattr(last, "buffers", ())
@@ -262,16 +261,4 @@ def _has_rows(loop: For) -> bool:
         for stmt in statements
     ):
         return False
-    names = {loop.var}
-    for stmt in statements:
-        if isinstance(stmt, (Let, Axis)) and stmt.value in names:
-            names.add(stmt.var)
-    accesses = _accesses(statements)
-    for storage in {store.target.buffer.storage for store in stores_of(loop.body)}:
-        own = [access for access in accesses if access.buffer.storage is storage]
-        is_direct = all(access.buffer is storage for access in own) and storage not in loop.stop.uses
-        if not is_direct or not any(
-            names.issuperset(column) for column in zip(*(each.indices for each in own), strict=True)
-        ):
-            return False
-    return True
+    return keeps_to_rows(loop)
