@@ -4,6 +4,7 @@ import re
 from random import Random
 
 import generators
+import plain_loops
 import tile_programs
 from helpers import SAMPLES, indent, reread
 from kernels import CORNERS
@@ -20,6 +21,7 @@ MAKERS = (
     generators.rows,
     generators.allreduce,
     generators.exchange,
+    plain_loops.plain_loops,
     tile_programs.tile_program,
     tile_programs.handover,
 )

@@ -94,7 +94,8 @@ def _with_flags(outputs: Outputs) -> tuple[Body, Body]:
         message = f"cannot tell which update of an element of `{block.name}` is its first"
         raise Diagnostic("unsupported", message, span, help="move the loops over outputs outside the reduction's")
     outputs.require_one_round(outputs.loops)
-    flags = Buffer(f"{outputs.reduction.targets[0].buffer.name}_started", BOOL, outputs.shape, "local")
+    name = next((target.buffer.name for target in outputs.reduction.targets), "block")
+    flags = Buffer(f"{name}_started", BOOL, outputs.shape, "local")
     clear = Store(Access(flags, outputs.own_slot, span), build.FALSE, span)
     flag = Access(flags, outputs.slot, span)
     before = (Alloc(flags, span), *repeat_loops([loop for loop in outputs.loops if not is_bound(loop)], (clear,)))

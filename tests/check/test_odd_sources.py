@@ -32,6 +32,19 @@ def test_a_reduction_among_no_threads():
     assert verdict(kernel(nest([("i", 2, ""), ("k", 0, "threadIdx.x")], block), A=(2, 2), B=(2,))) is None
 
 
+def test_an_init_with_no_update():
+    block = """
+        with T.sblock("B"):
+            vi = T.axis.spatial(5, tx * 3 + (s * 3 + t) // 2)
+            vk = T.axis.reduce(2, (s * 3 + t) % 2)
+            T.where(tx * 3 + (s * 3 + t) // 2 < 5)
+            with T.init():
+                B[vi] = 1
+            unused = B[vi] + vk
+    """
+    assert verdict(kernel(nest([("tx", 2, "threadIdx.x"), ("s", 2, ""), ("t", 3, "")], block), B=(5,))) is None
+
+
 def test_a_mask_of_64_lanes_is_stored_in_32_bits():
     text = kernel('tx = T.launch_thread("threadIdx.x", 40)\nB[tx] = T.tvm_warp_activemask()', B=((40,), "uint32"))
     assert api.run(api.parse(text), target="rocm").arrays["B"].tolist() == [2**32 - 1] * 40
