@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from irtool import api
+from irtool.cli import completion
 from irtool.cli.console import Console
 from irtool.runtime.backends import BACKENDS, TIME_LIMIT
 
@@ -28,7 +29,7 @@ def _load_passes(context: click.Context, _: click.Parameter, paths: tuple[Path, 
     from irtool.passes.plugins import load_passes
 
     context.ensure_object(Console).loaded = paths
-    for path in paths:
+    for path in () if context.resilient_parsing else paths:  # completing a word runs nothing
         load_passes(path)
 
 
@@ -36,7 +37,7 @@ def _set_format(context: click.Context, _: click.Parameter, value: str) -> None:
     context.ensure_object(Console).format = value
 
 
-def _sizes(_context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> dict[str, float]:
+def _sizes(_context: click.Context, _: click.Parameter, pairs: tuple[str, ...]) -> api.Sizes:
     return api.read_sizes(pairs)
 
 
@@ -98,7 +99,8 @@ def diff_layout(command: _Command) -> _Command:
 
 def passes(command: _Command) -> _Command:
     text = "The passes, as 'a,b{key=value},c', 'default' or 'none'."
-    return click.option("-p", "--passes", metavar="LIST", help=text)(load_passes(command))
+    option = click.option("-p", "--passes", metavar="LIST", shell_complete=completion.pass_list, help=text)
+    return option(load_passes(command))
 
 
 def output_format(*formats: str) -> Callable[[_Command], _Command]:
@@ -115,28 +117,36 @@ def output_format(*formats: str) -> Callable[[_Command], _Command]:
 
 def source(command: _Command) -> _Command:
     """Add FILE, and the options that `load` takes."""
-    return click.argument("file")(selection(command))
+    return click.argument("file", shell_complete=PATH.shell_complete)(selection(command))
 
 
 def selection(command: _Command) -> _Command:
     sizes = click.option(
-        "-D", "sizes", multiple=True, callback=_sizes, metavar="NAME=VALUE", help="Give a symbolic size a value."
+        "-D",
+        "sizes",
+        multiple=True,
+        callback=_sizes,
+        metavar="NAME=VALUE",
+        help="Give a symbolic size or a Python variable a value.",
     )
     function = click.option("--function", metavar="NAME", help="Take only this function of a module.")
     return function(sizes(command))
 
 
-def load(console: Console, file: str, function: str | None, sizes: dict[str, float]) -> api.Module:
+def load(console: Console, file: str, function: str | None, sizes: api.Sizes, is_foreign: bool = False) -> api.Module:
     with click.open_file(file, encoding="utf-8") as opened:
         console.inputs.append(os.fstat(opened.fileno()))
-        module = api.load(opened)
+        module = api.read(api.read_source(opened), function, sizes, is_foreign)
     for note in module.source.notes if module.source else ():
         console.say("note", note)
-    return api.narrow(module, function, sizes)
+    return module
 
 
 def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None":
     from irtool.runtime.archives import load_arrays
 
-    console.inputs += [path.stat()] if path else []
-    return load_arrays(path) if path else None
+    if not path:
+        return None
+    with click.open_file(path, "rb") as opened:
+        console.inputs.append(os.fstat(opened.fileno()))
+        return load_arrays(opened)

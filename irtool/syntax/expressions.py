@@ -1,7 +1,7 @@
 """Reads expressions, and the plain data that attributes hold."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Final, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
@@ -11,10 +11,11 @@ from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, T
 from irtool.ir.ops import ELECT, EXTERN, OPERATORS, REDUX, SHUFFLES
 from irtool.ir.types import BOOL, INT32, INT64, SCALARS, UINT32, DType, find_dtype
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
-from irtool.syntax.context import MAX_DEPTH, Context, arguments, items, plain_name, positional
+from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.limits import MAX_DEPTH, require_small, too_deep
 from irtool.syntax.parser import parse
 from irtool.syntax.tree import Syntax
-from irtool.syntax.vocabulary import unknown_builtin
+from irtool.syntax.vocabulary import FRONT_END, unknown_builtin
 
 _T = TypeVar("_T")
 
@@ -42,8 +43,7 @@ def value(context: Context, syntax: Syntax) -> Any:
         return parts
     context.depth += 1
     if context.depth > MAX_DEPTH:
-        message = f"this expression is more than {MAX_DEPTH:,} operators deep"
-        raise Diagnostic("limit", message, span, help="name its parts, as in `x = a + b`")
+        raise too_deep(span)
     result: Any
     if kind == "operator":
         result = python_operator(parts[0], [operand(context, each) for each in parts[1]], span)
@@ -56,13 +56,15 @@ def value(context: Context, syntax: Syntax) -> Any:
         result = python_operator(parts[0][0], sides[:2], span)
         for at, symbol in enumerate(parts[0][1:], 1):
             result = python_operator("and", [result, python_operator(symbol, sides[at : at + 2], span)], span)
+        result = require_small(result, span) if len(sides) > 2 else result
     elif kind == "sequence":
         result = tuple([value(context, item) for item in parts])
     elif kind == "mapping":
         result = {string(context, key): data(context, item) for key, item in parts if not is_omitted(context, item)}
     elif kind == "conditional":
         test, then, otherwise = (operand(context, each) for each in parts)
-        result = choose("if_then_else", test, then, otherwise, span)
+        is_python = all(isinstance(each, NUMBER) for each in (test, then, otherwise))
+        result = (then if test else otherwise) if is_python else choose("if_then_else", test, then, otherwise, span)
     else:
         raise Diagnostic("unsupported" if kind == "member" else "syntax", f"a {kind} cannot stand here", span)
     context.depth -= 1
@@ -92,7 +94,11 @@ def _unbound_name(context: Context, syntax: Syntax) -> object:
         raise Diagnostic("unsupported", f"a buffer's `.{attribute}` is not supported", syntax.span)
     if context.builtin(syntax):
         raise unknown_builtin(context.builtin(syntax), syntax, (*_PLAIN, *_SPECIAL))
-    raise Diagnostic("type", f"unknown name `{name}`", syntax.span, help=suggest(name, context.names))
+    if (given := context.outside.definitions.take(name)) is not None:
+        return given
+    raise context.outside.refusal(name, syntax.span) or Diagnostic(
+        "type", f"unknown name `{name}`", syntax.span, help=suggest(name, context.names)
+    )
 
 
 def expect(context: Context, syntax: Syntax, kind: type[_T], what: str) -> _T:
@@ -127,11 +133,13 @@ def integer(context: Context, syntax: Syntax) -> int:
 
 def data(context: Context, syntax: Syntax) -> Value:
     """Read an attribute's value."""
-    if syntax.kind == "sequence":
-        return tuple([data(context, item) for item in syntax.parts])
     found: Value = value(context, syntax)
-    if not isinstance(found, str | int | float | Expr | Buffer | Reducer | TargetSpec | dict | tuple | None):
-        raise Diagnostic("unsupported", "an attribute cannot hold this", syntax.span)
+    parts = [found]
+    for part in parts:
+        if isinstance(part, tuple):
+            parts += part
+        elif not isinstance(part, str | int | float | Expr | Buffer | Reducer | TargetSpec | dict | None):
+            raise Diagnostic("unsupported", "an attribute cannot hold this", syntax.span)
     return found
 
 
@@ -144,6 +152,8 @@ def dtype_named(context: Context, syntax: Syntax) -> DType:
     name = context.builtin(syntax) or string(context, syntax)
     if dtype := find_dtype(name):
         return dtype
+    if name in FRONT_END:
+        raise unknown_builtin(name, syntax, ())
     if name.startswith(("float8", "float6", "float4", "int4", "uint4")):
         raise Diagnostic("unsupported", f"the type {name} is not supported", syntax.span)
     raise Diagnostic("type", f"unknown type `{name}`", syntax.span, help=suggest(name, SCALARS))
@@ -165,10 +175,14 @@ def size(context: Context, syntax: Syntax) -> Expr:
     raise Diagnostic("syntax", "expected a size", syntax.span)
 
 
-def _names_in(part: object) -> list[str]:
-    if isinstance(part, Syntax) and part.kind == "name":
-        return [] if "." in part.parts else [part.parts]
-    return [name for each in part for name in _names_in(each)] if isinstance(part, tuple | list) else []
+def _names_in(syntax: Syntax) -> Iterator[str]:
+    stack: list[object] = [syntax]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, Syntax) and part.kind == "name":
+            yield from [part.parts] * ("." not in part.parts)
+        elif isinstance(part, tuple | list):
+            stack += reversed(part)
 
 
 # Buffer accesses
@@ -288,21 +302,24 @@ def _limit(context: Context, call: Syntax) -> Expr:
 
 
 def _absolute(context: Context, call: Syntax) -> Expr:
-    return build.absolute(typed(_operands(context, call, 1)[0], call.span))
+    return require_small(build.absolute(typed(_operands(context, call, 1)[0], call.span)), call.span)
 
 
 def _ceildiv(context: Context, call: Syntax) -> Expr:
     a, b = _operands(context, call, 2)
-    return operate("//", [operate("-", [operate("+", [a, b], call.span), 1], call.span), b], call.span)
+    padded = operate("-", [operate("+", [a, b], call.span), 1], call.span)
+    return require_small(operate("//", [padded, b], call.span), call.span)
 
 
 def _connective(context: Context, call: Syntax) -> Expr:
     op = "and" if context.builtin(call) == "all" else "or"
-    first, *rest = _operands(context, call, max(1, min(len(call.parts[1]), MAX_DEPTH)))
+    if len(call.parts[1]) > MAX_DEPTH:
+        raise too_deep(call.span)
+    first, *rest = _operands(context, call, max(1, len(call.parts[1])))
     result = typed(first, call.span)
     for test in rest:
         result = operate(op, [result, test], call.span)
-    return result
+    return require_small(result, call.span)
 
 
 def _lanes(context: Context, syntax: Syntax) -> int:
