@@ -28,7 +28,7 @@ from irtool.ir.nodes import (
     Tile,
     Var,
 )
-from irtool.ir.ops import COMPOSITES, IDENTITIES
+from irtool.ir.ops import COMPOSITES, IDENTITIES, empty_result
 from irtool.ir.traverse import children, map_operands, map_parts, replace, rewrite, substitute_body, uses, walk
 from irtool.ir.types import FLOAT32, INT32, INT64, DType
 
@@ -228,12 +228,11 @@ def _line(tile: Tile, along: For, source: Expr, target: Access) -> Body:
     total = build.register(f"{target.buffer.name}_total", target.dtype if op in COMPOSITES else accumulator(tile))
     if op in COMPOSITES:
         position = [build.cast(along.var, total.dtype)] * (tile.kind != "variance")
-        start, update = build.const(0, total.dtype), Call(op, (total, source, *position), total.dtype)
+        start: Expr = empty_result(total.dtype)
+        update: Expr = Call(op, (total, source, *position), total.dtype)
     else:
-        start, update = (
-            build.const(IDENTITIES[op](total.dtype), total.dtype),
-            build.apply(op, total, taken_in(tile, source)),
-        )
+        start = build.const(IDENTITIES[op](total.dtype), total.dtype)
+        update = build.apply(op, total, taken_in(tile, source))
     step: Body = (Store(total, update, span),)
     result: Expr = (
         total if tile.flag or tile.op == "cumsum" else build.apply(op, build.cast(target, total.dtype), total)

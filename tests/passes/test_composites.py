@@ -85,6 +85,13 @@ def test_on_tiles(length):
     check(text, {"A": a}, {"V": a.var(axis=1, dtype="float64"), "J": a.argmin(axis=0)}, 1e-5)
 
 
+def test_on_an_empty_tile():
+    body = 'T.reduce(A[0:3, 1:1], V, "variance", 1)\nT.reduce(A[0:3, 1:1], J, "argmin", 1)'
+    text = tiles(body, A=(3, 4), V=(3,), J=((3,), "int32"))
+    check(text, {"A": whole_numbers((3, 4))}, {"V": [np.nan] * 3, "J": [2**31 - 1] * 3})
+    assert api.check(api.parse(text))[0].error is None
+
+
 @pytest.mark.parametrize("scope", ["shared", "local.fragment"])
 @pytest.mark.parametrize(
     "restart",
