@@ -69,7 +69,7 @@ def test_a_wrong_pass_is_named_with_its_diff_its_element_and_its_seed(irtool):
     )
     a = np.load("bad.npz")["A"]
     assert [line.split()[:2] for line in out.splitlines()[1:5]] == [
-        ["input", "ok"],
+        ["input", "source"],
         ["simplify", "ok"],
         ["shorten{by=2}", "wrong"],
         ["simplify", "not"],
