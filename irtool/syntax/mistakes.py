@@ -44,7 +44,7 @@ def explain(
     place = (token.start_pos or 0, token.end_pos or 0)
     if opener := _unclosed(written):
         at = opener.start_pos or 0
-        is_on_later_line = (token.line or 0) > (written[-1].line or 0)
+        is_on_later_line = "\n" in text[written[-1].start_pos : place[0]]
         if token.type in ("$END", "_DEDENT") or (is_on_later_line and token not in _CLOSERS.values()):
             label = f"expected `,` or `{_CLOSERS[opener]}` after this"
             return Diagnostic(

@@ -13,11 +13,12 @@ from typing import Any, Final
 import lark
 from lark import Lark, TextSlice, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
-from lark.indenter import DedentError, Indenter
+from lark.indenter import DedentError
 
 from irtool.diagnostics import MAX_FAULTS, Diagnostic, Source, Span, together
 from irtool.files import cache_folder, replacing
 from irtool.ir.ops import COMPARISON, OPERATORS, UNARY
+from irtool.syntax.lexer import Lexer, PythonIndenter
 from irtool.syntax.limits import MAX_DEPTH, MAX_TERMS, too_deep, too_long
 from irtool.syntax.mistakes import explain
 from irtool.syntax.tree import Syntax
@@ -122,13 +123,14 @@ class _Builder:
     statements = decorators = params = begin_chain = one_statement = first
 
     def more(self, parts: list[Any]) -> Any:
-        parts[0].extend(parts[1:])
+        parts[0].append(parts[2])
         return parts[0]
 
     def extend_chain(self, parts: list[Any]) -> Any:
         if len(parts[0]) > 2 * MAX_TERMS:  # without waiting for its end
             raise too_long(_span(parts[0][1], parts[0][1]))
-        return self.more(parts)
+        parts[0] += parts[1:]
+        return parts[0]
 
     def grouped(self, parts: list[Any]) -> Syntax:
         return _group(parts[0] if type(parts[0]) is list else parts)
@@ -225,15 +227,6 @@ class _Builder:
         raise Diagnostic("unsupported", f"`{parts[0]}` is not supported", _span(parts[0], parts[0]), help="use `if`")
 
 
-class _Indenter(Indenter):
-    NL_type = "_NL"
-    OPEN_PAREN_types = ("LPAR", "LSQB", "LBRACE")  # type: ignore[assignment]
-    CLOSE_PAREN_types = ("RPAR", "RSQB", "RBRACE")  # type: ignore[assignment]
-    INDENT_type = "_INDENT"
-    DEDENT_type = "_DEDENT"
-    tab_len = 8
-
-
 @cache
 def _parser() -> Lark:
     grammar = pkgutil.get_data("irtool.formats", "tir.lark") or b""
@@ -241,7 +234,7 @@ def _parser() -> Lark:
     tables = cache_folder() / f"parser-{zlib.crc32(grammar):08x}-lark{lark.__version__}-{sys.implementation.cache_tag}"
     with suppress(Exception), tables.open("rb") as file:  # whatever is wrong with it, it is made again
         return Lark.load(file)
-    parser = Lark(grammar.decode(), parser="lalr", lexer="basic", postlex=_Indenter(), transformer=_Builder())
+    parser = Lark(grammar.decode(), parser="lalr", lexer=Lexer, postlex=PythonIndenter(), transformer=_Builder())
     with suppress(OSError):
         tables.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         with replacing(tables) as draft, draft.open("wb") as stream:

@@ -1,9 +1,12 @@
 import numpy as np
 import pytest
-from helpers import check, fault, kernel, whole_numbers
+from helpers import SAMPLES, check, fault, kernel, whole_numbers
 from kernels import CORNERS
+from lark.lexer import BasicLexer, LexerThread
 
 from irtool import api
+from irtool.syntax.lexer import Lexer
+from irtool.syntax.parser import _parser
 
 
 def test_old_hand_written_spelling_becomes_the_current_one():
@@ -168,3 +171,12 @@ def test_depth_is_limited():
     assert fault(api.parse, sum_of(50_000))[0] == "limit"
     deep = "".join(" " * depth + "if True:\n" for depth in range(300)) + " " * 300 + "B[0] = 1"
     assert fault(api.parse, kernel(deep, B=(2,)))[0] == "limit"
+
+
+@pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
+def test_our_lexer_agrees_with_lark_s(path):
+    def tokens(lexer):
+        stream = LexerThread.from_text(lexer(_parser().lexer_conf), path.read_text() + "a->b \\\n - 'c' \t").lex(None)
+        return [(token.type, token.value, token.start_pos, token.end_pos) for token in stream]
+
+    assert tokens(Lexer) == tokens(BasicLexer)
