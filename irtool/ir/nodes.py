@@ -430,6 +430,11 @@ class Function:
     def buffer_params(self) -> list[Buffer]:
         return [param for param in self.params if isinstance(param, Buffer)]
 
+    @property
+    def scalars(self) -> list[Var]:
+        """The scalar parameters and the symbolic sizes."""
+        return [each for each in (*self.params, *self.sizes) if isinstance(each, Var)]
+
 
 @node
 class Module:

@@ -270,7 +270,7 @@ def needed_scalars(function: Function) -> list[Var]:
     """Return the scalar parameters and symbolic sizes that must have values for a function to run."""
     layouts = [expr.uses for param in function.buffer_params for expr in param.layout]
     used = NOTHING.union(*layouts, *map(uses, function.body))
-    return [var for var in (*function.params, *function.sizes) if isinstance(var, Var) and var in used]
+    return [var for var in function.scalars if var in used]
 
 
 def bind_sizes(function: Function, values: Mapping[Var, Expr]) -> Function:

@@ -71,7 +71,7 @@ def insert_barriers(
     require_allreduces_lowered(function)
     exempt = {s.buffer for s in walk(function.body) if type(s) is Alloc and SELF_SYNCHRONIZED in s.annotations}
     arithmetic = Simplifier(function)
-    fixed: set[object] = {*function.sizes, *(param for param in function.params if isinstance(param, Var))}
+    fixed: set[object] = set(function.scalars)
     levels: set[Level] = set()
 
     def on_host(stmt: Stmt) -> None:

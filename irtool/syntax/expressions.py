@@ -282,7 +282,9 @@ def _construct(context: Context, call: Syntax, dtype: DType) -> Expr:
 def _conversion(context: Context, call: Syntax) -> Expr:
     """T.Cast, T.cast and T.reinterpret, which over the years have taken the type first, last and by name."""
     given: list[Syntax] = call.parts[1]
-    type_first = given and given[0].kind == "literal" and isinstance(given[0].parts, str)
+    first = given[0] if given else call
+    is_type = first.kind == "name" and find_dtype(context.builtin(first))
+    type_first = is_type or (first.kind in ("literal", "name") and isinstance(value(context, first), str))
     bound = arguments(call, "dtype value" if type_first else "value dtype", 2)
     dtype, inner = dtype_named(context, bound["dtype"]), expression(context, bound["value"])
     name = context.builtin(call)

@@ -90,7 +90,8 @@ def _along_axis(context: Context, call: Syntax) -> Body:
 
 def _mbarrier(op: Literal["init", "arrive", "wait"], parameters: str) -> Callable[[Context, Syntax], Body]:
     def reader(context: Context, call: Syntax) -> Body:
-        barrier, *rest = arguments(call, parameters, len(parameters.split())).values()
+        names = parameters.split()
+        barrier, *rest = map(arguments(call, parameters, len(names)).__getitem__, names)
         place = read.expect(context, barrier, Access, "an element of a barrier buffer")
         return (MBarrier(op, place, read.expression(context, rest[0]) if rest else None, call.span),)
 

@@ -167,3 +167,58 @@ def test_a_block_s_half_precision_sum_is_rounded_once(length, want, is_shared):
     results = api.run(module, {"A": np.ones((3, 6000), "float16"), "L": np.array([6000, 2, 4000], "int32")}, stats=True)
     assert_values(results, {"B": want})
     assert all(each.wide_bytes == each.bytes * is_shared for each in results.stats.traffic if each.buffer == "A")
+
+
+@pytest.mark.parametrize(
+    ("before", "extent", "lengths"),
+    [("", "S[i]", [0, 3]), ("", "i", [0, 1]), ("n: T.let[T.int32] = S[i]", "n", [0, 3]), ("", "0", [0, 0])],
+)
+def test_a_row_with_no_steps_runs_no_init(run, before, extent, lengths):
+    body = f"""
+        for i in range(2):
+            {before}
+            for k in range({extent}):
+                with T.sblock("B"):
+                    vi = T.axis.spatial(2, i)
+                    vk = T.axis.reduce(8, k)
+                    with T.init():
+                        B[vi] = T.float32(0)
+                    B[vi] = B[vi] + A[vi, vk]
+    """
+    inputs = {"A": A, "S": np.array([0, 3], "int32"), "B": np.full(2, 7, "float32")}
+    results = run(body, inputs, A=(5, 200), S=((2,), "int32"), B=(2,))
+    assert_values(results, {"B": [A[i, :n].sum() if n else 7 for i, n in enumerate(lengths)]})
+
+
+def test_a_temporary_that_a_row_only_partly_writes_keeps_the_rest(run):
+    body = """
+        last = T.alloc_buffer((200,))
+        for i in range(2):
+            for k in range(S[i], 200):
+                last[k] = A[i, k]
+            for k in range(200):
+                B[i, k] = last[k]
+    """
+    results = run(body, {"A": A, "S": np.array([0, 3], "int32")}, A=(5, 200), S=((2,), "int32"), B=(2, 200))
+    assert_values(results, {"B": [A[0], [*A[0, :3], *A[1, 3:]]]})
+
+
+def test_a_nest_may_be_empty(run):
+    body = "for i, j in T.grid(4, 4):\n    T.evaluate(0)\nfor i in range(5):\n    B[i] = T.float32(1)"
+    assert_values(run(body, {}, B=(5,)), {"B": ONES})
+
+
+def test_a_view_may_start_where_the_data_says(run):
+    body = """
+        first: T.let[T.int32] = S[0]
+        row = T.decl_buffer((8,), data=A.data, elem_offset=first)
+        for k in range(8):
+            B[k] = row[k]
+    """
+    results = run(body, {"A": A[0], "S": np.array([9], "int32")}, A=(200,), S=((1,), "int32"), B=(8,))
+    assert_values(results, {"B": A[0, 9:17]})
+
+
+def test_a_running_sum_may_take_its_length_from_its_start(run):
+    body = "B[0] = 3\nfor k in range(B[0]):\n    B[k + 1] = B[k] + k\nfor k in range(5):\n    C[k] = T.float32(1)"
+    assert_values(run(body, {"B": np.zeros(6, "int32")}, B=((6,), "int32"), C=(5,)), {"B": [3, 3, 4, 6, 0, 0]})

@@ -180,3 +180,21 @@ def test_our_lexer_agrees_with_lark_s(path):
         return [(token.type, token.value, token.start_pos, token.end_pos) for token in stream]
 
     assert tokens(Lexer) == tokens(BasicLexer)
+
+
+@pytest.mark.parametrize(
+    "call", ["T.Cast(wide, A[0])", "T.cast(A[0], wide)", "T.Cast(B.dtype, A[0])", "T.Cast(T.float32, A[0])"]
+)
+def test_a_conversion_s_type_may_be_a_name(call):
+    def read(value):
+        return api.text(api.parse('wide = "float32"\n' + kernel(f"B[0] = {value}", A=((1,), "float16"), B=(1,))))
+
+    assert read(call) == read('T.Cast("float32", A[0])')
+
+
+def test_keywords_may_come_in_any_order():
+    def read(arguments):
+        body = f'ready = T.alloc_buffer(1, "uint64", scope="shared.barrier")\nT.mbarrier_wait_parity({arguments})'
+        return api.text(api.parse(kernel(body)))
+
+    assert read("parity=0, barrier=ready[0]") == read("ready[0], 0")

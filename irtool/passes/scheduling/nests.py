@@ -47,7 +47,7 @@ class Nests:
 
     def __init__(self, function: Function) -> None:
         self.arithmetic = Simplifier(function)
-        self.fixed: set[object] = {*function.sizes, *(each for each in function.params if isinstance(each, Var))}
+        self.fixed: set[object] = set(function.scalars)
         self.viewed = {stmt.buffer.storage for stmt in walk(function.body) if isinstance(stmt, View)}
         self.body = self._with_temporaries_inside(function.body)
         for stmt in self.body:
@@ -115,6 +115,8 @@ def _is_written_first(buffer: Buffer, body: Body) -> bool:
         return True
     store = next(stmt for stmt in inside if buffer in uses(stmt))
     if not isinstance(store, Store) or store.target.buffer is not buffer or buffer in store.value.uses:
+        return False
+    if any(build.int_value(loop.start) != 0 or loop.step != 1 for loop in loops):
         return False
     if size_of(buffer) == 1:
         return not loops

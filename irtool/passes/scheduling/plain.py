@@ -10,7 +10,24 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import without_matches
-from irtool.ir.nodes import Access, Alloc, Attr, Block, Body, Buffer, Call, Expr, For, Function, Let, Stmt, Store, Var
+from irtool.ir.nodes import (
+    Access,
+    Alloc,
+    Attr,
+    Block,
+    Body,
+    Buffer,
+    Call,
+    Expr,
+    For,
+    Function,
+    Let,
+    Stmt,
+    Store,
+    Symbols,
+    Var,
+    View,
+)
 from irtool.ir.ops import empty_result
 from irtool.ir.target import Target
 from irtool.ir.tiles import steps_of
@@ -37,13 +54,20 @@ _LARGEST_INDEX: Final = 40  # nodes of a let that is written out
 
 def as_plain_loops(function: Function, target: Target) -> Function | None:
     """All memory that is declared at the top becomes global, since kernels will share it."""
-    body = rewrite(without_matches(function.body), _outputs_first)
+    sizes = frozenset(function.scalars)
+    body = rewrite(without_matches(function.body), lambda stmt: _outputs_first(stmt, sizes))
     if any(isinstance(stmt, Block) and stmt.init and any(map(call_of, walk(stmt.body))) for stmt in walk(body)):
         return None
     function = lower_blocks(lower_init_block(replace(function, body=body), target), target)
     function = simplify(replace(function, body=_counted(function.body, {})), target)
     function = simplify(replace(function, body=_with_running_sums(function.body, Simplifier(function))), target)
-    return replace(function, body=_in_global_memory(function.body))
+    body = _in_global_memory(function.body)
+    buffers = (stmt.buffer for stmt in walk(body) if isinstance(stmt, (Alloc, View)))
+    return (
+        None
+        if any(reads_memory(each) for buffer in buffers for each in buffer.layout)
+        else replace(function, body=body)
+    )
 
 
 def perfect_nest(loop: For) -> tuple[list[For], Body]:
@@ -67,12 +91,10 @@ def extent_of(loop: For) -> Expr:
     )
 
 
-def _outputs_first(stmt: Stmt) -> Body | None:
+def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
     """Write a nest around a reduction block as loops over its outputs, each with its init and then its steps."""
-    if not isinstance(stmt, For):
-        return None
-    nest, (block, *rest) = perfect_nest(stmt) if stmt.body else ([], (stmt,))
-    if rest or not isinstance(block, Block) or not block.init or block.where or block.buffers:
+    nest, inside = perfect_nest(stmt) if isinstance(stmt, For) else ([], ())
+    if len(inside) != 1 or not isinstance(block := inside[0], Block) or not block.init or block.where or block.buffers:
         return None
     if any(axis.value.uses and not isinstance(axis.value, Var) for axis in block.axes):
         return None
@@ -84,19 +106,16 @@ def _outputs_first(stmt: Stmt) -> Body | None:
     init, body = substitute_body(block.init, values), substitute_body(block.body, values)
     own = [target for each in walk(body) for target in targets(each)]
     accesses = [access for each in walk(init + body) for access in sources(each)]
-    if (
-        reduced & kept
-        or any(loop.start.uses for loop in nest)  # then an outer loop may be part of the reduction
-        or not reduced <= {loop.var for loop in nest} <= reduced | kept
-        or any(reduced & uses(each) for each in init)
-        or any(isinstance(each, Block) for each in walk(body))
-        or any(not kept <= {_uncast(index) for index in target.indices} or reduced & target.uses for target in own)
-        or any(
-            a.buffer.storage is b.buffer.storage and not any(same_expr(a, c) for c in own)
-            for a in accesses
-            for b in own
-        )
-    ):
+    # If a loop starts at a variable, an outer one may be part of the reduction.
+    is_whole = reduced <= {loop.var for loop in nest} <= reduced | kept and not any(loop.start.uses for loop in nest)
+    may_skip_init = any(_may_be_empty(loop, sizes) for loop in nest if loop.var in reduced)
+    has_own_outputs = all(kept <= set(map(_uncast, each.indices)) and not reduced & each.uses for each in own)
+    reads_other_outputs = any(
+        a.buffer.storage is b.buffer.storage and not any(same_expr(a, c) for c in own) for a in accesses for b in own
+    )
+    if reduced & kept or not is_whole or may_skip_init or not has_own_outputs or reads_other_outputs:
+        return None
+    if any(reduced & uses(each) for each in init) or any(isinstance(each, Block) for each in walk(body)):
         return None
     composites = {targets(each)[0].buffer for each in walk(body) if call_of(each)}
     init = tuple(
@@ -109,6 +128,11 @@ def _outputs_first(stmt: Stmt) -> Body | None:
         init, body = (), (block,)
     steps = enclose([loop for loop in nest if loop.var in reduced], body)
     return enclose([loop for loop in nest if loop.var not in reduced], init + steps)
+
+
+def _may_be_empty(loop: For, sizes: Symbols) -> bool:
+    """A reduction over a symbolic size is taken to have elements."""
+    return not loop.stop.uses <= sizes or build.int_value(steps_of(loop)) == 0
 
 
 def _uncast(index: Expr) -> Expr:
@@ -161,6 +185,7 @@ def _running_sum(first: Stmt, loop: Stmt, arithmetic: Simplifier) -> Body | None
             if (
                 target.dtype.lanes > 1
                 or var not in target.uses
+                or target.buffer.storage in loop.stop.uses
                 or not same_expr(at(target, before), at(first.target, var))
             ):
                 return None
