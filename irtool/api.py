@@ -174,7 +174,7 @@ def lower(
     keep_stages: bool = False,
 ) -> Lowered:
     """Run passes. With none named, run the default chain on each function that has something left to lower."""
-    from irtool.analysis.kernels import pending_passes
+    from irtool.analysis.pending import pending_passes
     from irtool.passes.pipeline import run_passes
     from irtool.passes.registry import FRONT_ENDS, find_pass, parse_passes
 
@@ -286,7 +286,7 @@ def tune(
     time_limit: float = TIME_LIMIT,
 ) -> dict[str, Timing]:
     """Search the options of schedule-reductions on the GPU. Return the timing of each `passes`, the best first."""
-    from irtool.analysis.kernels import is_unscheduled
+    from irtool.analysis.pending import is_unscheduled
     from irtool.runtime.tuning import search
 
     if not is_unscheduled(_entry(module)):

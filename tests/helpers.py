@@ -11,9 +11,9 @@ from irtool import api
 from irtool.ir.equal import structurally_equal
 from irtool.ir.nodes import Barrier
 from irtool.ir.traverse import replace, walk
-from irtool.passes.registry import FRONT_ENDS, PASSES
+from irtool.passes.registry import DEFAULT_CHAIN, FRONT_ENDS
 
-CHAIN = [name for name in PASSES if name not in FRONT_ENDS]
+CHAIN = [name for name in DEFAULT_CHAIN if name not in FRONT_ENDS]
 """The passes that a scheduled kernel of TVM's goes through."""
 FRAGMENT = 'scope="local.fragment"'
 SAMPLES = sorted((Path(__file__).parent.parent / "samples").glob("*.tir"))

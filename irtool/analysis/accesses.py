@@ -4,11 +4,11 @@ from collections.abc import Set
 from functools import partial
 
 from irtool.analysis.arithmetic import Arithmetic, Fact
-from irtool.analysis.control import tests_of
 from irtool.analysis.linear import Linear
 from irtool.ir import build
-from irtool.ir.nodes import Access, Allreduce, Body, Buffer, Call, Expr, Let, Stmt, Store, Tile, Var, node
-from irtool.ir.traverse import expressions, loads, operands, uses, walk
+from irtool.ir.accesses import sources, targets
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
+from irtool.ir.traverse import uses, walk
 
 
 @node
@@ -21,33 +21,6 @@ class Site:
     above: Body
     facts: tuple[Fact, ...]
     forms: tuple[Linear, ...]
-
-
-def targets(stmt: Stmt) -> tuple[Access, ...]:
-    return (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if type(stmt) is Allreduce else ()
-
-
-def sources(stmt: Stmt) -> list[Access]:
-    """Return the loads in a statement's own expressions."""
-    if type(stmt) is Store:
-        return loads(stmt.value, *stmt.target.indices)
-    if type(stmt) is Tile:
-        return loads(stmt.source, *stmt.target.indices) + [stmt.target] * (stmt.op == "reduce" and not stmt.flag)
-    if type(stmt) is Allreduce:
-        return loads(stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices))
-    return loads(*(tests_of(stmt) if stmt.BODIES else expressions(stmt)))
-
-
-def sure_loads(stmt: Stmt) -> list[Access]:
-    """Return the loads in a statement's own expressions that nothing guards."""
-
-    def inside(expr: Expr) -> list[Access]:
-        is_lazy = type(expr) is Call and expr.op in ("if_then_else", "and", "or")
-        found = [load for each in operands(expr)[: 1 if is_lazy else None] for load in inside(each)]
-        return [*found, expr] if type(expr) is Access else found
-
-    own = targets(stmt)
-    return [load for expr in expressions(stmt) for load in inside(expr) if expr not in own or load is not expr]
 
 
 def reads_local(expr: Expr) -> bool:

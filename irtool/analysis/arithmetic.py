@@ -7,14 +7,13 @@ values that are stored.
 """
 
 from collections.abc import Callable, Set
-from itertools import islice
 from math import gcd, inf
 from typing import Final, NamedTuple, TypeAlias, TypeVar
 
 from irtool.analysis.linear import Linear, number
 from irtool.ir import build
 from irtool.ir.nodes import Axis, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Var
-from irtool.ir.traverse import map_parts, reads_memory, replace, subexpressions
+from irtool.ir.traverse import is_larger, map_parts, reads_memory, replace
 from irtool.ir.types import INT32, INT64, DType
 
 _S = TypeVar("_S", bound=Stmt)
@@ -74,7 +73,7 @@ class Arithmetic:
             self.strict = outer
             self.limit(stmt.var, *self.bounds(form))
             # Lets that each use the last twice would, written out, double in size with every one.
-            if self.sees_through_lets and not any(islice(subexpressions(*form.terms), _LARGEST_LET, None)):
+            if self.sees_through_lets and not is_larger(_LARGEST_LET, *form.terms):
                 self._values[stmt.var] = form
 
     def descend(self, stmt: _S, on_body: Callable[[Body], Body]) -> _S:

@@ -11,7 +11,7 @@ from irtool.analysis.control import conditions
 from irtool.analysis.kernels import THREAD_AXES, is_bound
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import Expr, For, Var
 from irtool.ir.traverse import reads_memory
 from irtool.ir.types import INT64
@@ -33,7 +33,7 @@ def refuse_collision(arithmetic: Arithmetic, update: Site, alike: Set[object]) -
     widths = [min(build.int_value(loop.stop) or 2, 1024 if loop.thread in THREAD_AXES else 2) for loop in parallel]
     points = list(product(*map(range, widths)))
     columns: dict[Var, Sequence[float]] = {var: [_SAMPLE_SIZE] * len(points) for var in alike if isinstance(var, Var)}
-    columns |= zip((loop.var for loop in parallel), zip(*points, strict=True), strict=True)
+    columns |= columns_of((loop.var for loop in parallel), points)
 
     def values(expr: Expr) -> Sequence[float]:
         plain = arithmetic.expr(arithmetic.form(expr), INT64) if expr.dtype.is_int and not reads_memory(expr) else expr

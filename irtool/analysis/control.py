@@ -2,15 +2,8 @@
 
 from irtool.analysis.kernels import is_bound
 from irtool.ir import build
-from irtool.ir.nodes import Block, Body, Expr, For, If, Stmt, While
-from irtool.ir.traverse import expressions
-
-
-def tests_of(stmt: Stmt) -> list[Expr]:
-    """Return the expressions that decide whether, and how often, a statement's bodies run."""
-    if isinstance(stmt, Block):
-        return [stmt.where] if stmt.where else []
-    return expressions(stmt) if isinstance(stmt, (If, While, For)) else []
+from irtool.ir.accesses import tests_of
+from irtool.ir.nodes import Block, Body, Expr, If, Stmt
 
 
 def controls(above: Body) -> list[Expr]:

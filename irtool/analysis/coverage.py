@@ -12,7 +12,7 @@ from irtool.analysis.kernels import is_bound
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.windows import Window
 from irtool.ir import build
-from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import Expr, For, Var, While
 from irtool.ir.traverse import reads_memory
 from irtool.ir.types import INT32
@@ -45,7 +45,7 @@ def is_written_first(
         for test in conditions(first.above, first.stmt)
         if not _spares_all_reads(arithmetic, test, sites, moving, test in around)
     ]
-    columns = dict(zip((each.var for each in loops), zip(*product(*ranges), strict=True), strict=True))
+    columns = columns_of((each.var for each in loops), list(product(*ranges)))
     try:
         runs = tabulate(build.all_of(tests), columns, rows)
         offsets = [tabulate(arithmetic.expr(window.offsets[0], INT32), columns, rows) for window in windows]
@@ -71,7 +71,7 @@ def _spares_all_reads(
 
     arithmetic.facts = ()
     for index, size in zip(access.indices, access.buffer.shape, strict=True):
-        arithmetic.assume(build.all_of([build.binary(">=", index, 0), build.binary("<", index, size)]))
+        arithmetic.assume(build.all_of(build.in_range(index, size)))
     spared = holds(arithmetic.facts) or (moving.isdisjoint(test.uses) and all(holds(site.facts) for site in sites))
     arithmetic.facts = outer
     return spared

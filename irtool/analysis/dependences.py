@@ -5,14 +5,14 @@ from itertools import compress, product
 from math import prod
 from typing import Final
 
-from irtool.analysis.accesses import sources, targets
 from irtool.analysis.arithmetic import Arithmetic
-from irtool.analysis.control import tests_of
+from irtool.analysis.sets import overlapping_joined
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.accesses import sources, targets, tests_of
 from irtool.ir.crews import is_private
 from irtool.ir.equal import same_expr
-from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import NOTHING, Body, Buffer, Expr, For, Let, Store, Symbols, Var
 from irtool.ir.steps import Touch, clash, touches
 from irtool.ir.traverse import loads, paths, substitute, walk
@@ -125,7 +125,7 @@ class _Search:
             longest = max(range(len(ranges)), key=lambda at: len(ranges[at]))
             ranges[longest] = ranges[longest][: len(ranges[longest]) // 2]
         points = list(product(*ranges))
-        columns = {var: [point[at] for point in points] for at, var in enumerate(variables)}
+        columns = columns_of(variables, points)
 
         def rows(exprs: list[Expr]) -> list[_Point]:
             table = [tabulate(expr, columns, len(points)) for expr in exprs]
@@ -136,11 +136,8 @@ class _Search:
 
 
 def _groups(parts: list[Symbols]) -> list[Symbols]:
-    """Join the sets that overlap. The first group is empty, for constants."""
-    groups: list[Symbols] = []
-    for part in filter(None, parts):
-        groups = [*(each for each in groups if not each & part), part.union(*(each for each in groups if each & part))]
-    return [NOTHING, *groups]
+    """The first group is empty, for constants."""
+    return [NOTHING, *overlapping_joined(parts)]
 
 
 def _is_in(symbols: Symbols, group: Symbols) -> bool:

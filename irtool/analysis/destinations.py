@@ -1,8 +1,5 @@
 """The buffers that composite reductions go into: the kind of each, the types of its state, and where that is kept."""
 
-from math import prod
-
-from irtool.analysis.accesses import targets
 from irtool.analysis.composites import (
     MAX_FLOAT32_STEPS,
     Update,
@@ -17,6 +14,7 @@ from irtool.analysis.kernels import is_bound
 from irtool.analysis.reducers import Fold
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
+from irtool.ir.accesses import targets
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, Tile, While
 from irtool.ir.ops import STATE, is_composite
 from irtool.ir.target import CPU, Target
@@ -45,8 +43,7 @@ def merged_buffers(body: Body) -> set[Buffer]:
 def _runs(above: Body, is_serial: bool = False) -> int | None:
     """Return the most times that loops can update one element; or that one thread can."""
     loops = [each for each in above if isinstance(each, (For, While)) and not (is_serial and is_bound(each))]
-    counts = [build.int_value(build.sub(each.stop, each.start)) if isinstance(each, For) else None for each in loops]
-    return None if None in counts else prod(count or 0 for count in counts)
+    return build.int_product(build.sub(each.stop, each.start) if isinstance(each, For) else None for each in loops)
 
 
 class Destinations:

@@ -8,7 +8,7 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Block, Body, Expr, If, Let, Store, Var
-from irtool.ir.traverse import map_operands, subexpressions, substitute
+from irtool.ir.traverse import is_larger, map_operands, substitute
 
 _MAX_TERMS: Final = 5000
 
@@ -23,7 +23,7 @@ def refusal(block: Block, reason: str) -> Diagnostic:
     )
 
 
-class Effect:
+class Outcome:
     """Runs a body symbolically, for the new value of each target in terms of the old ones, `state`."""
 
     def __init__(self, block: Block) -> None:
@@ -63,7 +63,7 @@ class Effect:
             return expr if at is None else state[at]
 
         value = current(expr)
-        if lets and any(at > _MAX_TERMS for at, _ in enumerate(subexpressions(value))):
+        if lets and is_larger(_MAX_TERMS, value):
             raise refusal(self.block, f"its update has more than {_MAX_TERMS:,} terms")
         return value
 

@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from irtool.analysis.accesses import targets
 from irtool.analysis.layouts import Layout, shape_of, verified
 from irtool.analysis.operations import Operation, Survey, Use
 from irtool.analysis.placements import Placement
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
+from irtool.ir.accesses import targets
 from irtool.ir.nodes import Alloc, Body, Buffer, Match, Stmt, Tile, View
 from irtool.ir.tiles import is_fragment
 from irtool.ir.traverse import expressions, walk

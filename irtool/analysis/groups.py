@@ -16,6 +16,7 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.crews import Crew, Crews
 from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Var
+from irtool.ir.ops import ceil_div
 
 
 class Digit(NamedTuple):
@@ -32,7 +33,7 @@ class Digit(NamedTuple):
 def gaps(digits: Iterable[Digit], end: int) -> list[Digit]:
     """Return the digits that, with the given ones, make up the numbers below `end`. The last may reach past it."""
     ends = [1, *(each for digit in sorted(digits) for each in (digit.stride, digit.span)), end]
-    return [Digit(low, -(-high // low)) for low, high in zip(ends[::2], ends[1::2], strict=True) if high > low]
+    return [Digit(low, ceil_div(high, low)) for low, high in zip(ends[::2], ends[1::2], strict=True) if high > low]
 
 
 class ThreadGroup(NamedTuple):

@@ -4,9 +4,10 @@ from math import inf
 from typing import NamedTuple
 
 from irtool.ir import build
+from irtool.ir.accesses import accesses_in
 from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Let, Store, Tile, Var
 from irtool.ir.ops import is_composite
-from irtool.ir.traverse import expressions, loads, operands, walk
+from irtool.ir.traverse import operands, walk
 
 _Scales = dict[Buffer, float]
 """The parameters that a value comes from, each with what it was divided by on the way. A remainder counts as `inf`."""
@@ -67,7 +68,7 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
     loops = [stmt for stmt in statements if isinstance(stmt, For)]
     extents: dict[Buffer, list[Expr]] = {param: [] for loop in loops for param in carried[loop.var]}
     wrapped: dict[Buffer, list[Expr]] = {}
-    for access in loads(*(expr for stmt in statements for expr in expressions(stmt))):
+    for access in accesses_in(statements):
         for index, extent in zip(access.indices, access.buffer.shape, strict=True):
             for param, scale in params_in(index).items():
                 if scale < 1 << 16:

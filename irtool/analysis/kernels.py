@@ -9,47 +9,37 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.crews import Crews
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import (
-    FRAGMENT,
-    MBARRIER,
     NOTHING,
     Alloc,
-    Allreduce,
     Assert,
     Axis,
-    Barrier,
     Block,
     Body,
     Buffer,
-    Call,
     Expr,
     For,
     Function,
     Let,
-    MBarrier,
     Stmt,
-    Store,
     Symbols,
-    Tile,
     Var,
     View,
     While,
     node,
 )
-from irtool.ir.ops import COMPOSITES
-from irtool.ir.tiles import is_barrier_buffer, shared_statements
 from irtool.ir.traverse import (
+    body_uses,
     children,
     expressions,
     has_warp_call,
     map_parts,
+    own_expressions,
     reads_memory,
     replace,
     unless_same,
     uses,
-    walk,
 )
 
 THREAD_AXES: Final = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
@@ -70,7 +60,7 @@ class Kernel:
 
     @property
     def uses(self) -> Symbols:
-        return uses(self.body[0]) if len(self.body) == 1 else NOTHING.union(*map(uses, self.body))
+        return body_uses(self.body)
 
     def extent(self, axis: str) -> Expr:
         """Return how many threads or blocks are launched along an axis: what its widest loop needs."""
@@ -90,52 +80,6 @@ def is_bound(stmt: Stmt) -> bool:
 
 def is_launch(stmt: Stmt) -> bool:
     return type(stmt) is For and stmt.kind == "launch_thread" and stmt.thread in GPU_AXES
-
-
-def front_ends(function: Function) -> dict[str, Stmt]:
-    """Return the passes for composite reductions, tiles and barrier buffers that have work, and where it starts."""
-    found: dict[str, Stmt] = {}
-    has_parallel = False
-    for stmt in walk(function.body):
-        if type(stmt) is Store:
-            if type(stmt.value) is Call and stmt.value.op in COMPOSITES:
-                found.setdefault("realize-composite-reduce", stmt)
-        elif type(stmt) is Alloc and stmt.buffer.scope == FRAGMENT:
-            found.setdefault("lower-tile-ops" if stmt.layout else "infer-layouts", stmt)
-        elif is_barrier_buffer(stmt):
-            found.setdefault("lower-shared-barrier", stmt)
-        elif type(stmt) is Tile:
-            found.setdefault("lower-tile-ops", stmt)
-        elif type(stmt) is For and stmt.kind == "parallel":
-            has_parallel = True
-    for stmt, _ in shared_statements(function.body, Crews(function.body)) if has_parallel else ():
-        found.setdefault("lower-tile-ops", stmt)
-    if "infer-layouts" in found:
-        found.setdefault("lower-tile-ops", found["infer-layouts"])
-    return found
-
-
-def is_unscheduled(function: Function) -> bool:
-    """Tell whether a function has loops, and nothing that speaks of threads."""
-    statements = walk(function.body)
-    if any(is_bound(stmt) or isinstance(stmt, (Tile, Barrier, MBarrier, Allreduce)) for stmt in statements):
-        return False
-    scopes = {stmt.buffer.scope for stmt in statements if type(stmt) is Alloc}
-    is_plain = scopes.isdisjoint((FRAGMENT, MBARRIER)) and not any(has_warp_call(*expressions(s)) for s in statements)
-    return is_plain and any(type(stmt) is For for stmt in statements)
-
-
-def pending_passes(function: Function) -> set[str]:
-    """Return the passes, of those that only some functions need, that have work."""
-    return {*front_ends(function), *["schedule-reductions"] * is_unscheduled(function)}
-
-
-def needs_lowering(function: Function) -> bool:
-    """Tell whether a function has work for a front end, or blocks, allreduces or thread loops that are not launches."""
-    return any(
-        isinstance(stmt, (Block, Allreduce)) or (type(stmt) is For and stmt.thread and not is_launch(stmt))
-        for stmt in walk(function.body)
-    ) or bool(front_ends(function))
 
 
 def _find_bindings(body: Body, found: dict[str, list[For]], around: tuple[str, ...] = ()) -> dict[str, list[For]]:
@@ -171,8 +115,8 @@ def divide(body: Body) -> list[Kernel | Stmt]:
                 on_device.add(stmt.var)
             loose.append((stmt, on_host))
             continue
-        own = [] if is_bound(stmt) else [stmt.where] if isinstance(stmt, Block) else expressions(stmt)
-        if on_device & uses(stmt) or isinstance(stmt, While) or any(expr and reads_memory(expr) for expr in own):
+        own = [] if is_bound(stmt) else own_expressions(stmt)
+        if on_device & uses(stmt) or isinstance(stmt, While) or any(map(reads_memory, own)):
             message = "this kernel is launched with, or under, a value that is read from the device's memory"
             raise Diagnostic("unsupported", message, stmt.span, help="read the value inside the kernel")
         parts += _single_blocks(loose, on_device)
@@ -259,10 +203,3 @@ def thread_nest(kernel: Kernel) -> tuple[list[For], Body] | None:
     nest, body = outer_threads(kernel.body)
     is_whole = len({loop.thread for loop in nest}) == len(nest) and not _find_bindings(body, {})
     return (nest, body) if is_whole else None
-
-
-def enclose(nest: list[For], body: Body) -> Body:
-    """Put a body inside loops, given outermost first, in the place of their own."""
-    for loop in reversed(nest):
-        body = (replace(loop, body=unless_same(loop.body, list(body))),)
-    return body

@@ -15,8 +15,9 @@ from irtool.analysis.groups import Digit, ThreadGroup, gaps
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.equal import structurally_equal
-from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import Alloc, Expr, Fragment, Var
+from irtool.ir.ops import ceil_div
 from irtool.ir.types import INT32
 
 MAX_ELEMENTS: Final = 1 << 18
@@ -70,7 +71,7 @@ def layout_of(shape: Sequence[int], axes: Iterable[Iterable[Spread]], threads: i
         for each in spreads:
             if made and (made[-1].stride * made[-1].extent, made[-1].of_thread.span) == (each.stride, each.place):
                 each = made[-1]._replace(extent=made.pop().extent * each.extent)
-            needed = -(-size // each.stride)
+            needed = ceil_div(size, each.stride)
             extent = next((n for n in range(needed, each.extent) if each.extent % n == 0), each.extent)
             made += [each._replace(extent=extent)] * (extent > 1)
         return tuple(made)
@@ -85,7 +86,7 @@ def default_layout(shape: tuple[int, ...], threads: int, vector: int, reduced: S
     Each thread takes `vector` neighbours at once, which fill 16 bytes. Neighbouring threads take neighbouring ones.
     """
     units = [*[1] * (len(shape) - 1), vector][: len(shape)]
-    lengths = [-(-size // unit) for size, unit in zip(shape, units, strict=True)]
+    lengths = [ceil_div(size, unit) for size, unit in zip(shape, units, strict=True)]
 
     def shares(axis: int, place: int) -> Iterator[tuple[Spread, ...]]:
         if axis < 0:
@@ -97,7 +98,7 @@ def default_layout(shape: tuple[int, ...], threads: int, vector: int, reduced: S
                 break
 
     def cost(spreads: tuple[Spread, ...]) -> tuple[float, ...]:
-        steps = [-(-length // spread.extent) for length, spread in zip(lengths, spreads, strict=True)]
+        steps = [ceil_div(length, spread.extent) for length, spread in zip(lengths, spreads, strict=True)]
         run = min(1, spreads[-1].extent / min(lengths[-1], 8 if vector > 1 else warp_size)) if spreads else 1
         total = prod(steps) * (1 + (1 - run) * 4)
         for axis in reduced:
@@ -146,7 +147,7 @@ def verified(alloc: Alloc, threads: int) -> tuple[Layout, int]:
 
     def table(expr: Expr, points: Sequence[tuple[int, ...]]) -> list[int]:
         try:
-            return list(map(int, tabulate(expr, dict(zip(sizes, zip(*points, strict=True), strict=True)), len(points))))
+            return list(map(int, tabulate(expr, columns_of(sizes, points), len(points))))
         except NotEvaluable:
             raise Diagnostic("illegal", "this layout has no value for some element", alloc.span) from None
 

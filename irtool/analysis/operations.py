@@ -5,25 +5,19 @@ from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
-from irtool.analysis.accesses import sources, targets
 from irtool.analysis.arithmetic import Arithmetic
 from irtool.analysis.dependences import refuse_carried_values, refuse_overlap
 from irtool.analysis.linear import Linear
 from irtool.ir import build
+from irtool.ir.accesses import sources, targets
 from irtool.ir.crews import Crew, Crews
 from irtool.ir.layout import ALIGNMENT, flat_index
+from irtool.ir.loops import parallel_nest, steps_of
 from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
+from irtool.ir.ops import ceil_div
 from irtool.ir.steps import has_steps_apart
-from irtool.ir.tiles import (
-    crew_for,
-    elements,
-    for_one_thread,
-    is_fragment,
-    parallel_nest,
-    shared_statements,
-    steps_of,
-)
-from irtool.ir.traverse import Substitution, paths, replace, rewrite_accesses, substitute_body, uses, walk
+from irtool.ir.tiles import crew_for, elements, for_one_thread, is_fragment, shared_statements
+from irtool.ir.traverse import Substitution, body_uses, paths, replace, rewrite_accesses, substitute_body, walk
 from irtool.ir.types import INT32, INT64
 
 
@@ -39,7 +33,7 @@ class Use(NamedTuple):
 
 def working_threads(crew: range, block: int, warp_size: int) -> range:
     """Shuffles and named barriers take whole warps, so a crew's threads outside its whole warps idle."""
-    start = -(-crew.start // warp_size) * warp_size
+    start = ceil_div(crew.start, warp_size) * warp_size
     if start >= crew.stop:
         return crew[:1]
     is_whole = crew.stop - start <= warp_size or crew.stop == block
@@ -69,9 +63,7 @@ class Operation:
         self.extents = {loop.var: loop.stop for loop in loops}
         _learn(arithmetic, (*loops, *body))
         self.inner = {each.var for each in walk(body) if isinstance(each, (For, Let))}
-        fragments = {
-            symbol for each in body for symbol in uses(each) if isinstance(symbol, Buffer) and is_fragment(symbol)
-        }
+        fragments = {symbol for symbol in body_uses(body) if isinstance(symbol, Buffer) and is_fragment(symbol)}
         self.body = rewrite_accesses(body, fragments, self._without_lets)
         self.uses = [
             Use(access, is_store, tuple(map(arithmetic.wrapped_form, access.indices)))

@@ -11,8 +11,9 @@ from itertools import islice, product
 from typing import Final
 
 from irtool.analysis.combiners import Contest, contest_of, has_fair_tests, laws_of
-from irtool.analysis.effects import Effect, refusal
+from irtool.analysis.effects import Outcome, refusal
 from irtool.analysis.reducers import Fold, fresh_fields, plain_reducer, side_by_side, with_flag
+from irtool.analysis.sets import overlapping_joined
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr, same_exprs
 from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
@@ -28,7 +29,7 @@ def recognise(block: Block, position: Expr, special: Callable[[Fold], Fold | Non
 
     `special` has the first try at each part of the update, as a fold whose reducer has no right side yet.
     """
-    effect = Effect(block)
+    effect = Outcome(block)
     updates = effect.run(block.body, list(effect.state), {})
     initial: tuple[Expr, ...] = tuple(effect.targets)
     if block.init:
@@ -50,13 +51,11 @@ def recognise(block: Block, position: Expr, special: Callable[[Fold], Fold | Non
 
 def _independent_groups(updates: list[Expr], state: list[Var]) -> list[list[int]]:
     """Part the fields into groups that do not read each other."""
-    groups: list[set[int]] = []
-    for at, update in enumerate(updates):
-        group = {at, *(other for other, var in enumerate(state) if var in update.uses)}
-        groups = [each for each in groups if not each & group] + [
-            group.union(*(each for each in groups if each & group))
-        ]
-    return sorted(map(sorted, groups))
+    parts = (
+        frozenset((at, *(other for other, var in enumerate(state) if var in update.uses)))
+        for at, update in enumerate(updates)
+    )
+    return sorted(map(sorted, overlapping_joined(parts)))
 
 
 def _common_condition(updates: list[Expr], state: list[Var]) -> tuple[Expr, list[Expr]]:

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Final, TypeAlias
 
-from irtool.analysis.control import tests_of
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.ir import build
+from irtool.ir.accesses import tests_of
 from irtool.ir.crews import is_private
 from irtool.ir.nodes import (
     Access,

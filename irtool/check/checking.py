@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import Final
 
-from irtool.analysis.kernels import pending_passes
+from irtool.analysis.pending import pending_passes
 from irtool.check.judge import Settings, Verdict, judge
 from irtool.check.stages import Stage, dumped_stages, own_stages
 from irtool.diagnostics import Diagnostic, UsageError, located_in

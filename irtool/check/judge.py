@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Final, Literal, NamedTuple
 
-from irtool.analysis.kernels import is_unscheduled, needs_lowering
+from irtool.analysis.pending import is_unscheduled, needs_lowering
 from irtool.check.compare import Errors, Tolerance
 from irtool.check.experiment import Experiment, on_backend, simulator
 from irtool.check.preparation import Setup

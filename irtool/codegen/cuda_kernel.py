@@ -3,8 +3,7 @@
 from math import prod
 from typing import Final
 
-from irtool.analysis.accesses import sources, targets, written
-from irtool.analysis.control import tests_of
+from irtool.analysis.accesses import written
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, is_bound
 from irtool.analysis.limits import byte_size, check_bindings, require_known_size
 from irtool.analysis.simplifier import Simplifier
@@ -16,6 +15,7 @@ from irtool.codegen.program import Launch
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
+from irtool.ir.accesses import sources, targets, tests_of
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import ALIGNMENT, aligned, footprint
 from irtool.ir.ops import ELECT, REDUX, SHUFFLES

@@ -78,6 +78,10 @@ def mul(a: Expr, b: Expr | int) -> Expr:
     return binary("*", a, b)
 
 
+def ceil_div(a: Expr, b: Expr | int) -> Expr:
+    return binary("//", add(a, b - 1 if isinstance(b, int) else sub(b, 1)), b)
+
+
 def absolute(value: Expr) -> Expr:
     op = "fabs" if value.dtype.is_float else "abs" if value.dtype.kind == "int" else ""
     return apply(op, value) if op else value
@@ -86,6 +90,11 @@ def absolute(value: Expr) -> Expr:
 def product(factors: Iterable[Expr]) -> Expr:
     one: Expr = ONE
     return reduce(mul, factors, one)
+
+
+def int_product(factors: Iterable[Expr | None]) -> int | None:
+    values = [int_value(factor) for factor in factors]
+    return None if None in values else math.prod(value or 0 for value in values)
 
 
 def cast(value: Expr, dtype: DType) -> Expr:
@@ -148,6 +157,10 @@ def all_of(tests: Iterable[Expr]) -> Expr:
     if any(int_value(test) == 0 for test in kept):
         return FALSE
     return reduce(lambda a, b: apply("and", a, b), kept) if kept else TRUE
+
+
+def in_range(index: Expr, size: Expr) -> list[Expr]:
+    return [binary(">=", index, 0), binary("<", index, size)]
 
 
 def clauses(test: Expr | None) -> list[Expr]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.accesses import targets
 from irtool.ir.evaluate import NotEvaluable, tabulate
 from irtool.ir.nodes import (
     FRAGMENT,
@@ -258,13 +259,12 @@ def _is_variable(buffer: Buffer) -> bool:
 
 
 def _private_targets(stmt: Stmt) -> list[Access]:
-    found = (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if isinstance(stmt, Allreduce) else ()
-    return [target for target in found if is_private(target.buffer)]
+    return [target for target in targets(stmt) if is_private(target.buffer)]
 
 
 def _reads(stmt: Stmt) -> Symbols:
     """Return what a statement's own expressions take values from."""
-    if isinstance(stmt, Store) or (isinstance(stmt, Tile) and (stmt.op != "reduce" or stmt.flag)):
+    if isinstance(stmt, Store) or (isinstance(stmt, Tile) and not stmt.reads_target):
         value = stmt.value if isinstance(stmt, Store) else stmt.source
         return value.uses.union(*(index.uses for index in stmt.target.indices))
     return NOTHING.union(*(expr.uses for expr in expressions(stmt)))

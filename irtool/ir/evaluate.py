@@ -1,6 +1,6 @@
 """Expressions evaluated on Python numbers, for sizes and for questions that analyses settle by trying."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from irtool.ir.nodes import Call, Const, Expr, Var
 from irtool.ir.ops import OPERATORS, compute
@@ -27,3 +27,7 @@ def tabulate(expr: Expr, columns: Mapping[Var, Sequence[float]], rows: int) -> S
 
 def evaluate(expr: Expr, values: Mapping[Var, float]) -> float:
     return tabulate(expr, {var: [value] for var, value in values.items()}, 1)[0]
+
+
+def columns_of(variables: Iterable[Var], points: Sequence[Sequence[float]]) -> dict[Var, Sequence[float]]:
+    return {var: [point[at] for point in points] for at, var in enumerate(variables)}

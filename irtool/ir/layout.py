@@ -7,7 +7,8 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, Match, Stmt
-from irtool.ir.traverse import map_parts, replace, rewrite, rewrite_accesses
+from irtool.ir.ops import ceil_div
+from irtool.ir.traverse import map_parts, replace, rewrite, rewrite_accesses, without_hints
 from irtool.ir.types import INT32, INT64, DType
 
 ALIGNMENT: Final = 16
@@ -15,7 +16,7 @@ ALIGNMENT: Final = 16
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT
 
 
 def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
@@ -143,7 +144,7 @@ def inline_matches(block: Block) -> Block:
 
         init, body = (rewrite_accesses(part, [match.buffer], resolve) for part in (init, body))
     kept = tuple(each for each in block.buffers if not isinstance(each, Match))
-    return replace(block, buffers=kept, init=init, body=body, reads=None, writes=None)
+    return replace(without_hints(block), buffers=kept, init=init, body=body)
 
 
 def without_matches(body: Body) -> Body:

@@ -92,8 +92,8 @@ Expr: TypeAlias = Var | Const | Call | Access
 
 SCALAR: Final = "scalar"
 """The hint on a local buffer of one element that is written as a plain variable, with no index."""
-
-
+SELF_SYNCHRONIZED: Final = "irtool.self_synchronized"
+"""Annotates a workspace whose accesses come with all the barriers that they need."""
 FRAGMENT: Final = "local.fragment"
 """The scope of a tile that is spread over the registers of a block's threads."""
 MBARRIER: Final = "shared.barrier"
@@ -393,6 +393,10 @@ class Tile(Stmt):
     kind: str = ""
     axis: int = 0
     flag: bool = False
+
+    @property
+    def reads_target(self) -> bool:
+        return self.op == "reduce" and not self.flag
 
 
 @node

@@ -64,6 +64,8 @@ REDUX: Final = {
 
 ELECT: Final = "ptx_elect_sync"
 """Is true in one of a mask's lanes."""
+LAZY: Final = ("if_then_else", "and", "or")
+"""These evaluate their later operands only where the first calls for it."""
 COMPOSITES: Final = ("reduce_variance", "reduce_argmax", "reduce_argmin")
 """Each is the whole value of a store, and takes that store's target, an element and perhaps its index."""
 STATE: Final = "state"
@@ -204,6 +206,10 @@ def _composite_misuse(op: str, args: tuple[Expr, ...], result: DType) -> str:
     if getattr(args[1], "op", "") == STATE:
         return "" if len(args) == 2 else "takes no index with a `T.state`, which has its own"
     return "" if len(args) == 3 else "needs the element's index"
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
 
 
 def empty_result(dtype: DType) -> Const:

@@ -1,18 +1,17 @@
 """What the steps of a shared statement touch. They run at once, so none may change what another uses."""
 
 from collections.abc import Iterator
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.accesses import accesses_in, guarded_loads
 from irtool.ir.crews import is_private
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import constant_difference
-from irtool.ir.nodes import Access, Body, Call, Expr, For, If, Let, Stmt, Store, Tile, Var
-from irtool.ir.tiles import parallel_nest
-from irtool.ir.traverse import expressions, loads, operands, paths, substitute, walk
-
-_LAZY: Final = ("if_then_else", "and", "or")
+from irtool.ir.loops import parallel_nest
+from irtool.ir.nodes import Access, Body, Expr, For, If, Let, Stmt, Store, Tile, Var
+from irtool.ir.traverse import expressions, paths, substitute, walk
 
 
 class Touch(NamedTuple):
@@ -35,7 +34,7 @@ def touches(body: Body) -> Iterator[Touch]:
             if isinstance(outer, If)
         )
         exprs = (stmt.value, *stmt.target.indices) if isinstance(stmt, Store) else expressions(stmt)
-        for load, guards in (each for expr in exprs for each in _guarded_loads(expr, tests)):
+        for load, guards in (each for expr in exprs for each in guarded_loads(expr, tests)):
             if not is_private(load.buffer) and not any(same_expr(load, each) for each in stored):
                 yield Touch(load, False, stmt, above, guards)
         if isinstance(stmt, Store) and not is_private(stmt.target.buffer):
@@ -43,22 +42,12 @@ def touches(body: Body) -> Iterator[Touch]:
             yield Touch(stmt.target, True, stmt, above, tests)
 
 
-def _guarded_loads(expr: Expr, tests: tuple[Expr, ...]) -> Iterator[tuple[Access, tuple[Expr, ...]]]:
-    for at, operand in enumerate(operands(expr)):
-        guard: tuple[Expr, ...] = ()
-        if at and isinstance(expr, Call) and expr.op in _LAZY:
-            guard = (build.negate(expr.args[0]) if expr.op == "or" or at == 2 else expr.args[0],)
-        yield from _guarded_loads(operand, tests + guard)
-    if isinstance(expr, Access):
-        yield expr, tests
-
-
 def has_steps_apart(stmt: Tile | For) -> bool:
     """Tell whether the indices alone show that each step keeps to its own part of all that is stored to."""
     if isinstance(stmt, Tile):
         return stmt.target.buffer.storage not in stmt.source.uses or same_expr(stmt.source, stmt.target)
     nest, statements = parallel_nest(stmt), walk((stmt,))
-    accesses = loads(*(expr for each in statements for expr in expressions(each)))
+    accesses = accesses_in(statements)
     stored = {each.target.buffer.storage for each in statements if isinstance(each, (Store, Tile))}
     moving = stored | {each.var for each in statements if isinstance(each, (For, Let))}
 

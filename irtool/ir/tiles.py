@@ -155,21 +155,6 @@ def crew_for(stmt: Stmt, above: Body, crews: Crews) -> tuple[Crew, range]:
     return crew, crew.threads
 
 
-def parallel_nest(loop: For) -> list[For]:
-    """Return the parallel loops that are directly inside each other, and whose bounds do not move."""
-    nest = [loop]
-    while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], For) and inner.kind == "parallel":
-        if any(outer.var in inner.start.uses | inner.stop.uses for outer in nest):
-            break
-        nest.append(inner)
-    return nest
-
-
-def steps_of(loop: For) -> Expr:
-    steps = build.binary("//", build.add(build.sub(loop.stop, loop.start), loop.step - 1), loop.step)
-    return build.binary("max", steps, 0) if not steps.uses else steps
-
-
 # What a statement means
 
 
@@ -263,7 +248,7 @@ def is_inside(access: Access) -> Expr:
     if access.buffer.space != "global" or access.dtype.lanes > 1:
         return build.TRUE
     sides = zip(access.indices, access.buffer.shape, strict=True)
-    return build.all_of(build.binary(*test) for at, size in sides for test in ((">=", at, 0), ("<", at, size)))
+    return build.all_of(test for at, size in sides for test in build.in_range(at, size))
 
 
 def padded(expr: Expr) -> Expr:

@@ -1,6 +1,7 @@
 """Generic walks and rewrites. A rewrite returns whatever it leaves untouched as the same object."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from operator import is_
 from typing import Any, TypeAlias, TypeVar
 
@@ -71,6 +72,11 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
         stack += operands(expr)[::-1]
 
 
+def is_larger(nodes: int, *roots: Expr) -> bool:
+    """Tell whether expressions, written out, have more than so many nodes. The rest are not counted."""
+    return any(islice(subexpressions(*roots), nodes, None))
+
+
 def reads_memory(expr: Expr) -> bool:
     return Buffer in map(type, expr.uses)
 
@@ -116,6 +122,11 @@ def expressions(stmt: Stmt) -> list[Expr]:
         elif value is not None:
             found.append(value)
     return found
+
+
+def own_expressions(stmt: Stmt) -> list[Expr]:
+    """Like `expressions`, without a block's hints."""
+    return ([stmt.where] if stmt.where else []) if type(stmt) is Block else expressions(stmt)
 
 
 def children(stmt: Stmt) -> Body:
@@ -164,6 +175,14 @@ def uses(stmt: Stmt) -> Symbols:
             parts += [each.uses for each in (stmt.subject, stmt.value) if isinstance(each, Buffer)]
         found = stmt.cached_uses = NOTHING.union(*parts)
     return found
+
+
+def body_uses(body: Sequence[Stmt]) -> Symbols:
+    return uses(body[0]) if len(body) == 1 else NOTHING.union(*map(uses, body))
+
+
+def without_hints(block: Block) -> Block:
+    return replace(block, reads=None, writes=None)
 
 
 def map_parts(
@@ -250,6 +269,11 @@ def substitute_body(body: Body, mapping: Substitution) -> Body:
     return inside(body) if mapping else body
 
 
+def substituted(body: Body, mapping: Mapping[Any, Any]) -> Body:
+    """Like `substitute_body`, but the mapping stays as it is."""
+    return substitute_body(body, dict(mapping))
+
+
 def rewrite_accesses(body: Body, buffers: Iterable[Buffer], change: Callable[[Access], Expr]) -> Body:
     """Rewrite every load and target in the given buffers."""
     wanted = frozenset(buffers)
@@ -269,7 +293,7 @@ def rewrite_accesses(body: Body, buffers: Iterable[Buffer], change: Callable[[Ac
 def needed_scalars(function: Function) -> list[Var]:
     """Return the scalar parameters and symbolic sizes that must have values for a function to run."""
     layouts = [expr.uses for param in function.buffer_params for expr in param.layout]
-    used = NOTHING.union(*layouts, *map(uses, function.body))
+    used = body_uses(function.body).union(*layouts)
     return [var for var in function.scalars if var in used]
 
 

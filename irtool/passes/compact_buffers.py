@@ -35,29 +35,45 @@ from math import prod
 
 from irtool.analysis.accesses import Site, find_sites
 from irtool.analysis.coverage import is_written_first
-from irtool.analysis.kernels import (
-    THREAD_AXES,
-    Kernel,
-    enclose,
-    host_statements,
-    is_bound,
-    is_launch,
-    kernels,
-    map_kernels,
-)
+from irtool.analysis.kernels import THREAD_AXES, Kernel, host_statements, is_bound, is_launch, kernels, map_kernels
 from irtool.analysis.roles import has_protocol
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.windows import Window, find_window, squeeze
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Body, Buffer, Const, Expr, For, Function, Let, Stmt, Var, View, While
+from irtool.ir.loops import enclose
+from irtool.ir.nodes import (
+    SELF_SYNCHRONIZED,
+    Access,
+    Alloc,
+    Body,
+    Buffer,
+    Const,
+    Expr,
+    For,
+    Function,
+    Let,
+    Stmt,
+    Var,
+    View,
+    While,
+)
 from irtool.ir.target import Target
-from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substitute_body, uses, walk
+from irtool.ir.traverse import (
+    map_body,
+    map_operands,
+    map_parts,
+    paths,
+    replace,
+    rewrite,
+    substituted,
+    uses,
+    walk,
+)
 from irtool.ir.types import INT32
-from irtool.passes.collective import SELF_SYNCHRONIZED
+from irtool.passes.memory.padding import PADDING, padded_strides, paddings_in
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
-from irtool.passes.padding import PADDING, padded_strides, paddings_in
 
 
 def compact_buffers(function: Function, target: Target) -> Function:
@@ -84,9 +100,7 @@ def compact_buffers(function: Function, target: Target) -> Function:
         copies = {
             alloc.buffer: replace(alloc.buffer, hints=dict(alloc.buffer.hints)) for alloc in moved if users[alloc] > 1
         }
-        body = enclose(
-            nest, substitute_body((*(replace(alloc, of_block=False) for alloc in moved), *body), dict(copies.items()))
-        )
+        body = enclose(nest, substituted((*(replace(alloc, of_block=False) for alloc in moved), *body), copies))
         homes = {
             stmt: above
             for stmt, above in paths(body)

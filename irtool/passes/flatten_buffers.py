@@ -21,18 +21,17 @@ It needs blocks to be lowered first.
 
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
+from irtool.ir.accesses import accesses_in
 from irtool.ir.layout import flat_index, footprint, index_type
 from irtool.ir.nodes import Access, Alloc, Attr, Body, Buffer, Call, Expr, Function, Stmt, Value, View
 from irtool.ir.target import Target
 from irtool.ir.traverse import (
     Substitution,
-    expressions,
-    loads,
+    body_uses,
     map_body,
     map_operands,
     map_parts,
     replace,
-    uses,
     walk,
 )
 from irtool.passes.order import require_blocks_lowered
@@ -94,5 +93,5 @@ def _indexed(function: Function) -> set[Buffer]:
     """Return the buffers that are accessed by their own name, and not only through views."""
     statements = walk(function.body)
     if not any(type(stmt) is View for stmt in statements):
-        return {symbol for stmt in function.body for symbol in uses(stmt) if isinstance(symbol, Buffer)}
-    return {access.buffer for stmt in statements for access in loads(*expressions(stmt))}
+        return {symbol for symbol in body_uses(function.body) if isinstance(symbol, Buffer)}
+    return {access.buffer for access in accesses_in(statements)}

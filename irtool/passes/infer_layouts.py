@@ -43,10 +43,10 @@ from irtool.ir import build
 from irtool.ir.equal import same_exprs
 from irtool.ir.layout import region_extents, whole
 from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, Stmt, Store, Tile
-from irtool.ir.ranges import with_own_fragments
+from irtool.ir.own_fragments import with_own_fragments
 from irtool.ir.target import Target
-from irtool.ir.traverse import replace, rewrite, substitute_body
-from irtool.passes.registers import MAX_SLOTS, narrowed, without_reshapes
+from irtool.ir.traverse import replace, rewrite, substitute_body, substituted
+from irtool.passes.tiling.reshapes import MAX_SLOTS, narrowed, without_reshapes
 
 
 def infer_layouts(function: Function, target: Target) -> Function:
@@ -90,9 +90,7 @@ def _moved_to_shared(survey: Survey, fragments: Fragments) -> Function:
             first = (crew.mask & -crew.mask).bit_length() - 1
             changes[stmt] = build.guarded(build.binary("==", crew.number, first), (stmt,), stmt.span)
     moved = {buffer: replace(buffer, scope="shared") for buffer in fragments.homeless}
-    return replace(
-        survey.function, body=substitute_body(rewrite(survey.function.body, changes.get), dict(moved.items()))
-    )
+    return replace(survey.function, body=substituted(rewrite(survey.function.body, changes.get), moved))
 
 
 class _Inference:
@@ -209,6 +207,6 @@ def _overwrites(operation: Operation, buffer: Buffer) -> bool:
     return (
         isinstance(tile, Tile)
         and buffer not in tile.source.uses
-        and (tile.op != "reduce" or tile.flag)
+        and not tile.reads_target
         and same_exprs(region_extents(tile.target), buffer.shape)
     )

@@ -37,12 +37,14 @@ from typing import Annotated
 from irtool.analysis.accesses import find_sites, written
 from irtool.analysis.barriers import Level, Planner, is_update
 from irtool.analysis.collisions import refuse_collision
-from irtool.analysis.kernels import THREAD_AXES, Kernel, enclose, map_kernels, outer_threads
+from irtool.analysis.kernels import THREAD_AXES, Kernel, map_kernels, outer_threads
 from irtool.analysis.roles import RolePlanner, roles_in
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.ir import build
+from irtool.ir.loops import enclose
 from irtool.ir.nodes import (
+    SELF_SYNCHRONIZED,
     Access,
     Alloc,
     Body,
@@ -57,9 +59,8 @@ from irtool.ir.nodes import (
 )
 from irtool.ir.target import Target, with_target
 from irtool.ir.traverse import map_body, map_parts, reads_memory, replace, walk
-from irtool.passes.collective import SELF_SYNCHRONIZED
-from irtool.passes.guards import Hoister
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest
+from irtool.passes.warps.guards import Hoister
 
 
 def insert_barriers(

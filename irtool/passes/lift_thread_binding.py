@@ -33,22 +33,14 @@ depends on the thread outside it, and a kernel whose blocks would have to wait f
 from irtool.analysis.accesses import read, written
 from irtool.analysis.control import controls
 from irtool.analysis.grids import require_independent_blocks
-from irtool.analysis.kernels import (
-    BLOCK_AXES,
-    GPU_AXES,
-    THREAD_AXES,
-    Kernel,
-    enclose,
-    is_bound,
-    map_kernels,
-    thread_nest,
-)
+from irtool.analysis.kernels import BLOCK_AXES, GPU_AXES, THREAD_AXES, Kernel, is_bound, map_kernels, thread_nest
 from irtool.analysis.limits import check_bindings, check_launch
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import surely
+from irtool.ir.loops import enclose
 from irtool.ir.nodes import (
     Allreduce,
     Attr,
@@ -76,8 +68,8 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.ir.types import INT32
-from irtool.passes.guards import Hoister
 from irtool.passes.order import require_blocks_lowered
+from irtool.passes.warps.guards import Hoister
 
 
 def lift_thread_binding(function: Function, target: Target) -> Function:
@@ -194,5 +186,5 @@ def _rounds(loop: For, width: Expr) -> For:
     if any(isinstance(stmt, (Allreduce, Barrier)) for stmt in walk(loop.body)):
         message = "threads cannot wait for each other in a loop that is wider than the one around it on its axis"
         raise Diagnostic("unsupported", message, loop.span, help="give both loops the same extent")
-    count = build.binary("//", build.add(loop.stop, build.sub(width, 1)), width)
+    count = build.ceil_div(loop.stop, width)
     return build.loop(Var(f"{loop.var.name}_round", count.dtype), count, (), loop.span)

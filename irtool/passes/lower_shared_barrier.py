@@ -34,20 +34,33 @@ load or store of one.
 
 from typing import Annotated
 
-from irtool.analysis.accesses import sources, targets
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels
 from irtool.analysis.limits import require_sm
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
+from irtool.ir.accesses import sources, targets
 from irtool.ir.crews import Crews, is_thread_loop
-from irtool.ir.nodes import Access, Alloc, Barrier, Block, Body, Buffer, Call, For, Function, MBarrier, Stmt, While
+from irtool.ir.nodes import (
+    SELF_SYNCHRONIZED,
+    Access,
+    Alloc,
+    Barrier,
+    Block,
+    Body,
+    Buffer,
+    Call,
+    For,
+    Function,
+    MBarrier,
+    Stmt,
+    While,
+)
 from irtool.ir.ops import ELECT
 from irtool.ir.target import Target, with_target
 from irtool.ir.tiles import arrival_counts, is_barrier_buffer
-from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substitute_body, uses
+from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substituted, uses, without_hints
 from irtool.ir.types import BOOL, INT32, UINT32
-from irtool.passes.collective import SELF_SYNCHRONIZED
-from irtool.passes.role_barriers import with_role_barriers
+from irtool.passes.warps.role_barriers import with_role_barriers
 
 
 def lower_shared_barrier(
@@ -75,7 +88,7 @@ def lower_shared_barrier(
 
     def without_allocations(stmt: Stmt) -> Body | None:
         if isinstance(stmt, Block) and not counts.keys().isdisjoint(uses(stmt)):
-            stmt = replace(stmt, reads=None, writes=None)
+            stmt = without_hints(stmt)
             return (map_parts(stmt, None, lambda body: rewrite(body, without_allocations)),)
         return () if is_barrier_buffer(stmt) else None
 
@@ -118,10 +131,10 @@ def _set_up(kernel: Kernel, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]],
     first += (MBarrier("fence", None, None, span),) * is_sm_90
     allocs = tuple(Alloc(buffers[old], alloc.span, {SELF_SYNCHRONIZED: True}) for old, (alloc, _) in counts.items())
     if not isinstance(loop, For):
-        return substitute_body((*allocs, *first, *kernel.body), dict(buffers.items()))
+        return substituted((*allocs, *first, *kernel.body), buffers)
     crew = Crews(kernel.body).of(loop.body[0], (*above, loop))
     if is_sm_90 and elects:
         first = build.guarded(Call(ELECT, (build.const((1 << min(crew.block, 32)) - 1, UINT32),), BOOL), first, span)
     first = build.guarded(crew.among(range(32 if is_sm_90 and elects else 1)), first, span)
     body = (*allocs, *first, Barrier("shared", span), *loop.body)
-    return substitute_body(splice(kernel.body, loop, (replace(loop, body=body),)), dict(buffers.items()))
+    return substituted(splice(kernel.body, loop, (replace(loop, body=body),)), buffers)

@@ -40,9 +40,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Annotated
 
-from irtool.analysis.accesses import sources
 from irtool.analysis.control import conditions
-from irtool.analysis.kernels import Kernel, enclose, is_bound, map_kernels, outer_threads
+from irtool.analysis.kernels import Kernel, is_bound, map_kernels, outer_threads
 from irtool.analysis.limits import check_launch
 from irtool.analysis.reducers import plain_operators, plain_reducer
 from irtool.analysis.roles import Roles
@@ -50,7 +49,9 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.accesses import sources
 from irtool.ir.equal import same_expr
+from irtool.ir.loops import enclose
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -68,10 +69,10 @@ from irtool.ir.nodes import (
 )
 from irtool.ir.target import Target, with_target
 from irtool.ir.traverse import paths, replace, rewrite, uses, walk
-from irtool.passes.collective import Collective
-from irtool.passes.guards import Hoister
 from irtool.passes.order import TooEarly, require_blocks_lowered, require_thread_reductions_lowered
-from irtool.passes.teams import Team, TeamFinder
+from irtool.passes.warps.collective import Collective
+from irtool.passes.warps.guards import Hoister
+from irtool.passes.warps.teams import Team, TeamFinder
 
 
 def lower_thread_allreduce(

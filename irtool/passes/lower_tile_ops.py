@@ -59,13 +59,14 @@ from irtool.ir.traverse import (
     substitute,
     substitute_body,
     walk,
+    without_hints,
 )
 from irtool.ir.types import INT32
-from irtool.passes.role_barriers import with_role_barriers
 from irtool.passes.simplify import simplify
-from irtool.passes.sweeps import Sweep
-from irtool.passes.tile_reductions import reduce_tile
-from irtool.passes.tile_scans import scan_tile
+from irtool.passes.tiling.cumsums import scan_tile
+from irtool.passes.tiling.reductions import reduce_tile
+from irtool.passes.tiling.sweeps import Sweep
+from irtool.passes.warps.role_barriers import with_role_barriers
 
 
 def lower_tile_ops(function: Function, target: Target) -> Function:
@@ -130,7 +131,7 @@ def _with_code(body: Body, lowered: dict[Stmt, Body]) -> Body:
         if stmt in lowered or (not isinstance(stmt, Block) and lowered.keys().isdisjoint(walk((stmt,)))):
             return lowered.get(stmt)
         if isinstance(stmt, Block):
-            stmt = replace(stmt, reads=None, writes=None)
+            stmt = without_hints(stmt)
         elif is_launch(stmt):
             stmt = replace(stmt, kind="thread_binding")
         return (map_parts(stmt, None, lambda inner: rewrite(inner, change)),)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-from irtool.analysis.kernels import Kernel, front_ends, is_bound, is_launch, kernels, thread_nest
+from irtool.analysis.kernels import Kernel, is_bound, is_launch, kernels, thread_nest
+from irtool.analysis.pending import front_ends
 from irtool.analysis.reductions import find_reductions
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Allreduce, Block, Body, For, Function, Stmt

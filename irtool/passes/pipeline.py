@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from time import perf_counter
 from typing import NamedTuple
 
-from irtool.analysis.kernels import front_ends, is_unscheduled, needs_lowering
 from irtool.analysis.limits import check_limits, check_scopes
+from irtool.analysis.pending import front_ends, is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, InternalError, UsageError
 from irtool.ir.nodes import Function, Module
 from irtool.ir.target import CPU, Target, target_of, with_target

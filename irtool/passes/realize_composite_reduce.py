@@ -40,7 +40,7 @@ result of a `T.reduce`.
 
 from functools import partial
 
-from irtool.analysis.accesses import find_sites, targets
+from irtool.analysis.accesses import find_sites
 from irtool.analysis.composites import updates_in
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import controls
@@ -52,6 +52,7 @@ from irtool.analysis.reductions import Reduction
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.accesses import targets
 from irtool.ir.crews import Crews
 from irtool.ir.equal import same_exprs
 from irtool.ir.layout import without_matches
@@ -68,11 +69,13 @@ from irtool.ir.traverse import (
     rewrite_accesses,
     splice,
     walk,
+    without_hints,
 )
-from irtool.passes.blocks import rewrite_reductions
-from irtool.passes.lower_cross_thread_reduction import split_among_threads
-from irtool.passes.outputs import Outputs
-from irtool.passes.staging import fold_into, stage
+from irtool.passes.reducing.blocks import rewrite_reductions
+from irtool.passes.reducing.folding import fold_into
+from irtool.passes.reducing.outputs import Outputs
+from irtool.passes.reducing.splitting import split_among_threads
+from irtool.passes.reducing.staging import stage
 
 
 def realize_composite_reduce(function: Function, target: Target) -> Function:
@@ -162,9 +165,7 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
             return (stmt, *(replace(stmt, buffer=each) for each in destinations.kept[stmt.buffer]))
         if isinstance(stmt, Block) and destinations.kept:
             own = {targets(each)[0].buffer for each in walk(stmt.body) if call_of(each)}
-            block = map_parts(
-                replace(stmt, init=(), reads=None, writes=None), None, lambda inner: rewrite(inner, change)
-            )
+            block = map_parts(replace(without_hints(stmt), init=()), None, lambda inner: rewrite(inner, change))
             return (replace(block, init=_in_buffers(stmt.init, destinations, staged, own)),)
         stored = [target for target in targets(stmt) if target.buffer in destinations.kept]
         if not stored or stmt in staged:

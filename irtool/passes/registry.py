@@ -41,7 +41,6 @@ DEFAULT_CHAIN: Final = (
 )
 GPU_ONLY: Final = ("schedule-reductions", "privatize-buffers", "vectorize-loops")
 CPU_ONLY: Final = ("serialize-threads",)
-PASSES: Final = DEFAULT_CHAIN
 
 _STEP: Final = re.compile(r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")
 _BOOLEANS: Final = {"true": True, "1": True, "false": False, "0": False}
@@ -104,14 +103,14 @@ def _folded(name: str) -> str:
 def define_pass(run: _Run) -> _Run:
     """Add a pass under the name of its function, with dashes for underscores."""
     name = run.__name__.replace("_", "-")
-    if _folded(name) in map(_folded, (*PASSES, "default", "none")):
+    if _folded(name) in map(_folded, (*DEFAULT_CHAIN, "default", "none")):
         raise UsageError(f"irtool has a pass named `{name}` already")
     _defined[name] = Pass(name, run, cleandoc(run.__doc__ or "") + "\n", True)
     return run
 
 
 def pass_names() -> list[str]:
-    return [*PASSES, *_defined]
+    return [*DEFAULT_CHAIN, *_defined]
 
 
 def find_pass(name: str) -> Pass:

@@ -40,18 +40,18 @@ from collections import Counter
 from typing import Annotated
 
 from irtool.analysis.destinations import merged_buffers
-from irtool.analysis.kernels import is_unscheduled
+from irtool.analysis.pending import is_unscheduled
 from irtool.diagnostics import UsageError
 from irtool.ir import build
 from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, If, Let, Stmt, View
 from irtool.ir.target import MAX_THREADS, Target, with_target
-from irtool.ir.traverse import replace, uses, walk
+from irtool.ir.traverse import body_uses, replace, walk
 from irtool.passes.scheduling.fusion import fused, goes_before
 from irtool.passes.scheduling.launches import Launches
 from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
 from irtool.passes.scheduling.plain import as_plain_loops
 from irtool.passes.scheduling.plans import Choices, plans_for
-from irtool.passes.scheduling.programs import Pass, Program, count_of, program_of
+from irtool.passes.scheduling.programs import Program, Visit, count_of, program_of
 from irtool.passes.scheduling.streams import find_streams, recomputed
 from irtool.passes.simplify import simplify
 
@@ -114,7 +114,7 @@ class _Scheduler:
         body = [
             stmt for part in parts for stmt in (self._kernels(part, private) if isinstance(part, Nest) else (part,))
         ]
-        used = {each for stmt in body for each in uses(stmt)}
+        used = body_uses(body)
         return tuple(stmt for stmt in body if not isinstance(stmt, Alloc) or stmt.buffer in used)
 
     def _is_regular(self, nest: Nest) -> bool:
@@ -128,7 +128,7 @@ class _Scheduler:
             if not nest.rows:
                 return nest.body
             spread, own = with_workspaces(nest, only_large=True)
-            program = Program((), nest.rows, (), ((Pass(spread.body),),))
+            program = Program((), nest.rows, (), ((Visit(spread.body),),))
         program = self._in_memory_order(program)
         arithmetic, fixed, span = self.nests.arithmetic, self.nests.fixed, nest.statements[-1].span
         streams = find_streams(program, arithmetic, fixed)

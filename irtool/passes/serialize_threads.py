@@ -33,13 +33,15 @@ each thread has read.
 
 from collections import Counter
 
-from irtool.analysis.control import controls, tests_of
-from irtool.analysis.kernels import THREAD_AXES, Kernel, enclose, is_launch, map_kernels
+from irtool.analysis.control import controls
+from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_instructions
 from irtool.analysis.linear import Linear
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Axes, Uniformity
 from irtool.ir import build
+from irtool.ir.accesses import tests_of
+from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import (
     NOTHING,
     Alloc,
@@ -61,6 +63,7 @@ from irtool.ir.nodes import (
 )
 from irtool.ir.target import CPU, Target
 from irtool.ir.traverse import (
+    body_uses,
     children,
     expressions,
     map_parts,
@@ -74,12 +77,11 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.ir.types import INT64
-from irtool.passes.blocks import repeat_loops
-from irtool.passes.guards import Hoister
 from irtool.passes.lift_thread_binding import lift_thread_binding
+from irtool.passes.memory.slots import Slots
 from irtool.passes.order import require_launches, require_thread_nest
 from irtool.passes.simplify import simplify
-from irtool.passes.slots import Slots
+from irtool.passes.warps.guards import Hoister
 
 
 def serialize_threads(function: Function, target: Target) -> Function:
@@ -168,7 +170,7 @@ class _Cutter:
 
         def cut() -> None:
             if run:
-                mentioned = NOTHING.union(*map(uses, run))
+                mentioned = body_uses(run)
                 allocs = [alloc for alloc in waiting if alloc.buffer in mentioned]
                 waiting[:] = [alloc for alloc in waiting if alloc not in allocs]
                 self.users.update(_with_layouts(mentioned) | {stmt.var for stmt in run if type(stmt) is Let})

@@ -120,7 +120,7 @@ class _Statements:
         is_fixed = reads_memory(loop.start) or var.dtype not in INDEX_TYPES
         if not is_counted and (is_fixed or (isinstance(loop.start, Const) and loop.step == 1)):
             return self._with_body(map_parts(loop, arithmetic.simplify))
-        length = build.binary("//", build.add(build.sub(loop.stop, loop.start), loop.step - 1), loop.step)
+        length = build.ceil_div(build.sub(loop.stop, loop.start), loop.step)
         steps = arithmetic.index(length)
         count = build.int_value(steps)
         if (

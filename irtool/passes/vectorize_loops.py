@@ -22,13 +22,13 @@ It needs blocks to be lowered first, and finds more to do after flatten-buffers.
 
 from typing import Final
 
-from irtool.analysis.accesses import sources, targets
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
+from irtool.ir.accesses import sources, targets
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import flat_index
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
-from irtool.ir.ops import OPERATORS
+from irtool.ir.ops import LAZY, OPERATORS
 from irtool.ir.target import Target
 from irtool.ir.traverse import map_body, reads_memory, replace, subexpressions, substitute, walk
 from irtool.ir.types import INT32
@@ -180,7 +180,7 @@ class _Vectorizer:
         op, args, dtype = expr.op, expr.args, expr.dtype.with_lanes(self.lanes)
         if op == "if_then_else" and all(map(self._is_uniform, build.clauses(args[0]))):
             return build.if_then_else(self._uniform(args[0]), self._vector(args[1]), self._vector(args[2]))
-        is_lazy = op in ("if_then_else", "and", "or")
+        is_lazy = op in LAZY
         is_lanewise = op in ("select", "cast", "reinterpret") or (
             op in OPERATORS and OPERATORS[op].operands != "special"
         )

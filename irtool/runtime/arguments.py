@@ -7,11 +7,11 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from irtool.analysis.accesses import sources, targets
 from irtool.analysis.arithmetic import Arithmetic
 from irtool.analysis.indices import IndexUse, index_params
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.diagnostics import Diagnostic, UsageError, count, suggest
+from irtool.ir.accesses import sources, targets
 from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.nodes import NOTHING, Buffer, Expr, For, Function, Var
 from irtool.ir.traverse import bind_sizes, needed_scalars, walk

@@ -6,18 +6,17 @@ A fragment is memory that a block shares. The threads that reach an operation ta
 from irtool.ir import build
 from irtool.ir.crews import Crews
 from irtool.ir.layout import without_matches
+from irtool.ir.loops import parallel_nest, steps_of
 from irtool.ir.nodes import Alloc, Block, Body, For, Function, Let, Stmt, Store, Tile, Var
 from irtool.ir.ops import empty_result, is_composite
-from irtool.ir.ranges import with_own_fragments
+from irtool.ir.own_fragments import with_own_fragments
 from irtool.ir.tiles import (
     as_loops,
     crew_for,
     for_one_thread,
     is_fragment,
     may_be_tile,
-    parallel_nest,
     shared_statements,
-    steps_of,
     within_bounds,
 )
 from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk

@@ -10,8 +10,9 @@ import numpy as np
 
 from irtool.analysis.accesses import written
 from irtool.analysis.control import controls
-from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, is_unscheduled, kernels, needs_lowering
+from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, kernels
 from irtool.analysis.limits import check_bindings, check_instructions, check_scopes
+from irtool.analysis.pending import is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Var, View
 from irtool.ir.target import Target, is_bound_by_tvm

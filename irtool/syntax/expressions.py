@@ -8,7 +8,7 @@ from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
 from irtool.ir import build
 from irtool.ir.layout import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
-from irtool.ir.ops import ELECT, EXTERN, OPERATORS, REDUX, SHUFFLES
+from irtool.ir.ops import ELECT, EXTERN, OPERATORS, REDUX, SHUFFLES, ceil_div
 from irtool.ir.types import BOOL, INT32, INT64, SCALARS, UINT32, DType, find_dtype
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
@@ -226,7 +226,7 @@ def _slice(context: Context, syntax: Syntax, extent: Expr, is_region: bool) -> E
     length = constant_difference(stop, start)
     if is_region or length is None or step < 1 or not 0 < length <= 64 * step:
         raise Diagnostic("unsupported", "a slice here must have a constant length, of 64 lanes at most", syntax.span)
-    lanes = -(-length // step)
+    lanes = ceil_div(length, step)
     return start if lanes == 1 else checked(build.ramp(start, Const(step, INT32), lanes), syntax.span)
 
 

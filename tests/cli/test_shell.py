@@ -16,7 +16,7 @@ from kernels import DOUBLE
 from irtool import api
 from irtool.cli.commands import irtool as group
 from irtool.cli.examples import EXAMPLES
-from irtool.passes.registry import PASSES
+from irtool.passes.registry import DEFAULT_CHAIN
 
 IRTOOL = [sys.executable, "-m", "irtool"]
 ROW_SUM = next(path for path in SAMPLES if path.stem == "row_sum_symbolic")
@@ -82,7 +82,7 @@ def test_the_examples_in_help_work(irtool, name):
         ("lower k.tir -p simplify,lower-b", ["plain,simplify,lower-blocks"]),
         ("check k.tir --load exits.py --passes de", ["plain,default"]),
         ("lower k.tir --stop-after sim", ["plain,simplify"]),
-        ("passes ", [f"plain,{name}" for name in PASSES]),
+        ("passes ", [f"plain,{name}" for name in DEFAULT_CHAIN]),
         ("emit dou", ["file,dou"]),
     ],
 )

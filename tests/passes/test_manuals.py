@@ -3,12 +3,12 @@ from helpers import CHAIN, SAMPLES, fault
 
 from irtool import api
 from irtool.ir.target import Target
-from irtool.passes.registry import PASSES, find_pass, parse_passes
+from irtool.passes.registry import DEFAULT_CHAIN, find_pass, parse_passes
 
 SOFTMAX = next(path for path in SAMPLES if path.stem == "softmax")
 
 
-@pytest.mark.parametrize("name", PASSES)
+@pytest.mark.parametrize("name", DEFAULT_CHAIN)
 def test_the_example_is_what_the_pass_does(name):
     manual = find_pass(name)
     assert api.text(api.lower(api.parse(manual.example("Before")), name).module) == manual.example("After")

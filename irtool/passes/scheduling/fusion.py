@@ -5,10 +5,10 @@ from itertools import islice, permutations
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.kernels import enclose
 from irtool.ir import build
 from irtool.ir.equal import same_exprs
-from irtool.ir.traverse import substitute_body
+from irtool.ir.loops import enclose
+from irtool.ir.traverse import substituted
 from irtool.passes.scheduling.nests import Nest, Nests
 
 _MAX_TRIES: Final = 120
@@ -30,9 +30,7 @@ def fused(first: Nest, second: Nest, nests: Nests, is_regular: Callable[[Nest], 
     )
     for chosen in choices:
         values = {own.var: build.cast(row.var, own.var.dtype) for own, row in zip(chosen, fewer.rows, strict=True)}
-        body = substitute_body(
-            enclose([loop for loop in more.rows if loop not in chosen], more.body), dict(values.items())
-        )
+        body = substituted(enclose([loop for loop in more.rows if loop not in chosen], more.body), values)
         nest = Nest(fewer.rows, body + fewer.body if more is first else fewer.body + body)
         if len(nests.independent(nest)) == len(nest.rows) and (not nest.has_loops or is_regular(nest)):
             return nest

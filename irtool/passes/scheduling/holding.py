@@ -7,7 +7,7 @@ from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import footprint, index_type
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Store
-from irtool.ir.traverse import rewrite_accesses, uses
+from irtool.ir.traverse import body_uses, rewrite_accesses
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.places import Place
 from irtool.passes.scheduling.programs import Program
@@ -52,7 +52,7 @@ class Holding:
         return Access(Buffer(name, access.dtype, (lanes,), "local"), (place.lane,), access.span)
 
     def allocations(self, body: Body) -> Body:
-        used = {each for stmt in body for each in uses(stmt)}
+        used = body_uses(body)
         return tuple(Alloc(cell.buffer, self.place.span) for cell in self.cells.values() if cell.buffer in used)
 
     def _in_memory(self, stream: Stream) -> Access:

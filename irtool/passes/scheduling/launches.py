@@ -12,16 +12,17 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Allreduce, Body, Buffer, Expr, Let, Stmt, Store, Var
-from irtool.ir.traverse import rewrite_accesses, substitute, uses
+from irtool.ir.ops import ceil_div
+from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32
-from irtool.passes.scans import Scan
+from irtool.passes.reducing.folding import fold_into
 from irtool.passes.scheduling.holding import Holding
 from irtool.passes.scheduling.places import Place
 from irtool.passes.scheduling.plans import Plan
-from irtool.passes.scheduling.programs import Pass, Program, count_of
+from irtool.passes.scheduling.programs import Program, Visit, count_of
 from irtool.passes.scheduling.streams import Stream
-from irtool.passes.staging import fold_into
-from irtool.passes.teams import Team
+from irtool.passes.warps.scans import Scan
+from irtool.passes.warps.teams import Team
 
 
 class Launches:
@@ -69,7 +70,7 @@ class _Kernel:
         return rewrite_accesses(body, self.registers, lambda access: self.registers[access.buffer])
 
     def _launched(self, body: Body) -> Body:
-        used = {each for stmt in body for each in uses(stmt)}
+        used = body_uses(body)
         allocs = (Alloc(each, self.span) for each in self.own if each in used)
         return self.place.launched((*self.holding.allocations(body), *allocs, *body))
 
@@ -104,7 +105,7 @@ class _Kernel:
             elif is_scan:
                 return self._launched((*body, *self._gather(states, place.part), *self._scan(step[0], number, states)))
             else:
-                passes = (Pass(fold=step[0].fold),) if step[0].is_scan else step
+                passes = (Visit(fold=step[0].fold),) if step[0].is_scan else step
                 body += (*self._sweep(passes, number, states, stores=not step[0].is_scan), *self._join(states))
                 pairs = (zip(self._parts(fold, place.part), state, strict=True) for fold, state in states.items())
                 stores = tuple(Store(part, cell, self.span) for each in pairs for part, cell in each)
@@ -123,7 +124,7 @@ class _Kernel:
     def _by_first(self, stores: Body) -> Body:
         return tuple(new for stmt in stores for new in self.place.in_rows((stmt,), self.is_first, "vectorized"))
 
-    def _states(self, sweep: tuple[Pass, ...], body: list[Stmt]) -> dict[Fold, tuple[Access, ...]]:
+    def _states(self, sweep: tuple[Visit, ...], body: list[Stmt]) -> dict[Fold, tuple[Access, ...]]:
         """Return a state for each fold of a sweep, and add its start to a body."""
         states = {}
         for fold in (each.fold for each in sweep if each.fold):
@@ -146,7 +147,7 @@ class _Kernel:
         return self.place.at_elements(self._named(self.holding.held(body, number)))
 
     def _sweep(
-        self, sweep: tuple[Pass, ...], number: int, states: dict[Fold, tuple[Access, ...]], stores: bool = True
+        self, sweep: tuple[Visit, ...], number: int, states: dict[Fold, tuple[Access, ...]], stores: bool = True
     ) -> Body:
         body: Body = ()
         for each in sweep:
@@ -198,14 +199,14 @@ class _Kernel:
             for fold, state in states.items()
             for stmt in fold_into(fold.reducer, state, self._parts(fold, part), self.span)
         )
-        turns = -(-place.plan.parts // place.plan.threads)
+        turns = ceil_div(place.plan.parts, place.plan.threads)
         return (
             (build.loop(turn, turns, place.in_rows(body, build.binary("<", part, end)), self.span), *self._join(states))
             if states
             else ()
         )
 
-    def _scan(self, scan: Pass, number: int, states: dict[Fold, tuple[Access, ...]]) -> Body:
+    def _scan(self, scan: Visit, number: int, states: dict[Fold, tuple[Access, ...]]) -> Body:
         ((fold, (carry,)),), place, span = states.items(), self.place, self.span
         (target,), term = (
             fold.targets,

@@ -2,18 +2,18 @@
 
 from collections import Counter
 from itertools import combinations_with_replacement
-from math import prod
 from typing import Final
 
-from irtool.analysis.accesses import find_sites, sources, written
+from irtool.analysis.accesses import find_sites, written
 from irtool.analysis.conflicts import conflict
-from irtool.analysis.kernels import enclose
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
+from irtool.ir.accesses import sources
 from irtool.ir.equal import same_expr, same_exprs
+from irtool.ir.loops import enclose, perfect_nest
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View, node
 from irtool.ir.traverse import replace, rewrite_accesses, substitute_body, uses, walk
-from irtool.passes.scheduling.plain import extent_of, perfect_nest
+from irtool.passes.scheduling.plain import extent_of
 
 _MAX_SITES: Final = 256  # of one buffer; comparing more would take too long
 _MAX_LOCAL: Final = 1024  # elements that a thread keeps for a row
@@ -37,9 +37,8 @@ class Nest:
         return any(isinstance(stmt, For) for stmt in walk(self.body))
 
 
-def size_of(buffer: Buffer) -> int | None:
-    sizes = [build.int_value(size) for size in buffer.shape]
-    return None if None in sizes else prod(size or 0 for size in sizes)
+def _size_of(buffer: Buffer) -> int | None:
+    return build.int_product(buffer.shape)
 
 
 class Nests:
@@ -79,7 +78,7 @@ class Nests:
         loops, body = perfect_nest(stmt)
         own = [each.buffer for each in walk(body) if isinstance(each, Alloc)]
         deeper = [each for each in own if all(getattr(other, "buffer", None) is not each for other in body)]
-        if any(size_of(each) is None for each in deeper) or any(each in self.viewed for each in own):
+        if any(_size_of(each) is None for each in deeper) or any(each in self.viewed for each in own):
             return Nest((), (stmt,))
         counted = [loop for loop in loops if build.int_value(loop.start) == 0 and loop.step == 1]
         free = self.independent(Nest(tuple(loops), body)) & {loop.var for loop in counted}
@@ -118,7 +117,7 @@ def _is_written_first(buffer: Buffer, body: Body) -> bool:
         return False
     if any(build.int_value(loop.start) != 0 or loop.step != 1 for loop in loops):
         return False
-    if size_of(buffer) == 1:
+    if _size_of(buffer) == 1:
         return not loops
     covers = same_exprs(store.target.indices, tuple(loop.var for loop in loops)) and same_exprs(
         buffer.shape, tuple(loop.stop for loop in loops)
@@ -129,12 +128,12 @@ def _is_written_first(buffer: Buffer, body: Body) -> bool:
 
 def with_workspaces(nest: Nest, only_large: bool = False) -> tuple[Nest, list[Buffer]]:
     """Give each array that a row has to itself a place in global memory for every row."""
-    arrays = [stmt.buffer for stmt in nest.body if isinstance(stmt, Alloc) and size_of(stmt.buffer) != 1]
+    arrays = [stmt.buffer for stmt in nest.body if isinstance(stmt, Alloc) and _size_of(stmt.buffer) != 1]
     rows = tuple(loop.var for loop in nest.rows)
     moved = {
         array: Buffer(array.name, array.dtype, (*map(extent_of, nest.rows), *array.shape))
         for array in arrays
-        if not (only_large and (size_of(array) or _MAX_LOCAL + 1) <= _MAX_LOCAL)
+        if not (only_large and (_size_of(array) or _MAX_LOCAL + 1) <= _MAX_LOCAL)
     }
 
     def in_row(access: Access) -> Expr:

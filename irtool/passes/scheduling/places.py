@@ -1,20 +1,15 @@
 """Where a thread of a planned kernel is: its row, its steps along the line, and the tests that they are real."""
 
-from irtool.analysis.kernels import enclose
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
+from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import Body, Expr, For, Let, LoopKind, Var
-from irtool.ir.traverse import Substitution, replace, substitute, substitute_body
+from irtool.ir.traverse import Substitution, replace, substitute, substituted
 from irtool.ir.types import INT32, INT64
-from irtool.passes.blocks import repeat_loops
 from irtool.passes.scheduling.plans import Plan
 from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import divisor_of
-
-
-def ceiling(count: Expr, by: int) -> Expr:
-    return build.binary("//", build.add(count, by - 1), by)
 
 
 def _digits(loops: tuple[For, ...], number: Expr) -> Substitution:
@@ -39,13 +34,13 @@ class Place:
         count, self.length = count_of(program.rows), count_of(program.line)
         padding = plan.lanes - divisor_of(plan.shift) if plan.shift else 0
         longest = build.const(plan.bound, self.length.dtype) if plan.bound else self.length
-        chunks = ceiling(ceiling(build.add(longest, padding), self.along), plan.threads * plan.steps)
+        chunks = build.ceil_div(build.ceil_div(build.add(longest, padding), self.along), plan.threads * plan.steps)
         self.parts = build.const(plan.parts, INT32) if plan.parts else chunks
         if plan.parts and chunks.uses:
             self.parts = build.cast(build.apply("min", chunks, build.const(plan.parts, chunks.dtype)), INT32)
         parts = self.parts if is_split else build.ONE
-        self.chunks = ceiling(chunks, plan.parts) if plan.parts else build.ONE
-        blocks = ceiling(count, plan.rows * self.across)
+        self.chunks = build.ceil_div(chunks, plan.parts) if plan.parts else build.ONE
+        blocks = build.ceil_div(count, plan.rows * self.across)
         block, self.part, self.chunk = (
             Var("block", blocks.dtype),
             Var("part", parts.dtype),
@@ -92,7 +87,7 @@ class Place:
         self.values |= _digits(program.line, self.element)
         is_whole = not plan.shift and (build.int_value(self.length) or 1) % self.along == 0
         self.is_vector = build.all_of([self.is_row, build.binary("<", first, self.length) if is_whole else build.TRUE])
-        inside = [build.binary(">=", self.element, 0), build.binary("<", self.element, self.length)]
+        inside = build.in_range(self.element, self.length)
         self.is_lane = build.TRUE if is_whole else build.all_of(inside)
 
     def over_lanes(self, body: Body, kind: LoopKind = "unroll", lanes: int = 0) -> Body:
@@ -102,12 +97,12 @@ class Place:
 
     def at_elements(self, body: Body, kind: LoopKind = "unroll") -> Body:
         """Run statements at each real element of a vector."""
-        inside = build.guarded(self.is_lane, substitute_body(body, dict(self.values)), self.span)
+        inside = build.guarded(self.is_lane, substituted(body, self.values), self.span)
         return build.guarded(self.is_vector, self.over_lanes(inside, kind), self.span)
 
     def in_rows(self, body: Body, test: Expr = build.TRUE, kind: LoopKind = "unroll") -> Body:
         """Run statements for each of a thread's real rows."""
-        inside = self.over_lanes(substitute_body(body, dict(self.values)), kind, self.across)
+        inside = self.over_lanes(substituted(body, self.values), kind, self.across)
         return build.guarded(build.all_of([test, self.is_row]), inside, self.span)
 
     def over_steps(self, body: Body) -> Body:
@@ -117,4 +112,4 @@ class Place:
         return repeat_loops([build.loop(self.chunk, self.chunks, (), self.span)], body)
 
     def launched(self, body: Body) -> Body:
-        return enclose(self.loops, substitute_body((*self.lets, *body), dict(self.absent)))
+        return enclose(self.loops, substituted((*self.lets, *body), self.absent))

@@ -1,15 +1,14 @@
 """Brings a function into the one form that is scheduled: serial loops from 0, with no blocks."""
 
-from itertools import islice
 from typing import Final
 
-from irtool.analysis.accesses import sources, targets
 from irtool.analysis.destinations import call_of
-from irtool.analysis.kernels import enclose
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
+from irtool.ir.accesses import sources, targets
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import without_matches
+from irtool.ir.loops import enclose, perfect_nest, steps_of
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -30,14 +29,13 @@ from irtool.ir.nodes import (
 )
 from irtool.ir.ops import empty_result
 from irtool.ir.target import Target
-from irtool.ir.tiles import steps_of
 from irtool.ir.traverse import (
     Substitution,
+    is_larger,
     map_parts,
     reads_memory,
     replace,
     rewrite,
-    subexpressions,
     substitute,
     substitute_body,
     substitute_in,
@@ -68,17 +66,6 @@ def as_plain_loops(function: Function, target: Target) -> Function | None:
         if any(reads_memory(each) for buffer in buffers for each in buffer.layout)
         else replace(function, body=body)
     )
-
-
-def perfect_nest(loop: For) -> tuple[list[For], Body]:
-    """Return the loops that are directly inside each other and whose bounds do not move, and the body of the last."""
-    nest = [loop]
-    while len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], For):
-        bounds = inner.start.uses | inner.stop.uses
-        if any(outer.var in bounds for outer in nest) or any(isinstance(each, Buffer) for each in bounds):
-            break
-        nest.append(inner)
-    return nest, nest[-1].body
 
 
 def extent_of(loop: For) -> Expr:
@@ -147,7 +134,7 @@ def _counted(body: Body, values: Substitution) -> Body:
         if isinstance(stmt, Attr):
             return _counted(stmt.body, values)
         if isinstance(stmt, Let) and stmt.var.dtype.is_int and not reads_memory(stmt.value):
-            if not any(islice(subexpressions(stmt.value), _LARGEST_INDEX, None)):
+            if not is_larger(_LARGEST_INDEX, stmt.value):
                 values[stmt.var] = stmt.value
                 return ()
         elif isinstance(stmt, For):

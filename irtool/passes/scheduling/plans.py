@@ -8,6 +8,7 @@ from irtool.analysis.linear import Linear
 from irtool.ir import build
 from irtool.ir.layout import ALIGNMENT
 from irtool.ir.nodes import Buffer, For
+from irtool.ir.ops import ceil_div
 from irtool.ir.target import MAX_THREADS, Target
 from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import Stream, divisor_of
@@ -54,10 +55,6 @@ class Plan(NamedTuple):
 def _power(count: int) -> int:
     """Return the least power of two that is at least a count."""
     return 1 << max(0, count - 1).bit_length()
-
-
-def _ceiling(a: int, b: int) -> int:
-    return -(-a // b)
 
 
 def plans_for(
@@ -114,13 +111,13 @@ class _Planner:
     def plan(self, length: int, is_open: bool = False) -> Plan:
         """A length that `is_open` is only a guess."""
         choices, along = self.choices, 1 if self.is_across else self.lanes
-        vectors = _ceiling(length + (self.lanes - divisor_of(self.shift) if self.shift else 0), along)
+        vectors = ceil_div(length + (self.lanes - divisor_of(self.shift) if self.shift else 0), along)
         steps = choices.unroll or (min(_IN_FLIGHT, 32 // self.lanes) if self.main else 1)
-        columns = _ceiling(self.count or _UNKNOWN, self.lanes // along)
+        columns = ceil_div(self.count or _UNKNOWN, self.lanes // along)
         threads = (
             1
             if self.is_across and self.is_scan
-            else choices.threads or self._threads(_ceiling(length, along), columns, steps)
+            else choices.threads or self._threads(ceil_div(length, along), columns, steps)
         )
         home: Literal["local", "shared", ""] = ""
         if self.is_kept and not is_open and choices.parts < 2:
@@ -130,20 +127,20 @@ class _Planner:
                 else MAX_THREADS // (8 if self.is_across else 1)
             )
             held, fitting = (
-                self.lanes * max(1, sum(_ceiling(each.access.dtype.bytes, 4) for each in self.kept)),
+                self.lanes * max(1, sum(ceil_div(each.access.dtype.bytes, 4) for each in self.kept)),
                 threads,
             )
-            while fitting < most and _ceiling(vectors, fitting) * held > _MAX_HELD * 4 // 5:
+            while fitting < most and ceil_div(vectors, fitting) * held > _MAX_HELD * 4 // 5:
                 fitting *= 2
             room = (
-                _ceiling(vectors, fitting * steps)
+                ceil_div(vectors, fitting * steps)
                 * fitting
                 * steps
                 * self.lanes
                 * sum(each.access.dtype.bytes for each in self.kept)
             )
-            if _ceiling(vectors, fitting) * held <= _MAX_HELD:
-                home, threads, steps = "local", fitting, _ceiling(vectors, fitting)
+            if ceil_div(vectors, fitting) * held <= _MAX_HELD:
+                home, threads, steps = "local", fitting, ceil_div(vectors, fitting)
             elif (
                 not self.is_across
                 and fitting >= _BLOCK
@@ -151,7 +148,7 @@ class _Planner:
                 and columns * fitting >= _BUSY_THREADS
             ):
                 home, threads = "shared", fitting
-        steps = min(steps, _ceiling(vectors, threads))
+        steps = min(steps, ceil_div(vectors, threads))
         least = min(8, _power(columns)) if self.is_across else 1
         rows = (
             1
@@ -163,11 +160,11 @@ class _Planner:
 
     def _threads(self, vectors: int, columns: int, steps: int) -> int:
         """Rows that are many need few threads each. But those of a row read whole cache lines, or its neighbours do."""
-        wanted = _power(_ceiling(_BUSY_THREADS, columns))
+        wanted = _power(ceil_div(_BUSY_THREADS, columns))
         if self.is_across:
-            return min(wanted, _power(_ceiling(vectors, steps)), _BLOCK // min(32, _power(columns)))
+            return min(wanted, _power(ceil_div(vectors, steps)), _BLOCK // min(32, _power(columns)))
         # A scan that stays in a warp needs no barrier.
-        enough = min(_power(_ceiling(vectors, steps)), self.target.warp_size if self.is_scan else _BLOCK)
+        enough = min(_power(ceil_div(vectors, steps)), self.target.warp_size if self.is_scan else _BLOCK)
         return min(max(enough, wanted, 8), _power(vectors), _BLOCK)
 
     def _parts(self, vectors: int, columns: int, threads: int, steps: int) -> int:
@@ -178,5 +175,5 @@ class _Planner:
         wanted = min(2 * _BUSY_THREADS // (columns * threads), vectors // (threads * _LEAST_STEPS))
         is_worth_it = wanted >= (8 if self.is_scan else 2)  # a scan in parts reads its line twice
         parts = self.choices.parts or (wanted if is_worth_it else 1)
-        chunks = _ceiling(vectors, threads * steps)
-        return _ceiling(chunks, _ceiling(chunks, parts))
+        chunks = ceil_div(vectors, threads * steps)
+        return ceil_div(chunks, ceil_div(chunks, parts))

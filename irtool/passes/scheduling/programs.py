@@ -7,7 +7,7 @@ its own elements, or a fold into registers, or a running sum with a map that rea
 from collections.abc import Set
 from contextlib import suppress
 
-from irtool.analysis.accesses import may_overlap, read, sources, sure_loads, targets, written
+from irtool.analysis.accesses import may_overlap, read, written
 from irtool.analysis.arithmetic import INDEX_TYPES
 from irtool.analysis.composites import composite_fold, unless_empty, update_in
 from irtool.analysis.destinations import call_of
@@ -15,13 +15,15 @@ from irtool.analysis.recognition import recognise
 from irtool.analysis.reducers import Fold, plain_operators
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.accesses import sources, sure_loads, targets
 from irtool.ir.equal import same_expr, same_exprs
+from irtool.ir.loops import perfect_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, node
 from irtool.ir.ops import STATE
 from irtool.ir.traverse import Substitution, children, map_parts, replace, rewrite_accesses, substitute_body, uses, walk
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.nests import Nest, Nests
-from irtool.passes.scheduling.plain import extent_of, perfect_nest
+from irtool.passes.scheduling.plain import extent_of
 
 
 class Irregular(Exception):
@@ -29,7 +31,7 @@ class Irregular(Exception):
 
 
 @node
-class Pass:
+class Visit:
     """With both a `fold` and a `body`, the body reads the running sum: with its own step's term if `is_inclusive`."""
 
     body: Body = ()
@@ -56,11 +58,11 @@ class Program:
     rows: tuple[For, ...]
     line: tuple[For, ...]
     registers: tuple[Buffer, ...]
-    steps: tuple[Stmt | tuple[Pass, ...], ...]
+    steps: tuple[Stmt | tuple[Visit, ...], ...]
     results: Body = ()
 
     @property
-    def sweeps(self) -> list[tuple[Pass, ...]]:
+    def sweeps(self) -> list[tuple[Visit, ...]]:
         return [step for step in self.steps if isinstance(step, tuple)]
 
 
@@ -99,7 +101,7 @@ class _Reader:
         self.outer = nests.fixed | {loop.var for loop in nest.rows}
         self.line: tuple[For, ...] = ()
         self.registers: list[Buffer] = []
-        self.steps: list[Stmt | tuple[Pass, ...]] = []
+        self.steps: list[Stmt | tuple[Visit, ...]] = []
         updated = [targets(stmt)[0].buffer for stmt in walk(nest.body) if call_of(stmt)]
         if nest.buffers & merged or len(set(updated)) < len(updated):
             raise Irregular
@@ -205,7 +207,7 @@ class _Reader:
             raise Irregular
         return build.TRUE
 
-    def _passes(self, body: Body) -> list[Pass]:
+    def _passes(self, body: Body) -> list[Visit]:
         statements = walk(body)
         updated = written(body) & set(self.registers)
         taking, mapping = (_only(body, updated, side) for side in (True, False))
@@ -214,15 +216,15 @@ class _Reader:
         ) < len(self.line):
             raise Irregular
         if not taking:
-            return [Pass(mapping)]
+            return [Visit(mapping)]
         fold = self._fold(taking, updated)
         running = _order(statements, mapping, updated)
         stored_first = _order(statements, taking, written(mapping))
         if running is None:
-            return [Pass(fold=fold), Pass(mapping)][:: -1 if stored_first else 1] if mapping else [Pass(fold=fold)]
+            return [Visit(fold=fold), Visit(mapping)][:: -1 if stored_first else 1] if mapping else [Visit(fold=fold)]
         if stored_first or plain_operators(fold.reducer) != ["+"]:
             raise Irregular
-        return [Pass(mapping, fold, running)]
+        return [Visit(mapping, fold, running)]
 
     def _fold(self, body: Body, updated: Set[Buffer]) -> Fold:
         """Constants that were just stored are the init. Any other start is combined with the result."""
@@ -255,7 +257,7 @@ class _Reader:
         self.steps = [step for step in self.steps if step not in init]
         return fold
 
-    def _add(self, new: list[Pass]) -> None:
+    def _add(self, new: list[Visit]) -> None:
         """The passes of one loop stay in one sweep, since they may share its variables."""
         last = self.steps[-1] if self.steps else None
         if isinstance(last, tuple) and not any(each.is_scan for each in (*last, *new)):

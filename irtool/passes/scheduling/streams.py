@@ -1,21 +1,21 @@
 """The elements of global memory that a program's passes touch at every step, and so can move many at a time."""
 
 from collections.abc import Callable, Iterable, Set
-from itertools import islice
 from math import gcd
 from typing import Final
 
-from irtool.analysis.accesses import sources, sure_loads, targets, written
+from irtool.analysis.accesses import written
 from irtool.analysis.destinations import call_of
 from irtool.analysis.linear import Linear
 from irtool.analysis.reducers import Fold
 from irtool.analysis.simplifier import Simplifier
+from irtool.ir.accesses import sources, sure_loads, targets
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import flat_index
 from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, Let, Stmt, Store, Var, node
-from irtool.ir.traverse import expressions, replace, rewrite_accesses, subexpressions, substitute, walk
+from irtool.ir.traverse import expressions, is_larger, replace, rewrite_accesses, substitute, walk
 from irtool.ir.types import INT64
-from irtool.passes.scheduling.programs import Pass, Program, position_in
+from irtool.passes.scheduling.programs import Program, Visit, position_in
 
 _LARGEST_VALUE: Final = 200  # nodes
 
@@ -47,7 +47,7 @@ def divisor_of(form: Linear) -> int:
     return gcd(1 << 30, form.constant, *form.terms.values())
 
 
-def statements_of(sweep: tuple[Pass, ...]) -> Body:
+def statements_of(sweep: tuple[Visit, ...]) -> Body:
     return tuple(stmt for each in sweep for stmt in each.statements)
 
 
@@ -127,7 +127,7 @@ def recomputed(program: Program, private: Set[Buffer]) -> Program:
     return replace(program, steps=tuple(step for step in steps if step != ()))
 
 
-def _passes(step: object) -> tuple[Pass, ...]:
+def _passes(step: object) -> tuple[Visit, ...]:
     return step if isinstance(step, tuple) else ()
 
 
@@ -135,7 +135,7 @@ def _is_only(store: Store, stored: list[Store], private: Set[Buffer]) -> bool:
     return store.target.buffer in private and sum(each.target.buffer is store.target.buffer for each in stored) == 1
 
 
-def _registers_set(step: Stmt | tuple[Pass, ...]) -> set[Buffer]:
+def _registers_set(step: Stmt | tuple[Visit, ...]) -> set[Buffer]:
     if isinstance(step, tuple):
         return {target.buffer for each in step if each.fold for target in each.fold.targets}
     return written((step,))
@@ -146,13 +146,13 @@ def _without_lets(store: Stmt, body: Body) -> Expr | None:
     value = store.value
     for stmt in reversed(body):
         value = substitute(value, {stmt.var: stmt.value}) if isinstance(stmt, Let) else value
-        if any(islice(subexpressions(value), _LARGEST_VALUE, None)):
+        if is_larger(_LARGEST_VALUE, value):
             return None
     return value
 
 
-def _with_value(step: Stmt | tuple[Pass, ...], buffer: Buffer, value: Expr) -> Stmt | tuple[Pass, ...]:
-    def change(each: Pass) -> Pass:
+def _with_value(step: Stmt | tuple[Visit, ...], buffer: Buffer, value: Expr) -> Stmt | tuple[Visit, ...]:
+    def change(each: Visit) -> Visit:
         body = tuple(stmt for stmt in each.body if not (isinstance(stmt, Store) and stmt.target.buffer is buffer))
         body = rewrite_accesses(body, [buffer], lambda _: value) if written(body) else ()
         return replace(each, body=body, fold=each.fold and with_accesses(each.fold, [buffer], lambda _: value))

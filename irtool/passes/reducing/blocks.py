@@ -6,28 +6,14 @@ from irtool.analysis.reductions import Reduction, find_reductions
 from irtool.ir.nodes import (
     Block,
     Body,
-    For,
     Function,
     Stmt,
-    Var,
 )
 from irtool.ir.traverse import (
-    Substitution,
     replace,
     rewrite,
-    substitute,
-    substitute_body,
+    without_hints,
 )
-
-
-def repeat_loops(loops: list[For], body: Body) -> Body:
-    """Put a body in copies of some loops, which have variables of their own."""
-    fresh: Substitution = {loop.var: Var(loop.var.name, loop.var.dtype) for loop in loops}
-    body = substitute_body(body, fresh)
-    for loop in reversed(loops):
-        start, stop = substitute(loop.start, fresh), substitute(loop.stop, fresh)
-        body = (replace(loop, var=fresh[loop.var], start=start, stop=stop, body=body, annotations={}),)
-    return body
 
 
 def rewrite_reductions(function: Function, lower: Callable[[Reduction], tuple[Stmt, Body] | None]) -> Function:
@@ -51,4 +37,4 @@ def rewrite_reductions(function: Function, lower: Callable[[Reduction], tuple[St
 
 
 def without_init(block: Block, body: Body) -> Block:
-    return replace(block, init=(), body=body, reads=None, writes=None)
+    return replace(without_hints(block), init=(), body=body)

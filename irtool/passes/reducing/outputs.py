@@ -7,9 +7,8 @@ output or is reduced, and those that pick it are simply repeated. A thread loop 
 
 from collections.abc import Iterable, Set
 from itertools import product, starmap
-from math import prod
 
-from irtool.analysis.accesses import Site, may_overlap, reads_local, sources, targets, written
+from irtool.analysis.accesses import Site, may_overlap, reads_local, written
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import conditions, controls
 from irtool.analysis.groups import digit_of
@@ -18,6 +17,7 @@ from irtool.analysis.reductions import Reduction
 from irtool.analysis.windows import find_window
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.accesses import sources, targets
 from irtool.ir.equal import surely
 from irtool.ir.nodes import (
     NOTHING,
@@ -111,8 +111,7 @@ class Outputs:
 
     @property
     def slots(self) -> int | None:
-        sizes = [build.int_value(size) for size in self.shape]
-        return None if None in sizes else prod(size or 0 for size in sizes)
+        return build.int_product(self.shape)
 
     def at_output(self, expr: Expr) -> Expr:
         """Rewrite an expression of the block for use inside `loops`, as it is at the output's first update."""

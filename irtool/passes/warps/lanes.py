@@ -8,7 +8,7 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, Let, LoopKind, Stmt, Var
 from irtool.ir.types import INT32, UINT32, UINT64
-from irtool.passes.teams import Team
+from irtool.passes.warps.teams import Team
 
 
 class Lanes:

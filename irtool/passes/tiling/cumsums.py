@@ -5,17 +5,16 @@ totals. A carry joins the rounds.
 """
 
 from irtool.analysis.groups import ThreadGroup
-from irtool.analysis.kernels import enclose
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
+from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Stmt, Store, Tile
 from irtool.ir.tiles import accumulator, padded, within_bounds
-from irtool.ir.traverse import substitute_body
+from irtool.ir.traverse import substituted
 from irtool.ir.types import INT32
-from irtool.passes.blocks import repeat_loops
-from irtool.passes.scans import Scan
-from irtool.passes.sweeps import Sweep, vectorized
-from irtool.passes.teams import Team
+from irtool.passes.tiling.sweeps import Sweep, vectorized
+from irtool.passes.warps.scans import Scan
+from irtool.passes.warps.teams import Team
 
 
 def scan_tile(tile: Tile, sweep: Sweep, arithmetic: Simplifier, lanes: int) -> Body:
@@ -37,11 +36,11 @@ def scan_tile(tile: Tile, sweep: Sweep, arithmetic: Simplifier, lanes: int) -> B
 
     def over_run(body: Body, is_wide: bool) -> Body:
         loops = [vectorized(loop) if is_wide and line and loop is line.lanes else loop for loop in run]
-        return repeat_loops(loops, substitute_body(body, dict(sweep.values)))
+        return repeat_loops(loops, substituted(body, sweep.values))
 
     def in_order(loops: list[For], body: Body) -> Body:
         mirror = {loop.var: build.sub(build.sub(loop.stop, 1), loop.var) for loop in loops if tile.flag}
-        return repeat_loops(loops, substitute_body(body, dict(mirror.items())))
+        return repeat_loops(loops, substituted(body, mirror))
 
     load = Store(cell, build.if_then_else(guard, build.cast(padded(step.value), dtype), zero), span)
     store = Store(step.target, build.cast(build.add(before, cell), step.target.dtype), span)

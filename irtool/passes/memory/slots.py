@@ -5,9 +5,10 @@ from math import lcm
 
 from irtool.analysis.limits import require_known_size
 from irtool.ir import build
+from irtool.ir.accesses import accesses_in
 from irtool.ir.layout import flat_index, footprint
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Let, Stmt, Store, Var, View
-from irtool.ir.traverse import expressions, loads, map_operands, map_parts, rewrite, walk
+from irtool.ir.traverse import map_operands, map_parts, rewrite, walk
 from irtool.ir.types import INT32, INT64, DType
 
 
@@ -35,7 +36,7 @@ class Slots:
         local = {stmt.buffer for stmt in statements if type(stmt) is Alloc and stmt.buffer.space == "local"}
         self.kept = local - lasting - {view.storage for view in self.views}
         self.recast: dict[Buffer, set[DType]] = {}
-        for access in loads(*(expr for stmt in statements for expr in expressions(stmt))):
+        for access in accesses_in(statements):
             if access.buffer.dtype is not (storage := access.buffer.storage).dtype:
                 self.recast.setdefault(storage, {storage.dtype}).add(access.buffer.dtype)
         self.declarations: list[Stmt] = []
@@ -70,7 +71,7 @@ class Slots:
         if storage not in self.recast:
             return elements
         unit = lcm(*(each.bytes for each in self.recast[storage])) if storage.space == "local" else 1
-        units = build.binary("//", build.add(build.mul(elements, storage.dtype.bytes), unit - 1), unit)
+        units = build.ceil_div(build.mul(elements, storage.dtype.bytes), unit)
         return build.binary("//", build.mul(units, unit), dtype.bytes)
 
     def _array(self, storage: Buffer, dtype: DType) -> Buffer:

@@ -7,15 +7,16 @@ from typing import Final
 from irtool.analysis.accesses import written
 from irtool.analysis.fragments import Fragments
 from irtool.analysis.groups import Digit
-from irtool.analysis.kernels import enclose
 from irtool.analysis.layouts import shape_of, value_of
 from irtool.analysis.operations import Operation, Survey
 from irtool.analysis.roles import has_protocol
 from irtool.ir import build
+from irtool.ir.accesses import accesses_in
 from irtool.ir.crews import is_private
 from irtool.ir.layout import is_slice, strides_of
+from irtool.ir.loops import enclose, parallel_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Match, Stmt, Tile, Var, View
-from irtool.ir.tiles import as_loops, is_fragment, parallel_nest
+from irtool.ir.tiles import as_loops, is_fragment
 from irtool.ir.traverse import (
     Substitution,
     expressions,
@@ -27,6 +28,7 @@ from irtool.ir.traverse import (
     substitute_body,
     uses,
     walk,
+    without_hints,
 )
 from irtool.ir.types import INT32
 
@@ -137,7 +139,7 @@ class _Splitting:
         if isinstance(stmt, (Alloc, View)) and stmt.buffer in self.old:
             return (replace(stmt, buffer=self.new[stmt.buffer]),) if isinstance(stmt, Alloc) else ()
         if isinstance(stmt, Block):
-            hintless = replace(stmt, reads=None, writes=None)
+            hintless = without_hints(stmt)
             return (map_parts(hintless, None, lambda body: rewrite(body, self._statement)),)
         if stmt not in self.shared or uses(stmt).isdisjoint(self.old):
             return None
@@ -145,7 +147,7 @@ class _Splitting:
         return self._split(parallel_nest(loop)) if isinstance(loop, For) else None
 
     def _split(self, nest: list[For]) -> Body:
-        accesses = loads(*(expr for stmt in walk(nest[-1].body) for expr in expressions(stmt)))
+        accesses = accesses_in(walk(nest[-1].body))
         axes = {
             index: digits
             for access in accesses

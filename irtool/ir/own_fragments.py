@@ -6,15 +6,15 @@ from typing import Final
 
 from irtool.ir import build
 from irtool.ir.crews import Crews, is_private
-from irtool.ir.evaluate import NotEvaluable, tabulate
+from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.layout import region_extents, region_origin
-from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Let, Match, Stmt, Store, Tile, Var, View
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Let, Match, Stmt, Store, Tile, Var, View
 from irtool.ir.tiles import is_fragment, shared_statements
 from irtool.ir.traverse import (
     Substitution,
-    expressions,
     loads,
     map_parts,
+    own_expressions,
     paths,
     replace,
     rewrite,
@@ -60,14 +60,13 @@ class _Splitter:
         self.masks = {stmt: crews.of(stmt, above).mask for stmt, above in self.above.items() if self._accesses(stmt)}
 
     def _accesses(self, stmt: Stmt) -> list[Access]:
-        exprs = ([stmt.where] if stmt.where else []) if isinstance(stmt, Block) else expressions(stmt)
-        return [each for each in loads(*exprs) if each.buffer.storage is self.fragment]
+        return [each for each in loads(*own_expressions(stmt)) if each.buffer.storage is self.fragment]
 
     def _stores(self, stmt: Stmt) -> bool:
         return isinstance(stmt, (Store, Tile)) and stmt.target.buffer.storage is self.fragment
 
     def _loads(self, stmt: Stmt) -> list[Access]:
-        goes_on = isinstance(stmt, Tile) and stmt.op == "reduce" and not stmt.flag
+        goes_on = isinstance(stmt, Tile) and stmt.reads_target
         return self._accesses(stmt)[: -1 if self._stores(stmt) and not goes_on else None]
 
     def _owner(self, stmt: Stmt) -> int | None:
@@ -101,7 +100,7 @@ class _Splitter:
         loops = [loop for loop in self.above[stmt] if isinstance(loop, For) and loop.var in first.uses]
         ranges = [range(build.int_value(loop.start) or 0, build.int_value(loop.stop) or 0, loop.step) for loop in loops]
         points = list(product(*ranges)) if prod(map(len, ranges)) <= _MAX_POINTS else []
-        columns = {loop.var: [point[at] for point in points] for at, loop in enumerate(loops)}
+        columns = columns_of((loop.var for loop in loops), points)
         try:
             return {start + at for start in set(tabulate(first, columns, len(points))) for at in range(extent)}
         except NotEvaluable:

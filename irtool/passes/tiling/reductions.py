@@ -6,16 +6,15 @@ from typing import Final
 
 from irtool.analysis.composites import composite_fold
 from irtool.analysis.groups import ThreadGroup
-from irtool.analysis.kernels import enclose
 from irtool.analysis.reducers import Fold, finished, joined, plain_reducer
 from irtool.ir import build
+from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Allreduce, Body, For, Stmt, Store, Tile
 from irtool.ir.ops import COMPOSITES
 from irtool.ir.tiles import REDUCTIONS, accumulator, padded, taken_in, within_bounds
-from irtool.ir.traverse import Substitution, substitute_body
-from irtool.passes.blocks import repeat_loops
-from irtool.passes.staging import fold_into
-from irtool.passes.sweeps import Sweep
+from irtool.ir.traverse import Substitution, substituted
+from irtool.passes.reducing.folding import fold_into
+from irtool.passes.tiling.sweeps import Sweep
 
 _MAX_TOGETHER: Final = 8  # rows that share an exchange through shared memory, and so its barrier
 
@@ -62,7 +61,7 @@ def reduce_tile(tile: Tile, sweep: Sweep) -> Body:
 
 
 def _at(body: Body, values: Substitution, row: Substitution) -> Body:
-    return substitute_body(substitute_body(body, dict(values)), dict(row))
+    return substituted(substituted(body, values), row)
 
 
 def _fold(tile: Tile, sweep: Sweep) -> Fold:

@@ -11,8 +11,8 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
 from irtool.ir.types import INT32
-from irtool.passes.lanes import Lanes
-from irtool.passes.teams import Team
+from irtool.passes.warps.lanes import Lanes
+from irtool.passes.warps.teams import Team
 
 
 class Scan(Lanes):

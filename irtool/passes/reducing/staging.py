@@ -1,14 +1,13 @@
 """Runs a reduction in registers: each thread's part, then an allreduce if threads share it, then one write."""
 
-from collections import Counter
 from typing import Final
 
-from irtool.analysis.kernels import THREAD_AXES, enclose, is_bound
-from irtool.analysis.reducers import Fold, combine, finished, with_flag
+from irtool.analysis.kernels import THREAD_AXES, is_bound
+from irtool.analysis.reducers import Fold, finished, with_flag
 from irtool.analysis.reductions import Reduction
-from irtool.diagnostics import Diagnostic, Span
+from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.equal import abstracted, same_expr
+from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -17,59 +16,20 @@ from irtool.ir.nodes import (
     Block,
     Body,
     Buffer,
-    Call,
     Expr,
     For,
     Let,
-    Reducer,
     Stmt,
     Store,
     Var,
 )
-from irtool.ir.traverse import has_warp_call, reads_memory, replace, splice, subexpressions, uses
-from irtool.passes.blocks import repeat_loops, without_init
-from irtool.passes.outputs import Outputs
+from irtool.ir.traverse import replace, splice, uses
+from irtool.passes.reducing.blocks import without_init
+from irtool.passes.reducing.folding import fold_into
+from irtool.passes.reducing.outputs import Outputs
 
-MAX_SLOTS: Final = 1024
-_MAX_FIELDS: Final = 8  # in which common parts are looked for
+_MAX_PARTIALS: Final = 1024
 _ONE_SLOT: Final = ((build.ONE,), (build.ZERO,), (build.ZERO,))
-
-
-def fold_into(reducer: Reducer, state: tuple[Access, ...], operands: tuple[Expr, ...], span: Span | None) -> Body:
-    """Combine operands into a state. Every field is computed before any is stored."""
-    made: list[Stmt] = []
-
-    def named(name: str, value: Expr) -> Var:
-        var = Var(name, value.dtype)
-        made.append(Let(var, value, span))
-        return var
-
-    mentions = Counter(subexpressions(*reducer.combined))
-    right = [
-        named("element", operand) if mentions[var] > 1 and reads_memory(operand) else operand
-        for var, operand in zip(reducer.right, operands, strict=True)
-    ]
-    values = combine(reducer, state, right)
-    while common := _repeated(values):
-        var = named("wins" if common.dtype.is_bool else "part", common)
-        values = tuple(abstracted(value, [(common, var)]) for value in values)
-    values = tuple(
-        named(f"{state[at].buffer.name}_next", value) if value.uses & {cell.buffer for cell in state[:at]} else value
-        for at, value in enumerate(values)
-    )
-    return (*made, *(Store(cell, value, span) for cell, value in zip(state, values, strict=True)))
-
-
-def _repeated(values: tuple[Expr, ...]) -> Expr | None:
-    """Return a computation, of more than one operator, that several fields have in common."""
-    parts = [[each for each in subexpressions(value) if isinstance(each, Call)] for value in values[:_MAX_FIELDS]]
-    if any(each.op == "if_then_else" for own in parts for each in own):  # which may guard a load, or a division
-        return None
-    for at, own in enumerate(parts):
-        for part in (each for each in own if any(isinstance(arg, Call) for arg in each.args)):
-            if not has_warp_call(part) and any(same_expr(part, other) for rest in parts[at + 1 :] for other in rest):
-                return part
-    return None
 
 
 def stage(outputs: Outputs, fold: Fold, widths: dict[str, Expr]) -> Body:
@@ -128,7 +88,7 @@ def _lift_loops(outputs: Outputs, widths: dict[str, Expr]) -> tuple[list[For], B
         chain.append(stmt)
     inside = chain[-1].body if chain else (outputs.root,)
     is_perfect = inside == (outputs.reduction.block,)
-    has_too_many = (outputs.slots or MAX_SLOTS + 1) > MAX_SLOTS
+    has_too_many = (outputs.slots or _MAX_PARTIALS + 1) > _MAX_PARTIALS
 
     in_chain, lifted = {loop.var: loop for loop in chain}, []
     for loop in outputs.loops:
@@ -140,7 +100,7 @@ def _lift_loops(outputs: Outputs, widths: dict[str, Expr]) -> tuple[list[For], B
             message = "the reduction's loop launches a kernel for each step, so its state cannot stay in registers"
             raise Diagnostic("unsupported", message, outputs.root.span, help="move the loop over blocks outside it")
         elif has_too_many:
-            message = f"a thread would keep more than {MAX_SLOTS:,} partial results, or an unknown number"
+            message = f"a thread would keep more than {_MAX_PARTIALS:,} partial results, or an unknown number"
             raise Diagnostic("limit", message, loop.span, help="move the loops over outputs outside the reduction's")
     return lifted, enclose([loop for loop in chain if loop not in lifted], inside)
 

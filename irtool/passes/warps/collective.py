@@ -23,6 +23,7 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import (
+    SELF_SYNCHRONIZED,
     Access,
     Alloc,
     Body,
@@ -34,15 +35,12 @@ from irtool.ir.nodes import (
     Stmt,
     Store,
 )
-from irtool.ir.ops import REDUX
+from irtool.ir.ops import REDUX, ceil_div
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT32, UINT32
-from irtool.passes.lanes import Lanes
-from irtool.passes.staging import fold_into
-from irtool.passes.teams import Team
-
-SELF_SYNCHRONIZED: Final = "irtool.self_synchronized"
-"""Annotates a workspace whose accesses come with all the barriers that they need."""
+from irtool.passes.reducing.folding import fold_into
+from irtool.passes.warps.lanes import Lanes
+from irtool.passes.warps.teams import Team
 
 _REDUX_OF: Final = {op: name for name, op in REDUX.items()}
 _MAX_SERIAL_PIECES: Final = 8  # up to here, reading them all beats a second round of shuffles
@@ -128,7 +126,7 @@ class Collective(Lanes):
             )
 
         self._mask()
-        self._repeat("step", (min(digit.extent, -(-self.warp // digit.stride)) - 1).bit_length(), step)
+        self._repeat("step", (min(digit.extent, ceil_div(self.warp, digit.stride)) - 1).bit_length(), step)
 
     # Across warps
 

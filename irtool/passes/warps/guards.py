@@ -7,13 +7,13 @@ becomes one that all run to the longest, with such a branch inside.
 from collections.abc import Set
 from typing import Final
 
-from irtool.analysis.control import tests_of
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.linear import Linear, number
 from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
+from irtool.ir.accesses import tests_of
 from irtool.ir.nodes import Alloc, Block, Body, Expr, For, If, Let, MBarrier, Stmt, Var, View
 from irtool.ir.traverse import loads, map_body, map_parts, reads_memory, replace, walk
 from irtool.passes.order import TooEarly
@@ -65,7 +65,7 @@ class Hoister:
         """Tell whether values are alike in all threads, and safe to compute even if none takes the branch."""
         for load in loads(*exprs):
             for index, size in zip(load.indices, load.buffer.shape, strict=True):
-                inside = build.all_of([build.binary(">=", index, 0), build.binary("<", index, size)])
+                inside = build.all_of(build.in_range(index, size))
                 if build.int_value(self.arithmetic.simplify(inside)) != 1:
                     return False
         return not self.uniformity.of(*exprs)

@@ -5,11 +5,11 @@ from math import gcd
 from typing import Final, NamedTuple
 
 from irtool.analysis.groups import Digit
-from irtool.analysis.kernels import enclose
 from irtool.analysis.layouts import slot_digits, value_of
 from irtool.analysis.placements import Placement, Track
 from irtool.ir import build
 from irtool.ir.crews import is_private
+from irtool.ir.loops import enclose
 from irtool.ir.nodes import Body, Expr, For, LoopKind, Stmt, Store, Var
 from irtool.ir.tiles import is_fragment, within_bounds
 from irtool.ir.traverse import Substitution, rewrite, substitute_body
@@ -58,7 +58,7 @@ class Sweep:
         steps: list[tuple[int, Expr]] = [
             (d.stride, build.const(d.extent, INT32)) for d in slot_digits(track.spreads, span)
         ]
-        steps.append((span, build.binary("//", build.add(track.size, span - 1), span)))
+        steps.append((span, build.ceil_div(track.size, span)))
         # A run of neighbours that is longer than a vector is taken a vector at a time.
         run, is_last = build.int_value(steps[0][1]) or 1, track.var is next(reversed(self.operation.extents), track)
         if steps[0][0] == 1 and is_last and 1 < (lanes := gcd(run, self.operation.vector)) < run:
@@ -91,7 +91,7 @@ class Sweep:
         if track.var is None:
             return Leg(track, loops, None, build.binary("==", position, track.offset))
         step = self.values[track.var] = build.cast(build.sub(position, track.offset), track.var.dtype)
-        guard = build.all_of([build.binary(">=", step, 0), build.binary("<", step, self.operation.extents[track.var])])
+        guard = build.all_of(build.in_range(step, self.operation.extents[track.var]))
         first = track.spreads[0].stride if track.spreads else 0
         return Leg(track, loops, lane, guard, sum(stride < first for stride, _ in steps))
 

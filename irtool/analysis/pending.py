@@ -1,0 +1,68 @@
+"""What a function has left to lower, judged from its IR alone."""
+
+from irtool.analysis.kernels import is_bound, is_launch
+from irtool.ir.crews import Crews
+from irtool.ir.nodes import (
+    FRAGMENT,
+    MBARRIER,
+    Alloc,
+    Allreduce,
+    Barrier,
+    Block,
+    Call,
+    For,
+    Function,
+    MBarrier,
+    Stmt,
+    Store,
+    Tile,
+)
+from irtool.ir.ops import COMPOSITES
+from irtool.ir.tiles import is_barrier_buffer, shared_statements
+from irtool.ir.traverse import expressions, has_warp_call, walk
+
+
+def front_ends(function: Function) -> dict[str, Stmt]:
+    """Return the passes for composite reductions, tiles and barrier buffers that have work, and where it starts."""
+    found: dict[str, Stmt] = {}
+    has_parallel = False
+    for stmt in walk(function.body):
+        if type(stmt) is Store:
+            if type(stmt.value) is Call and stmt.value.op in COMPOSITES:
+                found.setdefault("realize-composite-reduce", stmt)
+        elif type(stmt) is Alloc and stmt.buffer.scope == FRAGMENT:
+            found.setdefault("lower-tile-ops" if stmt.layout else "infer-layouts", stmt)
+        elif is_barrier_buffer(stmt):
+            found.setdefault("lower-shared-barrier", stmt)
+        elif type(stmt) is Tile:
+            found.setdefault("lower-tile-ops", stmt)
+        elif type(stmt) is For and stmt.kind == "parallel":
+            has_parallel = True
+    for stmt, _ in shared_statements(function.body, Crews(function.body)) if has_parallel else ():
+        found.setdefault("lower-tile-ops", stmt)
+    if "infer-layouts" in found:
+        found.setdefault("lower-tile-ops", found["infer-layouts"])
+    return found
+
+
+def is_unscheduled(function: Function) -> bool:
+    """Tell whether a function has loops, and nothing that speaks of threads."""
+    statements = walk(function.body)
+    if any(is_bound(stmt) or isinstance(stmt, (Tile, Barrier, MBarrier, Allreduce)) for stmt in statements):
+        return False
+    scopes = {stmt.buffer.scope for stmt in statements if type(stmt) is Alloc}
+    is_plain = scopes.isdisjoint((FRAGMENT, MBARRIER)) and not any(has_warp_call(*expressions(s)) for s in statements)
+    return is_plain and any(type(stmt) is For for stmt in statements)
+
+
+def pending_passes(function: Function) -> set[str]:
+    """Return the passes, of those that only some functions need, that have work."""
+    return {*front_ends(function), *["schedule-reductions"] * is_unscheduled(function)}
+
+
+def needs_lowering(function: Function) -> bool:
+    """Tell whether a function has work for a front end, or blocks, allreduces or thread loops that are not launches."""
+    return any(
+        isinstance(stmt, (Block, Allreduce)) or (type(stmt) is For and stmt.thread and not is_launch(stmt))
+        for stmt in walk(function.body)
+    ) or bool(front_ends(function))

@@ -1,0 +1,59 @@
+"""What one statement loads and stores."""
+
+from collections.abc import Iterable, Iterator
+
+from irtool.ir import build
+from irtool.ir.nodes import (
+    Access,
+    Allreduce,
+    Call,
+    Expr,
+    Stmt,
+    Store,
+    Tile,
+)
+from irtool.ir.ops import LAZY
+from irtool.ir.traverse import expressions, loads, operands, own_expressions
+
+
+def tests_of(stmt: Stmt) -> list[Expr]:
+    """Return the expressions that decide whether, and how often, a statement's bodies run."""
+    return own_expressions(stmt) if stmt.BODIES else []
+
+
+def targets(stmt: Stmt) -> tuple[Access, ...]:
+    return (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if type(stmt) is Allreduce else ()
+
+
+def sources(stmt: Stmt) -> list[Access]:
+    """Return the loads in a statement's own expressions."""
+    if type(stmt) is Store:
+        return loads(stmt.value, *stmt.target.indices)
+    if type(stmt) is Tile:
+        return loads(stmt.source, *stmt.target.indices) + [stmt.target] * stmt.reads_target
+    if type(stmt) is Allreduce:
+        return loads(stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices))
+    return loads(*own_expressions(stmt))
+
+
+def accesses_in(statements: Iterable[Stmt]) -> list[Access]:
+    """Return the loads and the targets in some statements' own expressions."""
+    return loads(*(expr for stmt in statements for expr in expressions(stmt)))
+
+
+def guarded_loads(expr: Expr, tests: tuple[Expr, ...] = ()) -> Iterator[tuple[Access, tuple[Expr, ...]]]:
+    """Yield each load with the tests that must hold for it to be made."""
+    for at, operand in enumerate(operands(expr)):
+        guard: tuple[Expr, ...] = ()
+        if at and isinstance(expr, Call) and expr.op in LAZY:
+            guard = (build.negate(expr.args[0]) if expr.op == "or" or at == 2 else expr.args[0],)
+        yield from guarded_loads(operand, tests + guard)
+    if isinstance(expr, Access):
+        yield expr, tests
+
+
+def sure_loads(stmt: Stmt) -> list[Access]:
+    """Return the loads in a statement's own expressions that nothing guards."""
+    own = targets(stmt)
+    found = ((expr, *each) for expr in expressions(stmt) for each in guarded_loads(expr))
+    return [load for expr, load, tests in found if not tests and (expr not in own or load is not expr)]

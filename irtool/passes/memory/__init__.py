@@ -1,0 +1,1 @@
+"""Where the elements of on-chip buffers go."""

@@ -1,0 +1,1 @@
+"""What the passes that stage a reduction in registers share."""

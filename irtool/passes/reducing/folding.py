@@ -1,0 +1,59 @@
+"""The life of a fold in one thread: its start, its steps, its joining with other threads', and its results."""
+
+from collections import Counter
+from typing import Final
+
+from irtool.analysis.reducers import combine
+from irtool.diagnostics import Span
+from irtool.ir.equal import abstracted, same_expr
+from irtool.ir.nodes import (
+    Access,
+    Body,
+    Call,
+    Expr,
+    Let,
+    Reducer,
+    Stmt,
+    Store,
+    Var,
+)
+from irtool.ir.traverse import has_warp_call, reads_memory, subexpressions
+
+_MAX_FIELDS: Final = 8  # in which common parts are looked for
+
+
+def fold_into(reducer: Reducer, state: tuple[Access, ...], operands: tuple[Expr, ...], span: Span | None) -> Body:
+    """Combine operands into a state. Every field is computed before any is stored."""
+    made: list[Stmt] = []
+
+    def named(name: str, value: Expr) -> Var:
+        var = Var(name, value.dtype)
+        made.append(Let(var, value, span))
+        return var
+
+    mentions = Counter(subexpressions(*reducer.combined))
+    right = [
+        named("element", operand) if mentions[var] > 1 and reads_memory(operand) else operand
+        for var, operand in zip(reducer.right, operands, strict=True)
+    ]
+    values = combine(reducer, state, right)
+    while common := _repeated(values):
+        var = named("wins" if common.dtype.is_bool else "part", common)
+        values = tuple(abstracted(value, [(common, var)]) for value in values)
+    values = tuple(
+        named(f"{state[at].buffer.name}_next", value) if value.uses & {cell.buffer for cell in state[:at]} else value
+        for at, value in enumerate(values)
+    )
+    return (*made, *(Store(cell, value, span) for cell, value in zip(state, values, strict=True)))
+
+
+def _repeated(values: tuple[Expr, ...]) -> Expr | None:
+    """Return a computation, of more than one operator, that several fields have in common."""
+    parts = [[each for each in subexpressions(value) if isinstance(each, Call)] for value in values[:_MAX_FIELDS]]
+    if any(each.op == "if_then_else" for own in parts for each in own):  # which may guard a load, or a division
+        return None
+    for at, own in enumerate(parts):
+        for part in (each for each in own if any(isinstance(arg, Call) for arg in each.args)):
+            if not has_warp_call(part) and any(same_expr(part, other) for rest in parts[at + 1 :] for other in rest):
+                return part
+    return None

@@ -1,0 +1,1 @@
+"""The parts of `infer-layouts` and `lower-tile-ops`."""

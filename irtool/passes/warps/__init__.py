@@ -1,0 +1,1 @@
+"""How threads work together: teams, shuffles, scans, and the barriers around them."""
