@@ -4,15 +4,7 @@ from irtool.analysis.kernels import is_bound
 from irtool.ir import build
 from irtool.ir.nodes import Barrier, Call, For, If, Store
 from irtool.ir.ops import REDUX, SHUFFLES
-from irtool.ir.traverse import (
-    expressions,
-    map_operands,
-    map_parts,
-    replace,
-    splice,
-    subexpressions,
-    walk,
-)
+from irtool.ir.traverse import expressions, map_operands, map_parts, replace, splice, subexpressions, walk
 
 OTHER_COMBINER = {
     "+": "max",

@@ -18,16 +18,7 @@ from irtool.analysis.uniformity import Uniformity
 from irtool.ir import build
 from irtool.ir.accesses import tests_of
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import (
-    Barrier,
-    Body,
-    Expr,
-    For,
-    If,
-    Stmt,
-    Var,
-    While,
-)
+from irtool.ir.nodes import Barrier, Body, Expr, For, If, Stmt, Var, While
 
 _MAX_PENDING: Final = 128  # comparing each access with more would take quadratic time, so then a barrier goes in
 

@@ -7,20 +7,7 @@ from irtool.analysis.kernels import THREAD_AXES
 from irtool.ir import build
 from irtool.ir.accesses import tests_of
 from irtool.ir.crews import is_private
-from irtool.ir.nodes import (
-    Access,
-    Allreduce,
-    Axis,
-    Body,
-    Buffer,
-    Call,
-    Expr,
-    For,
-    Let,
-    Store,
-    Tile,
-    Var,
-)
+from irtool.ir.nodes import Access, Allreduce, Axis, Body, Buffer, Call, Expr, For, Let, Store, Tile, Var
 from irtool.ir.traverse import children, has_warp_call
 
 Axes: TypeAlias = frozenset[str]

@@ -29,11 +29,13 @@ def find_window(arithmetic: Arithmetic, indices: Sequence[Index], fixed: Set[obj
     """Return the window of some indices, each given with its facts, or None if it has no constant extent."""
     outer = arithmetic.facts
     parts = []
-    for form, arithmetic.facts in indices:
+    for form, facts in indices:
+        arithmetic.facts = facts
         parts.append(_fixed_part(arithmetic, form, fixed))
     common = parts[0][0].part(lambda atom: all(base.terms.get(atom) == parts[0][0].terms[atom] for base, _ in parts))
     low, high = inf, -inf
-    for (form, arithmetic.facts), (base, slack) in zip(indices, parts, strict=True):
+    for (form, facts), (base, slack) in zip(indices, parts, strict=True):
+        arithmetic.facts = facts
         rest = form.plus(common, -1)
         least, greatest = arithmetic.bounds(rest)
         if slack and base.terms == common.terms:
@@ -69,7 +71,8 @@ def squeeze(arithmetic: Arithmetic, window: Window, facts: Sequence[tuple[Fact, 
     while strides := {abs(c) for offset in offsets for c in offset.terms.values() if abs(c) > done}:
         done = stride = min(strides)
         digits, width = [], 1.0
-        for offset, arithmetic.facts in zip(offsets, facts, strict=True):
+        for offset, known in zip(offsets, facts, strict=True):
+            arithmetic.facts = known
             if found := arithmetic.digits(offset, stride):
                 digits.append(found)
                 width = max(width, arithmetic.bounds(found[1])[1] + 1)

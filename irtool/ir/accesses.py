@@ -3,15 +3,7 @@
 from collections.abc import Iterable, Iterator
 
 from irtool.ir import build
-from irtool.ir.nodes import (
-    Access,
-    Allreduce,
-    Call,
-    Expr,
-    Stmt,
-    Store,
-    Tile,
-)
+from irtool.ir.nodes import Access, Allreduce, Call, Expr, Stmt, Store, Tile
 from irtool.ir.ops import LAZY
 from irtool.ir.traverse import expressions, loads, operands, own_expressions
 

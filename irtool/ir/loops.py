@@ -1,20 +1,8 @@
 """Nests of loops: finding them, counting their steps, and putting bodies in them."""
 
 from irtool.ir import build
-from irtool.ir.nodes import (
-    Body,
-    Buffer,
-    Expr,
-    For,
-    Var,
-)
-from irtool.ir.traverse import (
-    Substitution,
-    replace,
-    substitute,
-    substitute_body,
-    unless_same,
-)
+from irtool.ir.nodes import Body, Buffer, Expr, For, Var
+from irtool.ir.traverse import Substitution, replace, substitute, substitute_body, unless_same
 
 
 def repeat_loops(loops: list[For], body: Body) -> Body:

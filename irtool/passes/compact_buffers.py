@@ -60,17 +60,7 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.target import Target
-from irtool.ir.traverse import (
-    map_body,
-    map_operands,
-    map_parts,
-    paths,
-    replace,
-    rewrite,
-    substituted,
-    uses,
-    walk,
-)
+from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substituted, uses, walk
 from irtool.ir.types import INT32
 from irtool.passes.memory.padding import PADDING, padded_strides, paddings_in
 from irtool.passes.order import require_blocks_lowered, require_thread_nest

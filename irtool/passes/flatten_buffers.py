@@ -25,15 +25,7 @@ from irtool.ir.accesses import accesses_in
 from irtool.ir.layout import flat_index, footprint, index_type
 from irtool.ir.nodes import Access, Alloc, Attr, Body, Buffer, Call, Expr, Function, Stmt, Value, View
 from irtool.ir.target import Target
-from irtool.ir.traverse import (
-    Substitution,
-    body_uses,
-    map_body,
-    map_operands,
-    map_parts,
-    replace,
-    walk,
-)
+from irtool.ir.traverse import Substitution, body_uses, map_body, map_operands, map_parts, replace, walk
 from irtool.passes.order import require_blocks_lowered
 
 

@@ -43,20 +43,7 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.ir import build
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import (
-    SELF_SYNCHRONIZED,
-    Access,
-    Alloc,
-    Body,
-    Expr,
-    For,
-    Function,
-    Let,
-    Stmt,
-    Store,
-    Var,
-    While,
-)
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Body, Expr, For, Function, Let, Stmt, Store, Var, While
 from irtool.ir.target import Target, with_target
 from irtool.ir.traverse import map_body, map_parts, reads_memory, replace, walk
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest

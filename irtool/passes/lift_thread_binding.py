@@ -41,20 +41,7 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import surely
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import (
-    Allreduce,
-    Attr,
-    Barrier,
-    Body,
-    Const,
-    Expr,
-    For,
-    Function,
-    LoopKind,
-    MBarrier,
-    Stmt,
-    Var,
-)
+from irtool.ir.nodes import Allreduce, Attr, Barrier, Body, Const, Expr, For, Function, LoopKind, MBarrier, Stmt, Var
 from irtool.ir.target import Target
 from irtool.ir.traverse import (
     Substitution,

@@ -5,6 +5,8 @@ import pytest
 from helpers import assert_values, kernel, whole_numbers
 
 from irtool import api
+from irtool.ir.nodes import Alloc
+from irtool.ir.traverse import walk
 
 A = whole_numbers((5, 200))
 ONES = np.ones(5, "float32")
@@ -222,3 +224,10 @@ def test_a_view_may_start_where_the_data_says(run):
 def test_a_running_sum_may_take_its_length_from_its_start(run):
     body = "B[0] = 3\nfor k in range(B[0]):\n    B[k + 1] = B[k] + k\nfor k in range(5):\n    C[k] = T.float32(1)"
     assert_values(run(body, {"B": np.zeros(6, "int32")}, B=((6,), "int32"), C=(5,)), {"B": [3, 3, 4, 6, 0, 0]})
+
+
+def test_registers_are_named_after_the_user_s_buffer():
+    text = kernel("for i, k in T.grid(5, 200):\n    max_rows[i] += A[i, k]", A=(5, 200), max_rows=(5,))
+    (function,) = api.lower(api.parse(text), "schedule-reductions").module.functions
+    names = {stmt.buffer.name for stmt in walk(function.body) if isinstance(stmt, Alloc)}
+    assert names == {"A_own", "max_rows_row", "max_rows_total"}

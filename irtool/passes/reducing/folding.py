@@ -1,25 +1,36 @@
 """The life of a fold in one thread: its start, its steps, its joining with other threads', and its results."""
 
 from collections import Counter
+from collections.abc import Mapping
 from typing import Final
 
-from irtool.analysis.reducers import combine
+from irtool.analysis.reducers import Fold, combine, finished, joined
 from irtool.diagnostics import Span
+from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
-from irtool.ir.nodes import (
-    Access,
-    Body,
-    Call,
-    Expr,
-    Let,
-    Reducer,
-    Stmt,
-    Store,
-    Var,
-)
+from irtool.ir.nodes import Access, Allreduce, Body, Call, Expr, Let, Reducer, Stmt, Store, Var
 from irtool.ir.traverse import has_warp_call, reads_memory, subexpressions
 
 _MAX_FIELDS: Final = 8  # in which common parts are looked for
+
+
+def started(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:
+    return tuple(Store(cell, value, span) for cell, value in zip(state, fold.reducer.identity, strict=True))
+
+
+def joined_across(states: Mapping[Fold, tuple[Access, ...]], threads: tuple[Expr, ...], span: Span | None) -> Allreduce:
+    """Return the one allreduce that joins several folds' states, in place."""
+    cells = tuple(cell for state in states.values() for cell in state)
+    return Allreduce(joined([fold.reducer for fold in states]), cells, build.TRUE, cells, threads, span)
+
+
+def results_of(fold: Fold, totals: tuple[Access, ...], span: Span | None) -> tuple[Body, tuple[Expr, ...]]:
+    """Return what each target gets, and the lets that must come before any is stored."""
+    values = finished(fold, fold.initial, totals)
+    if not fold.initial or len(values) == 1:
+        return (), values
+    lets = tuple(Let(Var("result", value.dtype), value, span) for value in values)  # the targets may be initial values
+    return lets, tuple(let.var for let in lets)
 
 
 def fold_into(reducer: Reducer, state: tuple[Access, ...], operands: tuple[Expr, ...], span: Span | None) -> Body:

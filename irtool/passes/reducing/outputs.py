@@ -19,20 +19,7 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.accesses import sources, targets
 from irtool.ir.equal import surely
-from irtool.ir.nodes import (
-    NOTHING,
-    Access,
-    Alloc,
-    Body,
-    Buffer,
-    Call,
-    Const,
-    Expr,
-    For,
-    Stmt,
-    Var,
-    While,
-)
+from irtool.ir.nodes import NOTHING, Access, Alloc, Body, Buffer, Call, Const, Expr, For, Stmt, Var, While
 from irtool.ir.traverse import (
     Substitution,
     children,

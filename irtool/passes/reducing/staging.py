@@ -3,29 +3,15 @@
 from typing import Final
 
 from irtool.analysis.kernels import THREAD_AXES, is_bound
-from irtool.analysis.reducers import Fold, finished, with_flag
+from irtool.analysis.reducers import Fold, with_flag
 from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.loops import enclose, repeat_loops
-from irtool.ir.nodes import (
-    Access,
-    Alloc,
-    Allreduce,
-    Axis,
-    Block,
-    Body,
-    Buffer,
-    Expr,
-    For,
-    Let,
-    Stmt,
-    Store,
-    Var,
-)
+from irtool.ir.nodes import Access, Alloc, Allreduce, Axis, Block, Body, Buffer, Expr, For, Stmt, Store, Var
 from irtool.ir.traverse import replace, splice, uses
 from irtool.passes.reducing.blocks import without_init
-from irtool.passes.reducing.folding import fold_into
+from irtool.passes.reducing.folding import fold_into, results_of, started
 from irtool.passes.reducing.outputs import Outputs
 
 _MAX_PARTIALS: Final = 1024
@@ -54,7 +40,6 @@ def stage(outputs: Outputs, fold: Fold, widths: dict[str, Expr]) -> Body:
     shape, slot, own_slot = (outputs.shape, outputs.slot, outputs.own_slot) if rows else _ONE_SLOT
     partials = [Buffer(f"{name}_partial", dtype, shape, "local") for name, dtype in fields]
     own = tuple(Access(buffer, own_slot, span) for buffer in partials)
-    start = tuple(Store(cell, value, span) for cell, value in zip(own, fold.reducer.identity, strict=True))
 
     totals = tuple(build.register(f"{name}_total", dtype) for name, dtype in fields) if outputs.threads else own
     finish = _write_back(outputs, fold, totals)
@@ -67,7 +52,7 @@ def stage(outputs: Outputs, fold: Fold, widths: dict[str, Expr]) -> Body:
         update = replace(update, axes=tuple(axes))
     body = (
         *(Alloc(buffer, span) for buffer in dict.fromkeys(cell.buffer for cell in own + totals)),
-        *repeat_loops(rows, start),
+        *repeat_loops(rows, started(fold, own, span)),
         *splice(nest, block, (update,)),
         *repeat_loops([_widened(loop, outputs, widths) for loop in others], finish),
     )
@@ -122,12 +107,8 @@ def _update(block: Block, fold: Fold, partials: list[Buffer], slot: tuple[Expr, 
 def _write_back(outputs: Outputs, fold: Fold, totals: tuple[Access, ...]) -> Body:
     """Store the results: a local one in every thread, and any other in the group's first."""
     span = outputs.reduction.block.body[-1].span
-    lets: list[Let] = []
-    fold = replace(fold, finish=tuple(map(outputs.at_output, fold.finish)))
-    values = finished(fold, list(map(outputs.at_output, fold.initial)), totals)
-    if fold.initial and len(values) > 1:  # the initial values may be the targets' own
-        lets = [Let(Var("result", value.dtype), value, span) for value in values]
-        values = tuple(let.var for let in lets)
+    finish, initial = (tuple(map(outputs.at_output, each)) for each in (fold.finish, fold.initial))
+    lets, values = results_of(replace(fold, finish=finish, initial=initial), totals, span)
     by_all, by_first = list[Stmt](), list[Stmt]()
     for target, value in zip(fold.targets, values, strict=False):
         place = Access(target.buffer, tuple(map(outputs.at_output, target.indices)), target.span)

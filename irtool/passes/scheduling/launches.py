@@ -7,15 +7,15 @@ joins those again, in the same order, and so works out the same registers.
 from collections.abc import Set
 
 from irtool.analysis.groups import Digit, ThreadGroup
-from irtool.analysis.reducers import Fold, finished, joined
+from irtool.analysis.reducers import Fold, finished
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Allreduce, Body, Buffer, Expr, Let, Stmt, Store, Var
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
 from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32
-from irtool.passes.reducing.folding import fold_into
+from irtool.passes.reducing.folding import fold_into, joined_across, results_of, started
 from irtool.passes.scheduling.holding import Holding
 from irtool.passes.scheduling.places import Place
 from irtool.passes.scheduling.plans import Plan
@@ -105,8 +105,8 @@ class _Kernel:
             elif is_scan:
                 return self._launched((*body, *self._gather(states, place.part), *self._scan(step[0], number, states)))
             else:
-                passes = (Visit(fold=step[0].fold),) if step[0].is_scan else step
-                body += (*self._sweep(passes, number, states, stores=not step[0].is_scan), *self._join(states))
+                visits = (Visit(fold=step[0].fold),) if step[0].is_scan else step
+                body += (*self._sweep(visits, number, states, stores=not step[0].is_scan), *self._join(states))
                 pairs = (zip(self._parts(fold, place.part), state, strict=True) for fold, state in states.items())
                 stores = tuple(Store(part, cell, self.span) for each in pairs for part, cell in each)
                 return self._launched((*body, *self._by_first(stores)))
@@ -128,12 +128,8 @@ class _Kernel:
         """Return a state for each fold of a sweep, and add its start to a body."""
         states = {}
         for fold in (each.fold for each in sweep if each.fold):
-            names = (name.replace("_row", "") for name in fold.names)
-            states[fold] = tuple(
-                self._register(f"{name}_total", var) for name, var in zip(names, fold.reducer.left, strict=True)
-            )
-            starts = tuple(Store(*each, self.span) for each in zip(states[fold], fold.reducer.identity, strict=True))
-            body += self.place.over_lanes(starts, lanes=self.place.across)
+            states[fold] = tuple(self._register(f"{name}_total", var) for name, var in _fields(fold))
+            body += self.place.over_lanes(started(fold, states[fold], self.span), lanes=self.place.across)
         return states
 
     def _along_line(self, number: int, each_step: Body, stores: bool = True) -> Body:
@@ -161,19 +157,14 @@ class _Kernel:
     def _join(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
         if not states or self.place.plan.threads == 1:
             return ()
-        cells = tuple(cell for state in states.values() for cell in state)
-        reducer = joined([fold.reducer for fold in states])
-        return self.place.over_lanes(
-            (Allreduce(reducer, cells, build.TRUE, cells, (self.place.thread,), self.span),), lanes=self.place.across
-        )
+        allreduce = joined_across(states, (self.place.thread,), self.span)
+        return self.place.over_lanes((allreduce,), lanes=self.place.across)
 
     def _finish(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
         body: list[Stmt] = []
         for fold, state in states.items():
-            values = finished(fold, fold.initial, state)
-            if fold.initial and len(values) > 1:  # the initial values may be the targets' own
-                lets = [Let(Var("result", value.dtype), value, self.span) for value in values]
-                body, values = body + list(lets), tuple(let.var for let in lets)
+            lets, values = results_of(fold, state, self.span)
+            body += lets
             body += [
                 Store(cell, build.cast(value, cell.dtype), self.span)
                 for cell, value in zip(fold.targets, values, strict=False)
@@ -182,13 +173,10 @@ class _Kernel:
 
     def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
         """Return one part's place in a fold's workspace. Neighbouring threads use neighbouring places."""
-        place, way = self.place, -1 if self.place.plan.is_across else 1
-        shape = (count_of(self.program.rows), build.const(place.plan.parts, INT32))[::way]
-        fields = zip(fold.names, fold.reducer.left, strict=True)
-        new = tuple(Buffer(f"{name.replace('_row', '')}_parts", var.dtype, shape) for name, var in fields)
-        return tuple(
-            Access(each, (place.row, part)[::way], self.span) for each in self.launches.workspaces.setdefault(fold, new)
-        )
+        place, rows, parts = self.place, count_of(self.program.rows), build.const(self.place.plan.parts, INT32)
+        shape, at = ((parts, rows), (part, place.row)) if place.plan.is_across else ((rows, parts), (place.row, part))
+        new = tuple(Buffer(f"{name}_parts", var.dtype, shape) for name, var in _fields(fold))
+        return tuple(Access(each, at, self.span) for each in self.launches.workspaces.setdefault(fold, new))
 
     def _gather(self, states: dict[Fold, tuple[Access, ...]], end: Expr) -> Body:
         """Fold the parts below `end` into the states."""
@@ -208,31 +196,23 @@ class _Kernel:
 
     def _scan(self, scan: Visit, number: int, states: dict[Fold, tuple[Access, ...]]) -> Body:
         ((fold, (carry,)),), place, span = states.items(), self.place, self.span
-        (target,), term = (
-            fold.targets,
-            build.if_then_else(fold.condition, fold.operands[0], build.const(0, carry.dtype)),
-        )
+        (target,) = fold.targets
+        term = build.if_then_else(fold.condition, fold.operands[0], build.const(0, carry.dtype))
 
         def mapped(running: Expr) -> Body:
             value = build.cast(finished(fold, fold.initial, (running,))[0], target.dtype)
             return rewrite_accesses(scan.body, [target.buffer], lambda _: value)
 
         def summed(total: Access, cell: Access) -> Body:
-            return (Store(total, build.add(total, term), span), Store(cell, total, span))[
-                :: 1 if scan.is_inclusive else -1
-            ]
+            add, keep = Store(total, build.add(total, term), span), Store(cell, total, span)
+            return (add, keep) if scan.is_inclusive else (keep, add)
 
         if place.plan.is_across or place.plan.threads == 1:
             own = self._register("running", carry.buffer)
             return self._along_line(number, self._at_elements((*summed(carry, own), *mapped(own)), number))
-        total, before = (
-            self._register(carry.buffer.name.replace("_total", role), carry.buffer) for role in ("_run", "_before")
-        )
-        self.own.append(
-            Buffer(
-                carry.buffer.name.replace("_total", "_sums"), carry.dtype, (build.const(place.along, INT32),), "local"
-            )
-        )
+        name = carry.buffer.name.removesuffix("_total")
+        total, before = (self._register(f"{name}_{role}", carry.buffer) for role in ("run", "before"))
+        self.own.append(Buffer(f"{name}_sums", carry.dtype, (build.const(place.along, INT32),), "local"))
         cell, plan = Access(self.own[-1], (place.lane,), span), place.plan
         count = plan.threads * plan.rows
         team = Team(
@@ -250,3 +230,8 @@ class _Kernel:
             *self._at_elements(mapped(build.add(before, cell)), number),
         )
         return (*across.setup, *self._along_line(number, each_step))
+
+
+def _fields(fold: Fold) -> list[tuple[str, Var]]:
+    """Return a fold's fields, named after the user's buffer and not after the row's register for it."""
+    return [("".join(name.rsplit("_row", 1)), var) for name, var in zip(fold.names, fold.reducer.left, strict=True)]

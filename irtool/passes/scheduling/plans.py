@@ -22,6 +22,8 @@ _LEAST_SHIFTED: Final = 32  # a shorter row has too little between its ragged en
 _SYMBOLIC_BOUNDS: Final = (256, 4096)
 _UNKNOWN: Final = 1 << 22
 
+Home = Literal["local", "shared", ""]
+
 
 class Choices(NamedTuple):
     """What the pass's options ask for. 0 leaves a choice open."""
@@ -48,7 +50,7 @@ class Plan(NamedTuple):
     steps: int
     parts: int = 1
     shift: Linear | None = None
-    home: Literal["local", "shared", ""] = ""
+    home: Home = ""
     bound: int = 0
 
 
@@ -119,35 +121,9 @@ class _Planner:
             if self.is_across and self.is_scan
             else choices.threads or self._threads(ceil_div(length, along), columns, steps)
         )
-        home: Literal["local", "shared", ""] = ""
+        home: Home = ""
         if self.is_kept and not is_open and choices.parts < 2:
-            most = (
-                threads
-                if choices.threads or (self.is_across and self.is_scan)
-                else MAX_THREADS // (8 if self.is_across else 1)
-            )
-            held, fitting = (
-                self.lanes * max(1, sum(ceil_div(each.access.dtype.bytes, 4) for each in self.kept)),
-                threads,
-            )
-            while fitting < most and ceil_div(vectors, fitting) * held > _MAX_HELD * 4 // 5:
-                fitting *= 2
-            room = (
-                ceil_div(vectors, fitting * steps)
-                * fitting
-                * steps
-                * self.lanes
-                * sum(each.access.dtype.bytes for each in self.kept)
-            )
-            if ceil_div(vectors, fitting) * held <= _MAX_HELD:
-                home, threads, steps = "local", fitting, ceil_div(vectors, fitting)
-            elif (
-                not self.is_across
-                and fitting >= _BLOCK
-                and 0 < room <= self.target.shared_bytes - 2048
-                and columns * fitting >= _BUSY_THREADS
-            ):
-                home, threads = "shared", fitting
+            home, threads, steps = self._home(vectors, columns, threads, steps)
         steps = min(steps, ceil_div(vectors, threads))
         least = min(8, _power(columns)) if self.is_across else 1
         rows = (
@@ -157,6 +133,22 @@ class _Planner:
         )
         parts = 1 if home else self._parts(vectors, columns, threads, steps)
         return Plan(self.is_across, self.lanes, threads, rows, steps, parts, self.shift, home)
+
+    def _home(self, vectors: int, columns: int, threads: int, steps: int) -> tuple[Home, int, int]:
+        """Return where a row can stay, with the threads and the steps that this takes."""
+        is_settled = self.choices.threads or (self.is_across and self.is_scan)
+        most = threads if is_settled else MAX_THREADS // (8 if self.is_across else 1)
+        sizes = [each.access.dtype.bytes for each in self.kept]
+        held, fitting = self.lanes * max(1, sum(ceil_div(size, 4) for size in sizes)), threads
+        while fitting < most and ceil_div(vectors, fitting) * held > _MAX_HELD * 4 // 5:
+            fitting *= 2
+        if ceil_div(vectors, fitting) * held <= _MAX_HELD:
+            return "local", fitting, ceil_div(vectors, fitting)
+        room = ceil_div(vectors, fitting * steps) * fitting * steps * self.lanes * sum(sizes)
+        is_busy = fitting >= _BLOCK and columns * fitting >= _BUSY_THREADS
+        if not self.is_across and is_busy and 0 < room <= self.target.shared_bytes - 2048:
+            return "shared", fitting, steps
+        return "", threads, steps
 
     def _threads(self, vectors: int, columns: int, steps: int) -> int:
         """Rows that are many need few threads each. But those of a row read whole cache lines, or its neighbours do."""

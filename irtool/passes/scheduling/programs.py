@@ -221,7 +221,8 @@ class _Reader:
         running = _order(statements, mapping, updated)
         stored_first = _order(statements, taking, written(mapping))
         if running is None:
-            return [Visit(fold=fold), Visit(mapping)][:: -1 if stored_first else 1] if mapping else [Visit(fold=fold)]
+            maps = [Visit(mapping)] if mapping else []
+            return [*maps, Visit(fold=fold)] if stored_first else [Visit(fold=fold), *maps]
         if stored_first or plain_operators(fold.reducer) != ["+"]:
             raise Irregular
         return [Visit(mapping, fold, running)]

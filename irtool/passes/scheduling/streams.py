@@ -1,6 +1,6 @@
 """The elements of global memory that a program's passes touch at every step, and so can move many at a time."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Iterator, Set
 from math import gcd
 from typing import Final
 
@@ -62,72 +62,57 @@ def find_streams(program: Program, arithmetic: Simplifier, fixed: Set[object]) -
     sweeps = list(map(statements_of, program.sweeps))
     stored, spoiled, found = set[Buffer]().union(*map(written, sweeps)), set[Buffer](), list[Stream]()
     for number, body in enumerate(sweeps):
-        for top in body:
-            sure = sure_loads(top)
-            for stmt in walk((top,)):
-                for is_store, access in (
-                    *((False, each) for each in sources(stmt)),
-                    *((True, each) for each in targets(stmt)),
-                ):
-                    storage, indices = access.buffer.storage, {each for index in access.indices for each in index.uses}
-                    stream = next((each for each in found if same_expr(each.access, access)), None)
-                    is_sure = stmt is top and (is_store or access in sure)
-                    is_plain = (
-                        access.buffer.space == "global"
-                        and access.dtype.lanes == 1
-                        and indices <= known
-                        and indices & line
-                    )
-                    if (
-                        not is_plain
-                        or not (is_sure or (stream and number in stream.using and not is_store))
-                        or call_of(stmt)
-                    ):
-                        spoiled.add(storage)
-                        continue
-                    if stream is None:
-                        spoiled.update(
-                            [storage] if any(each.access.buffer.storage is storage for each in found) else []
-                        )
-                        offset = arithmetic.wrapped_form(flat_index(access, INT64))
-                        base = offset.plus(position, -1)
-                        found.append(stream := Stream(access, offset, None if line & base.uses() else base, [], [], []))
-                    if number not in stream.using:
-                        stream.using.append(number)
-                        stream.fetching.extend([] if is_store else [number])
-                    stream.storing.extend([number] if is_store else [])
+        for stmt, access, is_store, is_sure in _accesses(body):
+            storage, indices = access.buffer.storage, {each for index in access.indices for each in index.uses}
+            stream = next((each for each in found if same_expr(each.access, access)), None)
+            is_plain = access.buffer.space == "global" and access.dtype.lanes == 1 and indices <= known
+            is_held = stream and number in stream.using and not is_store
+            if not (is_plain and indices & line and (is_sure or is_held)) or call_of(stmt):
+                spoiled.add(storage)
+                continue
+            if stream is None:
+                if any(each.access.buffer.storage is storage for each in found):
+                    spoiled.add(storage)
+                offset = arithmetic.wrapped_form(flat_index(access, INT64))
+                base = offset.plus(position, -1)
+                found.append(stream := Stream(access, offset, None if line & base.uses() else base, [], [], []))
+            if number not in stream.using:
+                stream.using.append(number)
+                if not is_store:
+                    stream.fetching.append(number)
+            if is_store:
+                stream.storing.append(number)
     return [each for each in found if each.access.buffer.storage not in spoiled & stored]
+
+
+def _accesses(body: Body) -> Iterator[tuple[Stmt, Access, bool, bool]]:
+    """Yield each access with its statement, whether it is a store, and whether it is sure to be made."""
+    for top in body:
+        sure = sure_loads(top)
+        for stmt in walk((top,)):
+            yield from ((stmt, each, False, stmt is top and each in sure) for each in sources(stmt))
+            yield from ((stmt, each, True, stmt is top) for each in targets(stmt))
 
 
 def recomputed(program: Program, private: Set[Buffer]) -> Program:
     """Work a private buffer's elements out again wherever they are read, if what they come from stays as it is."""
-    steps, stored = (
-        list(program.steps),
-        [stmt for sweep in program.sweeps for stmt in walk(statements_of(sweep)) if isinstance(stmt, Store)],
-    )
+    steps = list(program.steps)
+    stored = [stmt for sweep in program.sweeps for stmt in walk(statements_of(sweep)) if isinstance(stmt, Store)]
     for at in range(len(steps)):
-        for store in [
-            stmt for each in _passes(steps[at]) if not each.is_scan for stmt in each.body if isinstance(stmt, Store)
-        ]:
-            buffer = store.target.buffer
-            (own,) = (
-                [each for each in _passes(steps[at]) if buffer in written(each.body)]
-                if _is_only(store, stored, private)
-                else [None]
-            )
-            if own is None:
+        for store in [stmt for each in _visits(steps[at]) if not each.is_scan for stmt in each.body]:
+            if not (isinstance(store, Store) and _is_only(store, stored, private)):
                 continue
+            buffer = store.target.buffer
+            (own,) = [each for each in _visits(steps[at]) if buffer in written(each.body)]
             value = _without_lets(next(stmt for stmt in own.body if buffer in written((stmt,))), own.body)
-            changing = {each.target.buffer.storage for each in stored} | {
-                each for step in steps[at:] for each in _registers_set(step)
-            }
+            changing = {each.target.buffer.storage for each in stored}.union(*map(_registers_set, steps[at:]))
             if value is not None and not value.uses & changing:
                 steps = [_with_value(step, buffer, value) for step in steps]
                 stored = [each for each in stored if each.target.buffer is not buffer]
     return replace(program, steps=tuple(step for step in steps if step != ()))
 
 
-def _passes(step: object) -> tuple[Visit, ...]:
+def _visits(step: object) -> tuple[Visit, ...]:
     return step if isinstance(step, tuple) else ()
 
 

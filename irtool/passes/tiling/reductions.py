@@ -6,14 +6,14 @@ from typing import Final
 
 from irtool.analysis.composites import composite_fold
 from irtool.analysis.groups import ThreadGroup
-from irtool.analysis.reducers import Fold, finished, joined, plain_reducer
+from irtool.analysis.reducers import Fold, finished, plain_reducer
 from irtool.ir import build
 from irtool.ir.loops import enclose, repeat_loops
-from irtool.ir.nodes import Access, Alloc, Allreduce, Body, For, Stmt, Store, Tile
+from irtool.ir.nodes import Access, Alloc, Body, For, Stmt, Store, Tile
 from irtool.ir.ops import COMPOSITES
 from irtool.ir.tiles import REDUCTIONS, accumulator, padded, taken_in, within_bounds
 from irtool.ir.traverse import Substitution, substituted
-from irtool.passes.reducing.folding import fold_into
+from irtool.passes.reducing.folding import fold_into, joined_across, started
 from irtool.passes.tiling.sweeps import Sweep
 
 _MAX_TOGETHER: Final = 8  # rows that share an exchange through shared memory, and so its barrier
@@ -34,7 +34,7 @@ def reduce_tile(tile: Tile, sweep: Sweep) -> Body:
             together.insert(0, loops.pop())
 
     is_kept, writers = build.all_of(leg.guard for leg in kept), sweep.is_first([*digits, *sweep.placement.copies])
-    folds, states, start, finish = list[Fold](), list[tuple[Access, ...]](), list[Stmt](), list[Stmt]()
+    states, start, finish = dict[Fold, tuple[Access, ...]](), list[Stmt](), list[Stmt]()
     for row in product(*(range(build.int_value(loop.stop) or 0) for loop in together)):
         at_row: Substitution = {
             loop.var: build.const(at, loop.var.dtype) for loop, at in zip(together, row, strict=True)
@@ -46,17 +46,14 @@ def reduce_tile(tile: Tile, sweep: Sweep) -> Body:
         step = fold_into(fold.stepper, state, tuple(map(padded, fold.operands)), span)
         step = build.guarded(build.all_of([is_kept, *(leg.guard for leg in reduced)]), step, span)
         start += [Alloc(cell.buffer, span) for cell in state]
-        start += [Store(cell, value, span) for cell, value in zip(state, fold.reducer.identity, strict=True)]
+        start += started(fold, state, span)
         start += repeat_loops([loop for leg in reduced for loop in leg.loops], _at(step, sweep.values, at_row))
         (target,), (value,) = fold.targets, finished(fold, fold.initial, state)
         store = within_bounds(sweep.store(Store(target, build.cast(value, target.dtype), span), writers))
         finish += _at(build.guarded(is_kept, store, span), sweep.values, at_row)
-        folds.append(fold)
-        states.append(state)
+        states[fold] = state
     if digits:
-        cells = tuple(cell for state in states for cell in state)
-        threads = tuple(map(sweep.digit, digits))
-        start.append(Allreduce(joined([fold.reducer for fold in folds]), cells, build.TRUE, cells, threads, span))
+        start.append(joined_across(states, tuple(map(sweep.digit, digits)), span))
     return enclose(loops, (*start, *finish))
 
 

@@ -22,19 +22,7 @@ from irtool.analysis.reducers import plain_operators, plain_reducer
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.nodes import (
-    SELF_SYNCHRONIZED,
-    Access,
-    Alloc,
-    Body,
-    Buffer,
-    Call,
-    Const,
-    Expr,
-    Reducer,
-    Stmt,
-    Store,
-)
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Body, Buffer, Call, Const, Expr, Reducer, Stmt, Store
 from irtool.ir.ops import REDUX, ceil_div
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT32, UINT32

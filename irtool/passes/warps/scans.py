@@ -42,10 +42,8 @@ class Scan(Lanes):
             return tuple(self.code)
         lines = {digit: self._value_of(digit) for digit in self._other_digits([near, far])}
         shape = (build.const(prod(digit.extent for digit in lines), INT32), build.const(far.extent, INT32))
-        pieces, line = (
-            Buffer(total.buffer.name.replace("_total", "_pieces"), total.dtype, shape, "shared"),
-            self._number(lines, packed=True),
-        )
+        pieces = Buffer(f"{total.buffer.name.removesuffix('_total')}_pieces", total.dtype, shape, "shared")
+        line = self._number(lines, packed=True)
         self.setup.append(Alloc(pieces, span))
         own = Store(Access(pieces, (line, self._position(far)), span), total, span)
         self.code += build.guarded(build.binary("==", self._position(near), near.extent - 1), (own,), span)
