@@ -5,16 +5,20 @@ from collections.abc import Iterator, Sequence
 from copy import copy
 from functools import lru_cache, partial
 from time import perf_counter
-from typing import Final, Literal, NamedTuple
+from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
 from irtool import api
 from irtool.diagnostics import Diagnostic, Source, UsageError
 from irtool.golden.cases import Case, Request
+from irtool.ir.traverse import replace
 from irtool.syntax.printer import Line
 from irtool.views.diffs import DiffStyle, show_diff
 from irtool.views.reports import report
 from irtool.views.styled import Styled, render
 from irtool.views.traces import pass_diffs
+
+if TYPE_CHECKING:
+    from irtool.check.judge import Verdict
 
 _CASES_A_PROCESS: Final = 8  # fewer do not pay for starting one
 
@@ -110,12 +114,8 @@ def _nameless(error: Diagnostic) -> Diagnostic:
 def _objection(case: Case, request: Request) -> Diagnostic | None:
     if request.no_check or request.expect or request.command == "fmt":
         return None
-    module, passes = _module(case, request), request.passes
     try:
-        if request.stop_after:
-            stages = api.lower(module, passes, request.target, stop_after=request.stop_after).stages
-            passes = ",".join(stage.name for stage in stages)
-        verdicts = api.check(module, None, passes, request.target)
+        verdicts = _verdicts(_module(case, request), request)
         found = next((verdict.error for verdict in verdicts if verdict.error), None)
     except UsageError as error:
         found = case.finding("unsupported", str(error))
@@ -124,6 +124,19 @@ def _objection(case: Case, request: Request) -> Diagnostic | None:
     if found and found.code in ("limit", "unsupported"):
         found.notes.append("to store an output that cannot be checked, put `--no-check` in the header")
     return found
+
+
+def _verdicts(module: api.Module, request: Request) -> Iterator["Verdict"]:
+    if not request.stop_after:
+        yield from api.check(module, None, request.passes, request.target)
+        return
+    for function in module.functions:
+        alone = replace(module, functions=(function,))
+        lowered = api.lower(alone, request.passes, request.target, stop_after=request.stop_after)
+        # Named passes would also run on a function that was taken as written, and repair its races.
+        is_as_written = lowered.module.functions == lowered.start.functions
+        passes = "none" if is_as_written else ",".join(stage.name for stage in lowered.stages)
+        yield from api.check(alone, None, passes, request.target)
 
 
 def _lines(text: str) -> list[Line]:

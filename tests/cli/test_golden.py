@@ -88,6 +88,16 @@ def test_a_race_is_not_blessed(irtool):
     assert irtool("golden", "race.tir", "--update")[0] == 0
 
 
+@pytest.mark.parametrize("beside", ["", DOUBLE.replace("main", "other")], ids=["alone", "in_a_module"])
+def test_a_race_that_is_taken_as_written_is_not_blessed_after_any_pass(irtool, beside):
+    body = 'S = T.alloc_shared((64,))\ntx = T.launch_thread("threadIdx.x", 64)\nS[tx] = A[tx]\nB[tx] = S[63 - tx]'
+    headers = "[kept]: lower --stop-after flatten-buffers\n[mended]: lower -p default --stop-after flatten-buffers"
+    write("sub/race.tir", headers, beside + kernel(body, A=(64,), B=(64,)))
+    status, _, messages = irtool("golden", "sub", "--update", "-j1")
+    assert (status, messages.partition(":")[0]) == (1, "error[race]")
+    assert list(Path("sub").glob("*.golden")) == [Path("sub/race.mended.golden")]
+
+
 def test_a_wrong_value_from_a_loaded_pass_is_not_blessed(irtool):
     Path("mine.py").write_text(
         "from irtool import api\n\n@api.define_pass\ndef triple(function, target):\n"
