@@ -107,6 +107,8 @@ def _nameless(error: Diagnostic) -> Diagnostic:
     """A golden stays right wherever its file is, and whatever it is called."""
     error.source, error.others = copy(error.source), list(map(_nameless, error.others))
     if error.source:
+        if error.message.startswith(f"{error.source.name} "):
+            error.message = f"input{error.message.removeprefix(error.source.name)}"
         error.source.name = "input"
     return error
 
@@ -156,6 +158,8 @@ def complaint(case: Case, outcome: Outcome, options: Sequence[str] = ()) -> Diag
     """Say why a case failed. `options` are those that the command to accept it needs."""
     if outcome.status == "error":
         assert outcome.finding
+        if case.label or not outcome.finding.labels:
+            outcome.finding.notes.append(f"the case is {case.name}")
         return outcome.finding
     path = str(case.golden)
     accept = shlex.join(["irtool", "golden", *options, "--update", f"./{path}" if path.startswith("-") else path])

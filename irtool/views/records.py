@@ -33,7 +33,9 @@ def annotations(finding: Diagnostic) -> str:
     lines = []
     for record in records(finding):
         labels = record["labels"]
-        fields = {"file": labels[0]["file"], "line": labels[0]["line"], "col": labels[0]["column"]} if labels else {}
+        fields = {"file": finding.source.name} if finding.source else {}
+        if labels:
+            fields = {"file": labels[0]["file"], "line": labels[0]["line"], "col": labels[0]["column"]}
         fields["title"] = f"irtool: {record['code']}"
         details = [f"line {label['line']}: {label['text']}" for label in labels if label["text"]]
         text = "\n".join(filter(None, [record["message"], *details, *record["notes"], record["help"]]))

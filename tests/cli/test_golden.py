@@ -121,6 +121,20 @@ def test_a_diagnostic_is_stored_only_if_it_is_expected_and_holds_no_path(irtool)
     assert irtool("golden", "sub", "--update")[:2] == (1, "1 failed\n")
 
 
+def test_a_diagnostic_about_a_whole_file_passes_from_any_folder(irtool):
+    write("sub/empty.tir", ": fmt --expect syntax", "")
+    assert irtool("golden", "sub", "--update")[0] == 0
+    assert irtool("golden", str(Path("sub").absolute())) == (0, "1 passed\n", "")
+
+
+def test_a_failure_names_its_case(irtool):
+    write("sub/a.tir", "[early]: emit -p none")
+    write("sub/b.tir")
+    _, output, messages = irtool("golden", "sub", "--output-format=github")
+    assert "the case is sub/a.tir[early]" in messages
+    assert [line.partition(",")[0] for line in output.splitlines()[:2]] == [f"::error file=sub/{x}.tir" for x in "ab"]
+
+
 @pytest.mark.parametrize(
     ("headers", "message"),
     [
