@@ -74,7 +74,7 @@ def golden(
     if junit_xml:
         console.write(xml_of(entries), junit_xml)
     if not cases:
-        console.say("error", f"no case has `{keyword}` in its name" if suite.cases else "there is no .tir file there")
+        console.say("error", f"no case has `{keyword}` in its name" if suite.cases else "there is no case there")
         return 1
     counts = [f"{clerk.tally[kind]:,} {kind}" for kind in ("passed", "updated", "failed") if clerk.tally[kind]]
     counts += [count(len(suite.orphans), "orphan")] * bool(suite.orphans)

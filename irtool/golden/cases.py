@@ -2,6 +2,8 @@
 
 import re
 import shlex
+import tokenize
+from io import StringIO
 from pathlib import Path
 from typing import Final, NamedTuple, get_args
 
@@ -10,7 +12,11 @@ import click
 from irtool import api
 from irtool.diagnostics import Code, Diagnostic, Source, Span, UsageError, locate
 
-_HEADER: Final = re.compile(r"^[ \t]*(#+[ \t]*irtool[ \t]*(?:\[(.*?)\][ \t]*)?:(.*?))[ \t]*$", re.MULTILINE)
+SUFFIXES: Final = (".tir", ".py")
+
+# A header that lacks its colon still counts: as a mere comment, it would let the default case pass in its place.
+_COLON: Final = r"(?::|\b(?=(?:lower|emit|fmt)(?:[ \t]+-|[ \t]*$)))"
+_HEADER: Final = re.compile(rf"(?m)^[ \t]*(#+[ \t]*(?i:irtool)[ \t]*(?:\[(.*?)\][ \t]*)?{_COLON}(.*?))[ \t]*$")
 _LABEL: Final = re.compile(r"[\w-]+")
 
 _READING: Final = [
@@ -68,6 +74,18 @@ class Case(NamedTuple):
         return found
 
 
+def has_cases(file: Path) -> bool:
+    """Every `.tir` file has. Most `.py` files hold no kernel, so one needs a header, and outside its strings."""
+    if file.suffix != ".py" or not file.is_file():
+        return file.suffix == ".tir"
+    text = file.read_text(encoding="utf-8-sig", errors="replace")
+    tokens = tokenize.generate_tokens(StringIO(text).readline) if _HEADER.search(text) else ()
+    try:
+        return any(token.type == tokenize.COMMENT and _HEADER.match(token.line) for token in tokens)
+    except (tokenize.TokenError, SyntaxError):  # its case says what is wrong with it
+        return True
+
+
 def read_cases(file: Path) -> list[Case]:
     try:
         source = api.read_source(file)
@@ -82,8 +100,11 @@ def read_cases(file: Path) -> list[Case]:
                 raise UsageError("a label holds only letters, digits, `_` and `-`")
             if label.lower() in cases:
                 raise UsageError("another header has this golden: give each its own label, as `# irtool[NAME]:`")
-            if label and case.golden.with_suffix(".tir").exists():
-                raise UsageError(f"{case.golden.name} is the golden of {case.golden.stem}.tir: choose another label")
+            if file.suffix == ".py" and file.with_suffix(".tir").exists():
+                raise UsageError(f"{file.stem}.tir has the same goldens as this file: rename one of the two")
+            for rival in map(case.golden.with_suffix, SUFFIXES) if label else ():
+                if rival.is_file() and has_cases(rival):
+                    raise UsageError(f"{case.golden.name} is the golden of {rival.name}: choose another label")
             case = case._replace(request=_request(header[3]))
         except UsageError as error:
             case = case._replace(request=case.finding("syntax", str(error)))

@@ -26,8 +26,11 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> GoldenFile | None:
-    is_case = file_path.suffix == ".tir" and not file_path.name.startswith(".")
-    return GoldenFile.from_parent(parent, path=file_path) if is_case and parent.config.getini("irtool_golden") else None
+    if not parent.config.getini("irtool_golden") or file_path.name.startswith("."):
+        return None
+    from irtool.golden.cases import has_cases
+
+    return GoldenFile.from_parent(parent, path=file_path) if has_cases(file_path) else None
 
 
 def _as_typed(path: Path, config: pytest.Config) -> Path:

@@ -71,6 +71,39 @@ def test_finding_no_case_fails(irtool, arguments):
     assert irtool("golden", *arguments)[:2] == (1, "")
 
 
+def test_a_python_file_with_a_header_fails_without_its_golden(irtool):
+    write("sub/model.py", ": fmt")
+    write("sub/kernel_in_a_string.py", text=f'TEXT = """\n# irtool: fmt\n{DOUBLE}"""\n')
+    Path("sub/latin.py").write_bytes(b"# caf\xe9\n")
+    assert irtool("golden", "sub")[:2] == (1, "1 failed\n")
+    assert irtool("golden", "sub", "--update")[:2] == (0, "1 updated\n")
+    assert Path("sub/model.golden").read_text() == irtool("fmt", "double.tir")[1]
+
+
+def test_linked_folders_are_searched_once(irtool):
+    write("real/a.tir")
+    Path("suite").mkdir()
+    Path("suite/linked").symlink_to("../real")
+    Path("real/around").symlink_to("../suite")
+    assert irtool("golden", "suite")[:2] == irtool("golden", "suite", "real")[:2] == (1, "1 failed\n")
+
+
+@pytest.mark.parametrize(
+    ("comment", "command"),
+    [
+        ("# irtool emit --target c", "emit --target c"),
+        ("# irtool fmt", "fmt"),
+        ("#IRTool : fmt", "fmt"),
+        ("# irtool emit double.tir prints CUDA", "lower"),
+        ("# irtool lowers this", "lower"),
+    ],
+)
+def test_a_header_as_people_type_it(irtool, comment, command):
+    write("double.tir", text=f"{comment}\n{DOUBLE}")
+    assert irtool("golden", ".", "--update")[0] == 0
+    assert Path("double.golden").read_text() == irtool(*command.split(), "double.tir")[1]
+
+
 @pytest.mark.parametrize("path", [".", "double.tir"])
 def test_orphans_are_listed_and_kept(irtool, path):
     Path("double.gone.golden").write_text("kept")
@@ -128,7 +161,9 @@ def test_a_diagnostic_about_a_whole_file_passes_from_any_folder(irtool):
 
 
 def test_a_failure_names_its_case(irtool):
-    write("sub/a.tir", "[early]: emit -p none")
+    write(
+        "sub/a.tir", "[early]: emit -p none", RACE.replace("B[0] = A[tx]", 'with T.sblock("B"):\n        B[0] = A[tx]')
+    )
     write("sub/b.tir")
     _, output, messages = irtool("golden", "sub", "--output-format=github")
     assert "the case is sub/a.tir[early]" in messages
@@ -159,9 +194,12 @@ def test_a_bad_header_is_a_located_error(irtool, headers, message):
     assert f"--> double.tir:{len(headers.splitlines())}:1" in messages
 
 
-def test_two_cases_never_share_a_golden(irtool):
+@pytest.mark.parametrize(
+    ("rival", "header"), [("double.x.tir", ""), ("double.x.py", ": fmt"), ("double.py", "[x]: fmt")]
+)
+def test_two_cases_never_share_a_golden(irtool, rival, header):
     write("double.tir", "[x]: emit")
-    write("double.x.tir")
+    write(rival, header)
     assert irtool("golden", ".", "--update")[:2] == (1, "1 updated, 1 failed\n")
 
 
@@ -190,7 +228,8 @@ def test_processes_and_reports_for_ci(irtool):
 
 def test_pytest_collects_the_cases_only_if_asked(irtool):
     write("double.tir", ": lower\n[c]: emit --target c")
-    irtool("golden", "double.c.golden", "--update")
+    write("model.py", ": fmt")
+    irtool("golden", "double.c.golden", "model.py", "--update")
 
     def pytest_says(*options):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options]
@@ -198,5 +237,5 @@ def test_pytest_collects_the_cases_only_if_asked(irtool):
 
     assert "no tests ran" in pytest_says()
     said = pytest_says("-o", "irtool_golden=true", "-n2")
-    assert "1 failed, 1 passed" in said
+    assert "1 failed, 2 passed" in said
     assert "irtool golden --update double.golden" in said
