@@ -68,7 +68,7 @@ def lower(
         from irtool.views.sheets import lowering_page
 
         machine = min(api.targets(module, target))
-        console.write(lowering_page(Path(source["file"]).name, lowered, machine).encode(), html)
+        console.write(lowering_page(source["file"], lowered, machine).encode(), html)
     if diff:
         from irtool.views.traces import pass_diffs
 

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from irtool.views.diffs import DiffStyle
 
 _PATIENCE: Final = 0.5
+_COLUMNS: Final = 160
 _BAR: Final = 30
 _CLEAR: Final = "\r\x1b[K"
 
@@ -29,11 +30,24 @@ def _send(data: bytes, stream: TextIO) -> None:
         raw.write(data)
 
 
+def _identity(file: Path | int) -> tuple[int, int]:
+    status = os.stat(file)
+    return status.st_dev, status.st_ino
+
+
+def _columns() -> int:
+    """When the output goes through a pager, standard error is still the terminal that will show it."""
+    from shutil import get_terminal_size
+
+    behind = os.get_terminal_size(sys.stderr.fileno()).columns if sys.stderr.isatty() else 0
+    return get_terminal_size((behind or _COLUMNS, 24)).columns
+
+
 class Console:
     def __init__(self) -> None:
         self.color = "auto"
         self.format = "text"
-        self.inputs: list[os.stat_result] = []
+        self._inputs: set[tuple[int, int]] = set()
         self.loaded: Sequence[Path] = ()
         self._shows_bar = False
 
@@ -46,17 +60,19 @@ class Console:
         self, context: int | None = None, side_by_side: bool = False, path: Path | None = None
     ) -> "DiffStyle":
         """A pipe or a file gets the plain unified diff, unless colour or columns are asked for."""
-        from shutil import get_terminal_size
-
         from irtool.views.diffs import DiffStyle
 
         is_for_people = side_by_side or (not path and (sys.stdout.isatty() or self._has_color(sys.stdout)))
-        width = get_terminal_size((160, 24)).columns if is_for_people else None
+        width = _columns() if is_for_people else None
         return DiffStyle(width, DiffStyle().context if context is None else context, side_by_side)
+
+    def protect(self, file: Path | int) -> None:
+        """Keep an input, given as a path or a descriptor, from being overwritten under any name."""
+        self._inputs.add(_identity(file))
 
     def writable(self, path: Path) -> Path:
         """Return a path to write to, unless it is one of the inputs."""
-        if path.is_file() and any(os.path.samestat(path.stat(), each) for each in self.inputs):
+        if path.is_file() and _identity(path) in self._inputs:
             raise UsageError(f"{path} is an input, which irtool never overwrites")
         return path
 
@@ -68,7 +84,7 @@ class Console:
             _send(data, sys.stdout)
 
     def result(self, pieces: Styled, path: Path | None = None) -> None:
-        self.write(render(pieces, not path and self._has_color(sys.stdout)).encode(), path)
+        self.write(render(pieces, not path and self._has_color(sys.stdout)).encode(errors="backslashreplace"), path)
 
     def code(self, text: str, language: str, path: Path | None = None) -> None:
         if path or not self._has_color(sys.stdout):

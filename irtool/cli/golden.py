@@ -58,7 +58,8 @@ def golden(
         raise UsageError("choose one of --update and --review")
     suite = find_suite(paths)
     cases = [case for case in suite.cases if keyword.lower() in case.name.lower()]
-    console.inputs += [case.file.stat() for case in suite.cases] if junit_xml or update or review else []
+    for case in suite.cases:
+        console.protect(case.file)
     clerk = _Clerk(console, console.diff_style(context, side_by_side), update, review)
     entries = []
     outcomes = run_cases(cases, jobs or os.cpu_count() or 1, update or review)

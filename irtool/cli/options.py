@@ -1,6 +1,5 @@
 """The options that mean the same in every command."""
 
-import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -28,8 +27,10 @@ def _set_color(context: click.Context, _: click.Parameter, value: str | None) ->
 def _load_passes(context: click.Context, _: click.Parameter, paths: tuple[Path, ...]) -> None:
     from irtool.passes.plugins import load_passes
 
-    context.ensure_object(Console).loaded = paths
+    console = context.ensure_object(Console)
+    console.loaded = paths
     for path in () if context.resilient_parsing else paths:  # completing a word runs nothing
+        console.protect(path)
         load_passes(path)
 
 
@@ -135,7 +136,7 @@ def selection(command: _Command) -> _Command:
 
 def load(console: Console, file: str, function: str | None, sizes: api.Sizes, is_foreign: bool = False) -> api.Module:
     with click.open_file(file, encoding="utf-8") as opened:
-        console.inputs.append(os.fstat(opened.fileno()))
+        console.protect(opened.fileno())
         module = api.read(api.read_source(opened), function, sizes, is_foreign)
     for note in module.source.notes if module.source else ():
         console.say("note", note)
@@ -148,5 +149,5 @@ def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None
     if not path:
         return None
     with click.open_file(path, "rb") as opened:
-        console.inputs.append(os.fstat(opened.fileno()))
+        console.protect(opened.fileno())
         return load_arrays(opened)

@@ -168,7 +168,7 @@ def check(
     if html:
         from irtool.views.sheets import check_page
 
-        console.write(check_page(Path(file).name, verdicts).encode(), html)
+        console.write(check_page(file, verdicts).encode(), html)
     return int(any(verdict.error for verdict in verdicts))
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
-from pathlib import PurePath
+from os.path import abspath, basename
 from string import Template
 from typing import Any, Final, NamedTuple
 
@@ -15,6 +15,7 @@ from irtool.diff.matching import common_runs
 from irtool.syntax.printer import Line
 from irtool.views.code import TOKENS
 from irtool.views.pictures import Picture
+from irtool.views.reports import printable
 
 _PARTS: Final = files("irtool.views") / "page_parts"
 _LINKS: Final = {"same": 0, "indented": 0, "renamed": 1, "changed": 2}
@@ -33,7 +34,9 @@ class Sheet(NamedTuple):
     findings: Sequence[Diagnostic] = ()
 
 
-def page(title: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str:
+def page(file: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str:
+    """The title is the last part of the path `file`."""
+    title = printable(basename(abspath(file)))
     texts: dict[str, int] = {}
     origins: dict[tuple[Source | None, Span], int] = {}
     stages = []
@@ -55,7 +58,7 @@ def page(title: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> st
     data = {
         "stages": stages,
         "texts": list(texts),
-        "origins": [PurePath(source.place(span[0])).name if source else "" for source, span in origins],
+        "origins": [basename(source.place(span[0])) if source else "" for source, span in origins],
         "pictures": [picture._asdict() for picture in pictures],
         "tokens": {language: pattern.replace("(?P<", "(?<") for language, pattern in TOKENS.items()},
     }

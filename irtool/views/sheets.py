@@ -30,7 +30,7 @@ def _emitted(functions: Sequence[Function], target: Target, source: Source | Non
         return []
 
 
-def lowering_page(title: str, lowered: Lowered, target: Target) -> str:
+def lowering_page(file: str, lowered: Lowered, target: Target) -> str:
     source, (first, *rest) = lowered.start.source, stage_lines(lowered)
     sheets = [Sheet("input", first, source)]
     sheets += [
@@ -40,10 +40,10 @@ def lowering_page(title: str, lowered: Lowered, target: Target) -> str:
     modules = [lowered.start, *(stage.module for stage in lowered.stages if stage.module)]
     versions = zip(*(module.functions for module in modules), strict=True)
     pictures = [picture for each in versions for picture in pictures_of(each, source, target.warp_size)]
-    return page(title, sheets + _emitted(lowered.module.functions, target, source), pictures)
+    return page(file, sheets + _emitted(lowered.module.functions, target, source), pictures)
 
 
-def check_page(title: str, verdicts: Sequence[Verdict]) -> str:
+def check_page(file: str, verdicts: Sequence[Verdict]) -> str:
     sheets, pictures = list[Sheet](), list[Picture]()
     for verdict in verdicts:
         own: list[Sheet] = []
@@ -72,4 +72,4 @@ def check_page(title: str, verdicts: Sequence[Verdict]) -> str:
         pictures += pictures_of(
             [each for each, _ in functions], source if is_one_text else None, verdict.target.warp_size
         )
-    return page(title, sheets, pictures)
+    return page(file, sheets, pictures)

@@ -105,6 +105,22 @@ def test_a_failure_has_its_status_and_writes_nothing(irtool, arguments, status):
     assert (sorted(os.listdir()), Path("double.tir").read_text()) == (["double.tir", "in.npz", "pickled.npz"], DOUBLE)
 
 
+def test_a_file_of_passes_is_an_input_too(irtool):
+    Path("mine.py").write_text("# mine")
+    assert irtool("lower", "double.tir", "--load", "mine.py", "-o", "mine.py")[0] == 2
+    assert Path("mine.py").read_text() == "# mine"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [("lower --html page.html", 0), ("check --html page.html", 0), ("golden --output-format github", 1)],
+)
+def test_a_name_that_is_not_utf8(irtool, command, status):
+    name = str(Path("double.tir").rename(os.fsdecode(b"caf\xe9.tir")))
+    assert irtool(*command.split(), name)[0] == status
+
+
 def test_an_output_file_survives_a_failure(irtool):
     Path("out.cu").write_text("kept")
     assert irtool("emit", SOFTMAX, "-p", "none", "-o", "out.cu")[0] == 1

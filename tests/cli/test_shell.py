@@ -6,6 +6,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +100,16 @@ def test_a_closed_pipe_changes_no_status(irtool, command, status):
     os.close(reader)
     with open(writer, "wb") as pipe:
         assert subprocess.run([*IRTOOL, *command.split()], stdout=pipe, stderr=pipe).returncode == status
+
+
+def test_a_diff_for_a_pager_fits_the_terminal(irtool):
+    controller, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (24, 90))
+    with open(controller, "rb"), open(terminal, "wb") as screen:
+        output = subprocess.check_output(
+            [*IRTOOL, "lower", ROW_SUM, "-y"], stderr=screen, env=os.environ | {"COLUMNS": ""}, encoding="utf-8"
+        )
+    assert max(map(len, output.splitlines())) == 90
 
 
 def test_inputs_come_through_a_pipe(irtool):
