@@ -15,7 +15,7 @@ from irtool.diff.unified import unified_diff
 from irtool.syntax.printer import Line
 from irtool.views.code import highlight
 from irtool.views.reports import printable
-from irtool.views.styled import Styled, wrapped
+from irtool.views.styled import Styled, columns, joined, wrapped
 
 _EDITS: Final = ("changed", "removed", "added")
 _SIGNS: Final = {"-": "bold red", "+": "bold green", "~": "bold yellow"}
@@ -53,13 +53,12 @@ def show_diff(
         f"{kinds[kind]:,} {kind}" for kind in (*_EDITS, "renamed", "indented", "dedented") if kinds[kind]
     )
     head = f"{printable(title)} "
-    rule = "─" * max(2, style.width - len(head) - len(summary) - 4)
-    pieces = [("── ", "dim"), (head, "bold"), (f"{rule} {summary}", "dim"), ("\n", "")]
+    rule = "─" * max(2, style.width - columns(head) - len(summary) - 4)
+    lines = wrapped([("── ", "dim"), (head, "bold"), (f"{rule} {summary}", "dim")], style.width, 3)
     if renames := [f"{old} → {new}" for old, new in alignment.renames]:
         listed = ", ".join(renames[:_MAX_RENAMES]) + ", ..." * (len(renames) > _MAX_RENAMES)
-        for line in wrapped([("renamed: ", "dim"), (listed, "yellow")], style.width, 2):
-            pieces += [*line, ("\n", "")]
-    return pieces + _Table(alignment, style, style.width, language).pieces()
+        lines += wrapped([("renamed: ", "dim"), (listed, "yellow")], style.width, 2)
+    return joined([*lines, *_Table(alignment, style, style.width, language).lines()])
 
 
 def _kind(alignment: Alignment, row: Row) -> str:
@@ -93,7 +92,7 @@ class _Table:
         self.width = width
         self.digits = len(str(max(len(alignment.before), len(alignment.after))))
 
-    def pieces(self) -> Styled:
+    def lines(self) -> Iterator[Styled]:
         rows, context = self.alignment.rows, self.style.context
         shown = bytearray(len(rows))
         # With nothing else to show, the renamed lines are the news.
@@ -102,20 +101,17 @@ class _Table:
             if row.kind in news:
                 start, stop = max(0, at - context), min(len(rows), at + context + 1)
                 shown[start:stop] = b"\1" * (stop - start)
-        made: Styled = []
         for is_shown, numbers in groupby(range(len(rows)), shown.__getitem__):
             run = [rows[at] for at in numbers]
             if is_shown or len(run) == 1:
-                lines = self._columns(run) if self.style.side_by_side else self._unified(run)
-                made += [piece for line in lines for piece in (*line, ("\n", ""))]
+                yield from self._side_by_side(run) if self.style.side_by_side else self._unified(run)
             else:
                 kinds = Counter(_kind(self.alignment, row) for row in run)
                 said = ", ".join(
                     f"{count(number, 'line')} {'the same' if kind == 'same' else kind}"
                     for kind, number in kinds.items()
                 )
-                made += [(f"{'⋯':>{self.digits}} {said}", "dim"), ("\n", "")]
-        return made
+                yield from wrapped([(f"{'⋯':>{self.digits}} {said}", "dim")], self.width, self.digits + 1)
 
     def _cell(self, row: Row, is_after: bool, numbers: Sequence[int], width: int) -> list[Styled]:
         """Return one side of a row, wrapped to a width."""
@@ -154,7 +150,7 @@ class _Table:
             for row in (row for row in edits if row.after >= 0):
                 yield from self._cell(row, True, (-1 if is_edit else row.before, row.after), self.width)
 
-    def _columns(self, run: list[Row]) -> Iterator[Styled]:
+    def _side_by_side(self, run: list[Row]) -> Iterator[Styled]:
         half = (self.width - 3) // 2
         for row in run:
             cells = (
@@ -162,4 +158,4 @@ class _Table:
                 for side, at in ((False, row.before), (True, row.after))
             )
             for left, right in zip_longest(*cells, fillvalue=list[tuple[str, str]]()):
-                yield [*left, (" " * (half - sum(len(text) for text, _ in left)), ""), (" │ ", "dim"), *right]
+                yield [*left, (" " * (half - sum(columns(text) for text, _ in left)), ""), (" │ ", "dim"), *right]

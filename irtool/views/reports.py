@@ -2,10 +2,9 @@
 
 from itertools import groupby
 from typing import Final
-from unicodedata import combining, east_asian_width
 
 from irtool.diagnostics import Diagnostic, Span
-from irtool.views.styled import Styled
+from irtool.views.styled import Styled, columns
 
 _GUTTER: Final = "bold blue"
 _ERROR: Final = "bold red"
@@ -42,10 +41,6 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else "    " if char == "\t" else "\ufffd" for char in text)
 
 
-def _columns(text: str) -> int:
-    return sum(0 if combining(char) else 2 if east_asian_width(char) in "WF" else 1 for char in printable(text))
-
-
 def _excerpt(margin: str, number: int, labels: list[tuple[int, str, Span, str, bool]], style: str) -> Styled:
     """Show one line, or the part of a long one where its labels begin, with each label under it."""
     line = labels[0][1].rstrip()
@@ -54,7 +49,7 @@ def _excerpt(margin: str, number: int, labels: list[tuple[int, str, Span, str, b
     pieces = [(f"{number:>{len(margin)}} | ", _GUTTER), (f"{printable(shown)}\n", "")]
     for column, _, (start, end), text, is_primary in labels:
         at = min(column - 1 - cut + 3 * bool(cut), len(shown))
-        marks = ("^" if is_primary else "-") * max(1, _columns(shown[at : at + end - start]))
-        pieces += [(f"{margin} | ", _GUTTER), (" " * _columns(shown[:at]), "")]
+        marks = ("^" if is_primary else "-") * max(1, columns(printable(shown[at : at + end - start])))
+        pieces += [(f"{margin} | ", _GUTTER), (" " * columns(printable(shown[:at])), "")]
         pieces += [(f"{marks} {printable(text)}".rstrip(), style if is_primary else _GUTTER), ("\n", "")]
     return pieces

@@ -1,8 +1,9 @@
-"""Text with styles, which becomes plain text or terminal colours. rich is imported only for the latter."""
+"""Text with styles, which becomes plain text or terminal colours. rich is imported only where it is needed."""
 
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from functools import cache
-from itertools import zip_longest
+from itertools import accumulate, zip_longest
 from typing import TypeAlias
 
 Styled: TypeAlias = list[tuple[str, str]]
@@ -23,14 +24,23 @@ def _codes(style: str) -> list[str]:
     return Style.parse(style).render("\0", color_system=ColorSystem.STANDARD).split("\0")
 
 
+def columns(text: str) -> int:
+    """Return how wide a terminal shows a text."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
+
+
 def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: int, styles: Sequence[str] = ()) -> Styled:
     """Lay out columns. Those from `right` on hold numbers, and are aligned that way. `styles` are the rows'."""
     lines = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    widths = [max(map(columns, column)) for column in zip(*lines, strict=True)]
 
     def line(cells: Sequence[str]) -> str:
         padded = (
-            cell.rjust(width) if at >= right else cell.ljust(width)
+            (cell.rjust if at >= right else cell.ljust)(width + len(cell) - columns(cell))
             for at, (cell, width) in enumerate(zip(cells, widths, strict=True))
         )
         return "  ".join(padded).rstrip()
@@ -40,14 +50,17 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: int, styl
 
 
 def wrapped(pieces: Styled, width: int, hang: int) -> list[Styled]:
-    """Break a line at blanks, or anywhere if it must. The lines after the first start with `hang` blanks."""
+    """Break a line at blanks, else after brackets, else anywhere. The lines after the first start with `hang` blanks."""
     text = "".join([text for text, _ in pieces])
-    if len(text) <= width:
+    if columns(text) <= width:
         return [pieces]
     ends, start = list[int](), 0
-    while len(text) - start > (room := max(4, width - hang * bool(ends))):
-        blank = text.rfind(" ", start + room // 2, start + room + 1)
-        ends.append(start := min(blank + 1, start + room) if blank > 0 else start + room)
+    edges = range(len(text) + 1) if text.isascii() else list(accumulate(map(columns, text), initial=0))
+    while edges[-1] - edges[start] > (room := max(4, width - hang * bool(ends))):
+        stop = bisect_right(edges, edges[start] + room) - 1
+        half = (start + stop) // 2
+        after_blank = min(text.rfind(" ", half, stop + 1) + 1, stop)
+        ends.append(start := after_blank or max(text.rfind(bracket, half, stop) for bracket in "([") + 1 or stop)
     lines: list[Styled] = [[]]
     at = 0
     for part, style in pieces:
@@ -58,3 +71,7 @@ def wrapped(pieces: Styled, width: int, hang: int) -> list[Styled]:
         lines[-1].append((part, style))
         at += len(part)
     return lines
+
+
+def joined(lines: Iterable[Styled]) -> Styled:
+    return [piece for line in lines for piece in (*line, ("\n", ""))]

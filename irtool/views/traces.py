@@ -7,7 +7,7 @@ from irtool.passes.pipeline import Lowered
 from irtool.syntax.printer import Line, module_lines
 from irtool.views.diffs import DiffStyle, show_diff
 from irtool.views.reports import printable
-from irtool.views.styled import Styled, wrapped
+from irtool.views.styled import Styled, joined, wrapped
 
 
 def stage_lines(lowered: Lowered) -> list[list[Line]]:
@@ -29,14 +29,13 @@ def pass_diffs(lowered: Lowered, style: DiffStyle) -> tuple[Styled, list[str]]:
         (stage.name, pass_diff(stage.name, before, after, style))
         for stage, before, after in zip(lowered.stages, lines, lines[1:], strict=False)
     ]
-    pieces: Styled = []
+    if style.width is None:
+        return [piece for _, diff in diffs for piece in diff], [name for name, diff in diffs if not diff]
+    parts: list[Styled] = []
     for is_idle, run in groupby(diffs, lambda each: not each[1]):
-        if not is_idle:
-            pieces += [piece for _, diff in run for piece in (*diff, ("\n" * bool(style.width), ""))]
-        elif style.width:
-            for line in wrapped(
-                [(f"── no change from {printable(', '.join(name for name, _ in run))}", "dim")], style.width, 3
-            ):
-                pieces += [*line, ("\n", "")]
-            pieces.append(("\n", ""))
-    return pieces[:-1] if style.width else pieces, [] if style.width else [name for name, diff in diffs if not diff]
+        if is_idle:
+            names = printable(", ".join(name for name, _ in run))
+            parts.append(joined(wrapped([(f"── no change from {names}", "dim")], style.width, 3)))
+        else:
+            parts += [diff for _, diff in run]
+    return joined(parts)[:-1], []

@@ -6,10 +6,12 @@ from pathlib import Path
 import click
 import pytest
 from helpers import SAMPLES, kernel
+from rich.cells import cell_len
 
 from irtool import api
 from irtool.diff.matching import common_runs
 from irtool.diff.unified import unified_diff
+from irtool.views.styled import render, wrapped
 
 SOFTMAX = str(next(path for path in SAMPLES if path.stem == "softmax"))
 LOOP = kernel("for i in range(8):\n    B[i] = A[i] * T.float32(2.0)\nB[0] = A[1]", A=(8,), B=(8,))
@@ -102,6 +104,24 @@ def test_nothing_is_wider_than_the_terminal(irtool, monkeypatch, columns, layout
     monkeypatch.setenv("COLUMNS", str(columns))
     lines = click.unstyle(irtool("lower", SOFTMAX, layout, "--color=always")[1]).splitlines()
     assert max(map(len, lines)) == columns
+
+
+def test_wide_letters_keep_the_columns_in_line(diff):
+    before = LOOP.replace("A", "输入数据").replace("B[", "结果[").replace("B:", "结果:")
+    rows = diff(before, before.replace("2.0", "3.0"), "-y")[1].splitlines()[1:]
+    assert {cell_len(row.partition("│")[0]) for row in rows} == {39}
+    assert max(map(cell_len, rows)) <= 80
+
+
+def test_a_long_call_breaks_between_its_tokens():
+    lines = wrapped([("T.shuffle(T.uint32(4294967295))", "")], 24, 2)
+    assert [render(line, color=False) for line in lines] == ["T.shuffle(T.uint32(", "  4294967295))"]
+
+
+def test_a_long_title_wraps(irtool, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    Path(name := "long " * 20 + ".tir").write_text(LOOP)
+    assert max(map(len, irtool("diff", "double.tir", name, "-y")[1].splitlines())) <= 80
 
 
 def test_names_can_be_ignored_but_not_what_they_stand_for(diff):
