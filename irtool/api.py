@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
-from irtool.ir.nodes import Buffer, Function, Module, Var
+from irtool.ir.nodes import Function, Module, Var
 from irtool.ir.target import Target, parse_target, target_of
 from irtool.ir.traverse import bind_sizes, replace
 from irtool.ir.types import SCALARS
@@ -85,7 +85,7 @@ def read(source: Source, function: str | None, sizes: Sizes, is_foreign: bool = 
     """In a text that `is_foreign`, another compiler may have renamed a size, or the only function."""
     definitions = Definitions(sizes)
     module = read_module(source, function, definitions, or_sole=is_foreign)
-    symbolic = symbolic_names(module) if sizes else set()
+    symbolic = _symbolic_names(module) if sizes else set()
     left = [name for name in sizes if name in symbolic or not (is_foreign or name in definitions.taken)]
     return bind(module, {name: sizes[name] for name in left}) if left else module
 
@@ -118,39 +118,38 @@ def select(module: Module, name: str) -> Module:
     return replace(module, functions=(module.functions[names.index(require_function(name, names))],))
 
 
-def symbolic_names(module: Module) -> set[str]:
-    """Return the names of the symbolic sizes and scalar parameters."""
-    return {
-        each.name
-        for function in module.functions
-        for each in (*function.sizes, *function.params)
-        if isinstance(each, Var)
-    }
+def _variables(function: Function) -> list[Var]:
+    """Return the symbolic sizes and scalar parameters."""
+    return [each for each in (*function.sizes, *function.params) if isinstance(each, Var)]
+
+
+def _symbolic_names(module: Module) -> set[str]:
+    return {var.name for function in module.functions for var in _variables(function)}
 
 
 def bind(module: Module, sizes: Sizes) -> Module:
     """Give symbolic sizes and scalar parameters constant values."""
-    variables = [
-        [s for s in (*function.sizes, *function.params) if isinstance(s, Var)] for function in module.functions
-    ]
-    names = symbolic_names(module)
-    for name in sizes.keys() - names:
-        raise UsageError(f"there is no symbolic size `{name}`: {suggest(name, names)}".removesuffix(": "))
-    numbers = {name: value for name, value in sizes.items() if not isinstance(value, str)}
-    for name in sizes.keys() - numbers:
-        raise UsageError(f"`{name}` takes a number, not `{sizes[name]}`")
-    functions = []
-    for function, own in zip(module.functions, variables, strict=True):
-        try:
-            values = {var: literal(numbers[var.name], var.dtype, (0, 0)) for var in own if var.name in sizes}
-        except Diagnostic as error:
-            raise UsageError(f"a value given with -D is wrong: {error.message}") from None
-        bound = bind_sizes(function, values) if values else function
-        for buffer in bound.params:
-            if isinstance(buffer, Buffer) and any(getattr(size, "value", 0) < 0 for size in buffer.shape):
-                raise UsageError(f"a value given with -D makes a size of `{buffer.name}` negative")
-        functions.append(bound)
-    return replace(module, functions=tuple(functions))
+    names, numbers = _symbolic_names(module), dict[str, float]()
+    for name, value in sizes.items():
+        if name not in names:
+            raise UsageError(f"there is no symbolic size `{name}`: {suggest(name, names)}".removesuffix(": "))
+        if isinstance(value, str):
+            raise UsageError(f"`{name}` takes a number, not `{value}`")
+        numbers[name] = value
+    return replace(module, functions=tuple(_bound(function, numbers) for function in module.functions))
+
+
+def _bound(function: Function, numbers: Mapping[str, float]) -> Function:
+    own = [var for var in _variables(function) if var.name in numbers]
+    try:
+        values = {var: literal(numbers[var.name], var.dtype, (0, 0)) for var in own}
+    except Diagnostic as error:
+        raise UsageError(f"a value given with -D is wrong: {error.message}") from None
+    bound = bind_sizes(function, values) if values else function
+    for buffer in bound.buffer_params:
+        if any(getattr(size, "value", 0) < 0 for size in buffer.shape):
+            raise UsageError(f"a value given with -D makes a size of `{buffer.name}` negative")
+    return bound
 
 
 def read_sizes(pairs: Iterable[str]) -> dict[str, float | str]:
@@ -159,10 +158,17 @@ def read_sizes(pairs: Iterable[str]) -> dict[str, float | str]:
     for pair in pairs:
         name, _, value = map(str.strip, pair.partition("="))
         try:
-            sizes[name] = value if value in SCALARS else int(value) if value.lstrip("-").isdecimal() else float(value)
+            sizes[name] = value if value in SCALARS else _number(value)
         except ValueError:
             raise UsageError(f"-D takes NAME=NUMBER or NAME=TYPE, not `{pair}`") from None
     return sizes
+
+
+def _number(text: str) -> float:
+    try:
+        return int(text, 16 if "x" in text.lower() else 10)
+    except ValueError:
+        return float(text)
 
 
 def lower(

@@ -61,6 +61,12 @@ def test_sizes_and_functions_are_picked(irtool):
     assert irtool("run", "two.tir") == (2, "", "error: choose a function with --function: there are first, second\n")
 
 
+@pytest.mark.parametrize("spelling", ["4_096", "+4096", "0x1000", "04096"])
+def test_a_whole_number_stays_whole_however_it_is_typed(irtool, spelling):
+    Path("k.py").write_text(kernel("B[0] = N // 3 + A[0] * N", A=(1,), B=(1,)))
+    assert irtool("fmt", "k.py", "-D", f"N={spelling}") == (0, irtool("fmt", "k.py", "-D", "N=4096")[1], "")
+
+
 def test_a_diagnostic_reads_like_rustc(irtool):
     Path("bad.tir").write_text(DOUBLE.replace("A[i]", "Aa[i]"))
     assert irtool("fmt", "bad.tir") == (
