@@ -139,7 +139,7 @@ def compare(
 def list_passes(console: Console, /, name: str | None) -> None:
     """List the passes, or explain one."""
     from irtool.passes.registry import find_pass
-    from irtool.views.summaries import pass_page, passes_table
+    from irtool.views.manuals import pass_page, passes_table
 
     console.result(pass_page(find_pass(name)) if name and name.lower() != "default" else passes_table())
 

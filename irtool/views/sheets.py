@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 
 from irtool.codegen.emitting import emit_program
 from irtool.diagnostics import Diagnostic, Source, UsageError
-from irtool.ir.nodes import Function, Module
+from irtool.ir.nodes import Function
 from irtool.ir.target import CPU, Target
 from irtool.passes.order import require_lowered
 from irtool.passes.pipeline import Lowered
-from irtool.syntax.printer import module_lines
 from irtool.views.page import Sheet, page
 from irtool.views.pictures import Picture, pictures_of
-from irtool.views.traces import stage_lines
+from irtool.views.traces import function_lines, stage_lines, stage_modules
 
 if TYPE_CHECKING:
     from irtool.check.judge import Verdict
@@ -37,8 +36,7 @@ def lowering_page(file: str, lowered: Lowered, target: Target) -> str:
         Sheet(stage.name, lines, source, seconds=stage.seconds)
         for stage, lines in zip(lowered.stages, rest, strict=True)
     ]
-    modules = [lowered.start, *(stage.module for stage in lowered.stages if stage.module)]
-    versions = zip(*(module.functions for module in modules), strict=True)
+    versions = zip(*(module.functions for module in stage_modules(lowered)), strict=True)
     pictures = [picture for each in versions for picture in pictures_of(each, source, target.warp_size)]
     return page(file, sheets + _emitted(lowered.module.functions, target, source), pictures)
 
@@ -56,7 +54,7 @@ def check_page(file: str, verdicts: Sequence[Verdict]) -> str:
             note = row.reason or (f"largest error {row.errors.largest:.2g}" if row.errors else "")
             if isinstance(stage.function, Function) and not stage.is_compiled:
                 functions.append((stage.function, stage.source))
-                shown = Sheet("", module_lines(Module(None, (stage.function,), {})), stage.source)
+                shown = Sheet("", function_lines(stage.function), stage.source)
             else:
                 shown = (_emitted([functions[-1][0]], verdict.target, stage.source) * stage.is_compiled or own[-1:])[0]
             own.append(

@@ -1,25 +1,21 @@
-"""Tables and pages: a run's outputs and speed, the time of each pass, and the passes' manuals."""
+"""Tables of figures: a run's outputs, counts and speed, and the time of each pass."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from shlex import quote
-from textwrap import fill, indent
 from typing import TYPE_CHECKING, Final
 
 from irtool.diagnostics import count
-from irtool.passes.pipeline import Stage
-from irtool.passes.registry import CPU_ONLY, DEFAULT_CHAIN, FRONT_ENDS, GPU_ONLY, Pass, find_pass, pass_names
-from irtool.views.code import highlight
 from irtool.views.styled import Styled, table
 
 if TYPE_CHECKING:
+    from irtool.passes.pipeline import Stage
     from irtool.runtime.timing import Timing
     from irtool.sim.numerics import Array
     from irtool.sim.tally import Stats
 
 _SHOWN: Final = 3
-_WIDTH: Final = 80
 
 
 def outputs_table(types: Mapping[str, str], arrays: Mapping[str, Array], unwritten: Mapping[str, Array]) -> Styled:
@@ -96,36 +92,3 @@ def stats_table(stats: Stats) -> Styled:
         f"Shared memory: {count(stats.shared_requests, 'request')}, {count(stats.bank_conflicts, 'bank conflict')}.\n"
     )
     return [("\n", ""), *table(header, rows, right=2), (footer, "")]
-
-
-def _wrapped(text: str) -> str:
-    paragraphs = (fill(each, _WIDTH, break_on_hyphens=False) for each in text.strip().split("\n\n"))
-    return "".join(f"\n{paragraph}\n" for paragraph in paragraphs if paragraph)
-
-
-def passes_table() -> Styled:
-    listing = table(["pass", "job"], [[name, find_pass(name).summary] for name in pass_names()], right=2)
-    footer = (
-        f"default: {', '.join(DEFAULT_CHAIN)}\n\n"
-        f"Those before {DEFAULT_CHAIN[len(FRONT_ENDS)]} run only where they have work. "
-        f"For the target c it leaves out {' and '.join(GPU_ONLY)}, and for a GPU {' and '.join(CPU_ONLY)}.\n\n"
-        "`irtool passes NAME` explains one, with an example."
-    )
-    return [*listing, (_wrapped(footer), "")]
-
-
-def pass_page(what: Pass) -> Styled:
-    before, _, rest = what.manual.partition("Before:\n")
-    pieces = [(what.name, "bold"), ("\n" + _wrapped(before), "")]
-    for label in ("Before", "After") if rest else ():
-        pieces += [
-            ("\n", ""),
-            (f"{label}:", "bold"),
-            ("\n", ""),
-            *highlight(indent(what.example(label), "    "), "tir"),
-        ]
-    pieces.append((_wrapped(rest.partition("After:\n")[2].partition("\n\n")[2]), ""))
-    if what.options:
-        rows = [[key, str(option.default).lower(), option.help] for key, option in what.options.items()]
-        pieces += [("\n", ""), *table(["option", "default", "meaning"], rows, right=3)]
-    return pieces

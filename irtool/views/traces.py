@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
+from irtool.ir.nodes import Function, Module
 from irtool.passes.pipeline import Lowered
 from irtool.syntax.printer import Line, module_lines
 from irtool.views.diffs import DiffStyle, show_diff
@@ -10,9 +11,17 @@ from irtool.views.reports import printable
 from irtool.views.styled import Styled, joined, wrapped
 
 
+def stage_modules(lowered: Lowered) -> list[Module]:
+    """Return the input, and the result of each pass."""
+    return [lowered.start, *(stage.module for stage in lowered.stages if stage.module)]
+
+
+def function_lines(function: Function) -> list[Line]:
+    return module_lines(Module(None, (function,), {}))
+
+
 def stage_lines(lowered: Lowered) -> list[list[Line]]:
-    """Return the lines of the input and of each stage."""
-    modules = [lowered.start, *(stage.module for stage in lowered.stages if stage.module)]
+    modules = stage_modules(lowered)
     printed = {id(module.functions): module for module in modules}
     lines = {key: module_lines(module) for key, module in printed.items()}
     return [lines[id(module.functions)] for module in modules]

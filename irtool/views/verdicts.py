@@ -7,13 +7,12 @@ from typing import Any, Final
 from irtool.check.judge import Row, Verdict
 from irtool.check.stages import LOWERED
 from irtool.diagnostics import count
-from irtool.ir.nodes import Function, Module
-from irtool.syntax.printer import module_lines
+from irtool.ir.nodes import Function
 from irtool.views.diffs import DiffStyle
 from irtool.views.records import records
 from irtool.views.reports import printable
-from irtool.views.styled import Styled, table
-from irtool.views.traces import pass_diff
+from irtool.views.styled import Styled, render, table
+from irtool.views.traces import function_lines, pass_diff
 
 _STYLES: Final = {"ok": "green", "wrong": "bold red", "fault": "bold red", "refused": "bold red", "skipped": "yellow"}
 _MAX_ROWS: Final = 24  # in a longer table, stages that follow each other with nothing to say share a row
@@ -37,8 +36,7 @@ def _diff(verdict: Verdict, style: DiffStyle) -> Styled:
     before = [row.stage.function for row in verdict.rows[: verdict.bad] if row.status != "skipped"][-1]
     if not (isinstance(before, Function) and isinstance(stage.function, Function)):
         return []
-    old, new = (module_lines(Module(None, (each,), {})) for each in (before, stage.function))
-    return pass_diff(stage.name, old, new, style)
+    return pass_diff(stage.name, function_lines(before), function_lines(stage.function), style)
 
 
 def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
@@ -93,5 +91,5 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
         "sizes": verdict.sizes,
         "stages": stages,
         "findings": findings,
-        "diff": "".join(text for text, _ in _diff(verdict, DiffStyle())),
+        "diff": render(_diff(verdict, DiffStyle()), color=False),
     }
