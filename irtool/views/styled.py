@@ -50,7 +50,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], right: int, styl
 
 
 def wrapped(pieces: Styled, width: int, hang: int) -> list[Styled]:
-    """Break a line at blanks, else after brackets, else anywhere. The lines after the first start with `hang` blanks."""
+    """Break a line at blanks, else after brackets, else anywhere. Later lines start with `hang` blanks."""
     text = "".join([text for text, _ in pieces])
     if columns(text) <= width:
         return [pieces]
