@@ -22,7 +22,10 @@ _LINKS: Final = {"same": 0, "indented": 0, "renamed": 1, "changed": 2}
 
 
 class Sheet(NamedTuple):
-    """One stage. Its spans are in `source`. `result` is a check's verdict, and `note` says more."""
+    """One stage. Its spans are in `source`. `result` is a check's verdict, and `note` says more.
+
+    One that `is_start` begins another function, and so owes nothing to the sheet before it.
+    """
 
     name: str
     lines: Sequence[Line]
@@ -32,6 +35,7 @@ class Sheet(NamedTuple):
     result: str = ""
     note: str = ""
     findings: Sequence[Diagnostic] = ()
+    is_start: bool = False
 
 
 def page(file: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str:
@@ -40,8 +44,10 @@ def page(file: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str
     texts: dict[str, int] = {}
     origins: dict[tuple[Source | None, Span], int] = {}
     stages = []
-    for before, sheet in zip((None, *sheets), sheets, strict=False):
+    for at, sheet in enumerate(sheets):
+        before = sheets[at - 1] if at and not sheet.is_start else None
         stage: dict[str, Any] = {key: getattr(sheet, key) for key in ("name", "language", "seconds", "result", "note")}
+        stage["isStart"] = not before
         stage["findings"] = [each for finding in sheet.findings for each in _findings(finding, sheet)]
         if not before or before.lines != sheet.lines:
             stage["texts"] = [texts.setdefault(line.text, len(texts)) for line in sheet.lines]

@@ -65,7 +65,7 @@ def check_page(file: str, verdicts: Sequence[Verdict]) -> str:
         last, source = functions[-1]
         if not verdict.rows[-1].stage.is_compiled:
             own += [sheet._replace(name=prefix + sheet.name) for sheet in _emitted([last], verdict.target, source)]
-        sheets += own
+        sheets += [own[0]._replace(is_start=True), *own[1:]]
         is_one_text = all(each is source for _, each in functions)
         pictures += pictures_of(
             [each for each, _ in functions], source if is_one_text else None, verdict.target.warp_size

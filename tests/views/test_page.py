@@ -91,6 +91,12 @@ def test_a_finding_is_marked_on_its_lines(show):
     assert [text.partition("▲")[0] for text in marked] == ["S[tx] = A[tx]", "B[tx] = S[63 - tx]"]
 
 
+def test_a_function_is_not_compared_with_the_one_before_it(show):
+    text = kernel('tx = T.launch_thread("threadIdx.x", 64)\nB[tx] = A[tx]', A=(64,), B=(64,))
+    Path("two.tir").write_text(text + text.replace("main", "racy").replace("B[tx]", "B[0]"))
+    assert sides(show("check", "two.tir")) == ["racy: input"] * 2
+
+
 def test_an_allreduce_is_drawn_by_group_and_warp(show):
     block = 'with T.sblock("B"):\n    vi, vk = T.axis.remap("SR", [i, k])\n    with T.init():\n        B[vi] = 0\n'
     body = nest([("i", 4, "threadIdx.y"), ("k", 24, "threadIdx.x")], block + "    B[vi] += A[vi, vk]")

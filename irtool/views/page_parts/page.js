@@ -230,7 +230,7 @@ function compare(left, right) {
   byId("scroll").scrollTop = 0;
 }
 
-const show = (stage) => compare(Math.max(0, stage - 1), stage);
+const show = (stage) => compare(stages[stage].isStart ? stage : stage - 1, stage);
 
 function select(stage, line) {
   update({ selected: { stage, line } });
@@ -288,4 +288,4 @@ for (const side of ["left", "right"]) {
 
 drawFindings();
 const bad = stages.findIndex((stage) => stage.findings.some(({ kind }) => kind === "error"));
-show(bad >= 0 ? bad : Math.max(0, stages.findIndex((stage, at) => at && !stage.isIdle)));
+show(bad >= 0 ? bad : Math.max(0, stages.findIndex((stage) => !stage.isStart && !stage.isIdle)));
