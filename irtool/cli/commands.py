@@ -68,7 +68,7 @@ def lower(
         from irtool.views.sheets import lowering_page
 
         machine = min(api.targets(module, target))
-        console.write(lowering_page(Path(source["file"]).name, lowered, machine).encode(), html)
+        console.write(lowering_page(source["file"], lowered, machine).encode(), html)
     if diff:
         from irtool.views.traces import pass_diffs
 
@@ -139,7 +139,7 @@ def compare(
 def list_passes(console: Console, /, name: str | None) -> None:
     """List the passes, or explain one."""
     from irtool.passes.registry import find_pass
-    from irtool.views.summaries import pass_page, passes_table
+    from irtool.views.manuals import pass_page, passes_table
 
     console.result(pass_page(find_pass(name)) if name and name.lower() != "default" else passes_table())
 

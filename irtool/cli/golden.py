@@ -58,7 +58,8 @@ def golden(
         raise UsageError("choose one of --update and --review")
     suite = find_suite(paths)
     cases = [case for case in suite.cases if keyword.lower() in case.name.lower()]
-    console.inputs += [case.file.stat() for case in suite.cases] if junit_xml or update or review else []
+    for case in suite.cases:
+        console.protect(case.file)
     clerk = _Clerk(console, console.diff_style(context, side_by_side), update, review)
     entries = []
     outcomes = run_cases(cases, jobs or os.cpu_count() or 1, update or review)
@@ -74,7 +75,7 @@ def golden(
     if junit_xml:
         console.write(xml_of(entries), junit_xml)
     if not cases:
-        console.say("error", f"no case has `{keyword}` in its name" if suite.cases else "there is no .tir file there")
+        console.say("error", f"no case has `{keyword}` in its name" if suite.cases else "there is no case there")
         return 1
     counts = [f"{clerk.tally[kind]:,} {kind}" for kind in ("passed", "updated", "failed") if clerk.tally[kind]]
     counts += [count(len(suite.orphans), "orphan")] * bool(suite.orphans)

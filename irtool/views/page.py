@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
-from pathlib import PurePath
+from os.path import abspath, basename
 from string import Template
 from typing import Any, Final, NamedTuple
 
@@ -15,13 +15,17 @@ from irtool.diff.matching import common_runs
 from irtool.syntax.printer import Line
 from irtool.views.code import TOKENS
 from irtool.views.pictures import Picture
+from irtool.views.reports import printable
 
 _PARTS: Final = files("irtool.views") / "page_parts"
 _LINKS: Final = {"same": 0, "indented": 0, "renamed": 1, "changed": 2}
 
 
 class Sheet(NamedTuple):
-    """One stage. Its spans are in `source`. `result` is a check's verdict, and `note` says more."""
+    """One stage. Its spans are in `source`. `result` is a check's verdict, and `note` says more.
+
+    One that `is_start` begins another function, and so owes nothing to the sheet before it.
+    """
 
     name: str
     lines: Sequence[Line]
@@ -31,14 +35,19 @@ class Sheet(NamedTuple):
     result: str = ""
     note: str = ""
     findings: Sequence[Diagnostic] = ()
+    is_start: bool = False
 
 
-def page(title: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str:
+def page(file: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str:
+    """The title is the last part of the path `file`."""
+    title = printable(basename(abspath(file)))
     texts: dict[str, int] = {}
     origins: dict[tuple[Source | None, Span], int] = {}
     stages = []
-    for before, sheet in zip((None, *sheets), sheets, strict=False):
+    for at, sheet in enumerate(sheets):
+        before = sheets[at - 1] if at and not sheet.is_start else None
         stage: dict[str, Any] = {key: getattr(sheet, key) for key in ("name", "language", "seconds", "result", "note")}
+        stage["isStart"] = not before
         stage["findings"] = [each for finding in sheet.findings for each in _findings(finding, sheet)]
         if not before or before.lines != sheet.lines:
             stage["texts"] = [texts.setdefault(line.text, len(texts)) for line in sheet.lines]
@@ -55,7 +64,7 @@ def page(title: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> st
     data = {
         "stages": stages,
         "texts": list(texts),
-        "origins": [PurePath(source.place(span[0])).name if source else "" for source, span in origins],
+        "origins": [basename(source.place(span[0])) if source else "" for source, span in origins],
         "pictures": [picture._asdict() for picture in pictures],
         "tokens": {language: pattern.replace("(?P<", "(?<") for language, pattern in TOKENS.items()},
     }

@@ -61,6 +61,12 @@ def test_sizes_and_functions_are_picked(irtool):
     assert irtool("run", "two.tir") == (2, "", "error: choose a function with --function: there are first, second\n")
 
 
+@pytest.mark.parametrize("spelling", ["4_096", "+4096", "0x1000", "04096"])
+def test_a_whole_number_stays_whole_however_it_is_typed(irtool, spelling):
+    Path("k.py").write_text(kernel("B[0] = N // 3 + A[0] * N", A=(1,), B=(1,)))
+    assert irtool("fmt", "k.py", "-D", f"N={spelling}") == (0, irtool("fmt", "k.py", "-D", "N=4096")[1], "")
+
+
 def test_a_diagnostic_reads_like_rustc(irtool):
     Path("bad.tir").write_text(DOUBLE.replace("A[i]", "Aa[i]"))
     assert irtool("fmt", "bad.tir") == (
@@ -103,6 +109,22 @@ def test_a_failure_has_its_status_and_writes_nothing(irtool, arguments, status):
     result = irtool(*arguments.split())
     assert (result[0], result[1], result[2].startswith("error")) == (status, "", True)
     assert (sorted(os.listdir()), Path("double.tir").read_text()) == (["double.tir", "in.npz", "pickled.npz"], DOUBLE)
+
+
+def test_a_file_of_passes_is_an_input_too(irtool):
+    Path("mine.py").write_text("# mine")
+    assert irtool("lower", "double.tir", "--load", "mine.py", "-o", "mine.py")[0] == 2
+    assert Path("mine.py").read_text() == "# mine"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems have no such names")
+@pytest.mark.parametrize(
+    ("command", "status"),
+    [("lower --html page.html", 0), ("check --html page.html", 0), ("golden --output-format github", 1)],
+)
+def test_a_name_that_is_not_utf8(irtool, command, status):
+    name = str(Path("double.tir").rename(os.fsdecode(b"caf\xe9.tir")))
+    assert irtool(*command.split(), name)[0] == status
 
 
 def test_an_output_file_survives_a_failure(irtool):

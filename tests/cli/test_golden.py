@@ -71,6 +71,39 @@ def test_finding_no_case_fails(irtool, arguments):
     assert irtool("golden", *arguments)[:2] == (1, "")
 
 
+def test_a_python_file_with_a_header_fails_without_its_golden(irtool):
+    write("sub/model.py", ": fmt")
+    write("sub/kernel_in_a_string.py", text=f'TEXT = """\n# irtool: fmt\n{DOUBLE}"""\n')
+    Path("sub/latin.py").write_bytes(b"# caf\xe9\n")
+    assert irtool("golden", "sub")[:2] == (1, "1 failed\n")
+    assert irtool("golden", "sub", "--update")[:2] == (0, "1 updated\n")
+    assert Path("sub/model.golden").read_text() == irtool("fmt", "double.tir")[1]
+
+
+def test_linked_folders_are_searched_once(irtool):
+    write("real/a.tir")
+    Path("suite").mkdir()
+    Path("suite/linked").symlink_to("../real")
+    Path("real/around").symlink_to("../suite")
+    assert irtool("golden", "suite")[:2] == irtool("golden", "suite", "real")[:2] == (1, "1 failed\n")
+
+
+@pytest.mark.parametrize(
+    ("comment", "command"),
+    [
+        ("# irtool emit --target c", "emit --target c"),
+        ("# irtool fmt", "fmt"),
+        ("#IRTool : fmt", "fmt"),
+        ("# irtool emit double.tir prints CUDA", "lower"),
+        ("# irtool lowers this", "lower"),
+    ],
+)
+def test_a_header_as_people_type_it(irtool, comment, command):
+    write("double.tir", text=f"{comment}\n{DOUBLE}")
+    assert irtool("golden", ".", "--update")[0] == 0
+    assert Path("double.golden").read_text() == irtool(*command.split(), "double.tir")[1]
+
+
 @pytest.mark.parametrize("path", [".", "double.tir"])
 def test_orphans_are_listed_and_kept(irtool, path):
     Path("double.gone.golden").write_text("kept")
@@ -86,6 +119,16 @@ def test_a_race_is_not_blessed(irtool):
     assert (status, messages.partition(":")[0], Path("race.golden").exists()) == (1, "error[race]", False)
     write("race.tir", ": lower --no-check", RACE)
     assert irtool("golden", "race.tir", "--update")[0] == 0
+
+
+@pytest.mark.parametrize("beside", ["", DOUBLE.replace("main", "other")], ids=["alone", "in_a_module"])
+def test_a_race_that_is_taken_as_written_is_not_blessed_after_any_pass(irtool, beside):
+    body = 'S = T.alloc_shared((64,))\ntx = T.launch_thread("threadIdx.x", 64)\nS[tx] = A[tx]\nB[tx] = S[63 - tx]'
+    headers = "[kept]: lower --stop-after flatten-buffers\n[mended]: lower -p default --stop-after flatten-buffers"
+    write("sub/race.tir", headers, beside + kernel(body, A=(64,), B=(64,)))
+    status, _, messages = irtool("golden", "sub", "--update", "-j1")
+    assert (status, messages.partition(":")[0]) == (1, "error[race]")
+    assert list(Path("sub").glob("*.golden")) == [Path("sub/race.mended.golden")]
 
 
 def test_a_wrong_value_from_a_loaded_pass_is_not_blessed(irtool):
@@ -109,6 +152,22 @@ def test_a_diagnostic_is_stored_only_if_it_is_expected_and_holds_no_path(irtool)
     assert Path("sub/bad.golden").read_text() == irtool("lower", "sub/bad.tir")[2].replace("sub/bad.tir", "input")
     write("sub/bad.tir", ": lower --expect type")
     assert irtool("golden", "sub", "--update")[:2] == (1, "1 failed\n")
+
+
+def test_a_diagnostic_about_a_whole_file_passes_from_any_folder(irtool):
+    write("sub/empty.tir", ": fmt --expect syntax", "")
+    assert irtool("golden", "sub", "--update")[0] == 0
+    assert irtool("golden", str(Path("sub").absolute())) == (0, "1 passed\n", "")
+
+
+def test_a_failure_names_its_case(irtool):
+    write(
+        "sub/a.tir", "[early]: emit -p none", RACE.replace("B[0] = A[tx]", 'with T.sblock("B"):\n        B[0] = A[tx]')
+    )
+    write("sub/b.tir")
+    _, output, messages = irtool("golden", "sub", "--output-format=github")
+    assert "the case is sub/a.tir[early]" in messages
+    assert [line.partition(",")[0] for line in output.splitlines()[:2]] == [f"::error file=sub/{x}.tir" for x in "ab"]
 
 
 @pytest.mark.parametrize(
@@ -135,9 +194,12 @@ def test_a_bad_header_is_a_located_error(irtool, headers, message):
     assert f"--> double.tir:{len(headers.splitlines())}:1" in messages
 
 
-def test_two_cases_never_share_a_golden(irtool):
+@pytest.mark.parametrize(
+    ("rival", "header"), [("double.x.tir", ""), ("double.x.py", ": fmt"), ("double.py", "[x]: fmt")]
+)
+def test_two_cases_never_share_a_golden(irtool, rival, header):
     write("double.tir", "[x]: emit")
-    write("double.x.tir")
+    write(rival, header)
     assert irtool("golden", ".", "--update")[:2] == (1, "1 updated, 1 failed\n")
 
 
@@ -166,7 +228,8 @@ def test_processes_and_reports_for_ci(irtool):
 
 def test_pytest_collects_the_cases_only_if_asked(irtool):
     write("double.tir", ": lower\n[c]: emit --target c")
-    irtool("golden", "double.c.golden", "--update")
+    write("model.py", ": fmt")
+    irtool("golden", "double.c.golden", "model.py", "--update")
 
     def pytest_says(*options):
         command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *options]
@@ -174,5 +237,5 @@ def test_pytest_collects_the_cases_only_if_asked(irtool):
 
     assert "no tests ran" in pytest_says()
     said = pytest_says("-o", "irtool_golden=true", "-n2")
-    assert "1 failed, 1 passed" in said
+    assert "1 failed, 2 passed" in said
     assert "irtool golden --update double.golden" in said
