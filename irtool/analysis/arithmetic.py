@@ -54,8 +54,8 @@ class Arithmetic:
         self._derived: dict[Expr, Bounds] = {}
         self._derived_under: object = None
         self._atoms: dict[object, Expr] = {}
-        for var in (*function.sizes, *function.params):
-            if isinstance(var, Var) and var.dtype in INDEX_TYPES:
+        for var in function.scalars:
+            if var.dtype in INDEX_TYPES:
                 self._ranges[var] = (-inf, inf)
         for param in function.params:
             if isinstance(param, Buffer):
@@ -130,6 +130,8 @@ class Arithmetic:
         return op == "!=" if high < least or low > greatest else None
 
     def bounds(self, form: Linear) -> Bounds:
+        if not form.terms:
+            return form.constant, form.constant
         low, high = self._interval(form)
         if len(form.terms) > 1:
             for fact in self.facts:

@@ -1,8 +1,9 @@
 """Generic walks and rewrites. A rewrite returns whatever it leaves untouched as the same object."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from itertools import islice
-from operator import is_
+from operator import attrgetter, is_
 from typing import Any, TypeAlias, TypeVar
 
 from irtool.ir.nodes import (
@@ -35,10 +36,23 @@ def replace(node: _N, **changes: object) -> _N:
     """Return a node with some fields changed, or the node itself if none differs."""
     for name, value in changes.items():
         if getattr(node, name) is not value:
-            cls: Any = type(node)
-            changed: _N = cls(*[changes[f] if f in changes else getattr(node, f) for f in cls.__match_args__])
-            return changed
+            return _rebuilt(node, changes)
     return node
+
+
+def _rebuilt(node: _N, changes: dict[str, object]) -> _N:
+    cls: Any = type(node)
+    fields_of, places = _fields(cls)
+    fields = list(fields_of(node))
+    for name, value in changes.items():
+        fields[places[name]] = value
+    changed: _N = cls(*fields)
+    return changed
+
+
+@cache
+def _fields(cls: Any) -> tuple[Callable[[object], tuple[object, ...]], dict[str, int]]:
+    return attrgetter(*cls.__match_args__), {name: at for at, name in enumerate(cls.__match_args__)}
 
 
 def unless_same(old: tuple[_N, ...], new: list[_N]) -> tuple[_N, ...]:
@@ -82,7 +96,13 @@ def reads_memory(expr: Expr) -> bool:
 
 
 def has_warp_call(*exprs: Expr) -> bool:
-    return any(type(each) is Call and each.op in WARP_OPERATORS for each in subexpressions(*exprs))
+    for expr in exprs:
+        if type(expr) is Call:
+            if expr.op in WARP_OPERATORS or has_warp_call(*expr.args):
+                return True
+        elif type(expr) is Access and has_warp_call(*expr.indices):
+            return True
+    return False
 
 
 def loads(*roots: Expr) -> list[Access]:
@@ -130,11 +150,10 @@ def own_expressions(stmt: Stmt) -> list[Expr]:
 
 
 def children(stmt: Stmt) -> Body:
-    names = stmt.BODIES
-    if len(names) == 1:
-        body: Body = getattr(stmt, names[0])
-        return body
-    return tuple([child for name in names for child in getattr(stmt, name)])
+    found: Body = ()
+    for name in stmt.BODIES:
+        found += getattr(stmt, name)
+    return found
 
 
 def body_of(stmt: Stmt, parent: Stmt) -> Body:
@@ -145,12 +164,16 @@ def body_of(stmt: Stmt, parent: Stmt) -> Body:
 
 def walk(body: Iterable[Stmt]) -> list[Stmt]:
     """Return every statement, parents first, in program order."""
-    found = []
+    found: list[Stmt] = []
+    _walk(body, found)
+    return found
+
+
+def _walk(body: Iterable[Stmt], found: list[Stmt]) -> None:
     for stmt in body:
         found.append(stmt)
-        if stmt.BODIES:
-            found += walk(children(stmt))
-    return found
+        for name in stmt.BODIES:
+            _walk(getattr(stmt, name), found)
 
 
 def paths(body: Body, above: Body = ()) -> Iterator[tuple[Stmt, Body]]:
@@ -190,17 +213,15 @@ def map_parts(
 ) -> _S:
     """Rewrite a statement's own expressions, then its bodies."""
     changes: dict[str, object] = {}
-    if on_expr:
-        for name in stmt.EXPRS:
-            value = getattr(stmt, name)
-            if type(value) is tuple:
-                changes[name] = unless_same(value, [on_expr(expr) for expr in value])
-            elif value is not None:
-                changes[name] = on_expr(value)
-    if on_body:
-        for name in stmt.BODIES:
-            changes[name] = on_body(getattr(stmt, name))
-    return replace(stmt, **changes)
+    for name in stmt.EXPRS:
+        if on_expr and (old := getattr(stmt, name)) is not None:
+            new = unless_same(old, [on_expr(expr) for expr in old]) if type(old) is tuple else on_expr(old)
+            if new is not old:
+                changes[name] = new
+    for name in stmt.BODIES:
+        if on_body and (new := on_body(old := getattr(stmt, name))) is not old:
+            changes[name] = new
+    return _rebuilt(stmt, changes) if changes else stmt
 
 
 def map_body(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:

@@ -4,8 +4,9 @@ from collections import Counter
 from itertools import combinations_with_replacement
 from typing import Final
 
-from irtool.analysis.accesses import find_sites, written
+from irtool.analysis.accesses import Site, find_sites, written
 from irtool.analysis.conflicts import conflict
+from irtool.analysis.linear import Linear
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.accesses import sources
@@ -94,8 +95,11 @@ class Nests:
         sites = find_sites(enclose(list(around), nest.statements), self.arithmetic, written(nest.body) - own)
         names = {loop.var: str(at) for at, loop in enumerate(nest.rows)}
         fixed, tied = self.fixed | {loop.var for loop in around}, set[str]()
-        for storage in {site.access.buffer.storage for site in sites}:
-            alike = [site for site in sites if site.access.buffer.storage is storage]
+        kinds: dict[Buffer, dict[object, Site]] = {}  # fused stages make the same access many times over
+        for site in sites:
+            key = (site.access.buffer, site.access.dtype, site.is_store, site.facts, *map(Linear.key, site.forms))
+            kinds.setdefault(site.access.buffer.storage, {})[key] = site
+        for alike in map(dict.values, kinds.values()):
             if len(alike) > _MAX_SITES:
                 return set()
             tied.update(

@@ -110,7 +110,7 @@ class _Reader:
         body, results = self._in_registers(self._on_one_line(self.nest.body))
         for stmt in body:
             if isinstance(stmt, For):
-                self._add(self._passes(stmt.body))
+                self._add(self._visits(stmt.body))
             elif written((stmt,)) <= set(self.registers) and all(
                 isinstance(each, (Store, If)) and not call_of(each) for each in walk((stmt,))
             ):
@@ -207,7 +207,7 @@ class _Reader:
             raise Irregular
         return build.TRUE
 
-    def _passes(self, body: Body) -> list[Visit]:
+    def _visits(self, body: Body) -> list[Visit]:
         statements = walk(body)
         updated = written(body) & set(self.registers)
         taking, mapping = (_only(body, updated, side) for side in (True, False))
