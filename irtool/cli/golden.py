@@ -74,13 +74,16 @@ def golden(
         console.findings([Diagnostic("mismatch", f"{orphan} is an orphan: no case has it", None, is_warning=True)])
     if junit_xml:
         console.write(xml_of(entries), junit_xml)
+    for folder in suite.empty:
+        console.say("error", f"there is no case in {folder}")
     if not cases:
-        console.say("error", f"no case has `{keyword}` in its name" if suite.cases else "there is no case there")
-        return 1
+        if suite.cases:
+            console.say("error", f"no case has `{keyword}` in its name")
+        return int(bool(suite.cases or suite.empty))
     counts = [f"{clerk.tally[kind]:,} {kind}" for kind in ("passed", "updated", "failed") if clerk.tally[kind]]
     counts += [count(len(suite.orphans), "orphan")] * bool(suite.orphans)
     console.result([(", ".join(counts), "bold red" if clerk.tally["failed"] else "bold green"), ("\n", "")])
-    return int(bool(clerk.tally["failed"]))
+    return int(bool(clerk.tally["failed"] or suite.empty))
 
 
 class _Clerk:

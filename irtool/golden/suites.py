@@ -13,12 +13,15 @@ from irtool.golden.cases import SUFFIXES, Case, has_cases, read_cases
 class Suite(NamedTuple):
     cases: list[Case]
     orphans: list[Path]
+    empty: list[Path]
+    """The folders that hold no case."""
 
 
 def find_suite(paths: Iterable[Path]) -> Suite:
     """A path is a folder, a `.tir` or `.py` file, or the golden of one case, which need not exist yet."""
     cases: dict[tuple[Path, str, str], Case] = {}
     goldens: dict[Path, None] = {}
+    empty: list[Path] = []
     listing, resolved = cache(_by_first_name), cache(Path.resolve)
 
     @cache
@@ -36,6 +39,7 @@ def find_suite(paths: Iterable[Path]) -> Suite:
             found = list(_files_under(path))
             chosen = [case for file in found for case in cases_of(file)]
             near = [file for file in found if file.suffix == ".golden"]
+            empty += [] if chosen else [path]
         elif path.suffix == ".golden":
             chosen = owners(path)
             near = [path] if chosen or path.stat() else []
@@ -47,7 +51,7 @@ def find_suite(paths: Iterable[Path]) -> Suite:
             raise UsageError(f"{path} is not a folder, or a .tir, .py or .golden file")
         cases |= {(resolved(case.file.parent), case.file.name, case.label): case for case in chosen}
         goldens |= dict.fromkeys(near)
-    return Suite(list(cases.values()), [golden for golden in goldens if not owners(golden)])
+    return Suite(list(cases.values()), [golden for golden in goldens if not owners(golden)], empty)
 
 
 def _files_under(folder: Path) -> Iterator[Path]:

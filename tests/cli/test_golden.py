@@ -71,6 +71,15 @@ def test_finding_no_case_fails(irtool, arguments):
     assert irtool("golden", *arguments)[:2] == (1, "")
 
 
+def test_one_folder_with_no_case_fails_the_run(irtool):
+    Path("empty").mkdir()
+    assert irtool("golden", "--update", "double.tir", "empty") == (
+        1,
+        "1 updated\n",
+        "note: wrote double.golden\nerror: there is no case in empty\n",
+    )
+
+
 def test_a_python_file_with_a_header_fails_without_its_golden(irtool):
     write("sub/model.py", ": fmt")
     write("sub/kernel_in_a_string.py", text=f'TEXT = """\n# irtool: fmt\n{DOUBLE}"""\n')
