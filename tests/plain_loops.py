@@ -19,6 +19,8 @@ def plain_loops(seed):
     stages = (program.fold, program.fold, program.map, program.map, program.scan, program.argmax)
     count = program.random.randint(1, 4)
     body = "".join(program.random.choice(stages)(is_last=at == count - 1) for at in range(count))
+    if (around := program.random.random()) < 0.2:  # no stage reads what it wrote in an earlier round
+        body = nest([("round", 2, "")], body if around < 0.1 else f"if round == 1:\n{indent(body)}")
     return kernel("".join(program.declarations) + body, **program.params), program.inputs, program.expected
 
 

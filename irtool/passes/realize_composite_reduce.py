@@ -117,6 +117,10 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
             or not same_exprs(site.access.indices, indices)
         ):
             return function
+    if not any(map(is_bound, first.above)) and any(
+        map(is_bound, walk(own[own.index(start) : own.index(inside[0]) + 1]))
+    ):
+        return function  # another kernel runs in between
     loops = [loop for loop in first.above if isinstance(loop, For)]
     at_once = {loop.var: loop.kind for loop in loops if is_bound(loop) or may_be_tile(loop)}
     fixed = {*function.sizes, *function.params, *(loop.var for loop in loops if loop.var not in at_once)}

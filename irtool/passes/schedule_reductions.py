@@ -3,7 +3,8 @@
 Loops whose steps are independent are rows. Stages that go along the same rows become one kernel, which keeps each row
 in registers, or else in shared memory, and moves 16 bytes at a time. Short rows share a warp, and long ones take a
 block. A reduction down columns is coalesced across them. Few long rows are split among blocks, and finished in another
-kernel. Any other nest gets a thread for each independent step.
+kernel. Any other nest gets a thread for each independent step. A loop over time, or a branch on sizes, stays on the
+host, around the kernels.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -37,23 +38,30 @@ It leaves alone a function that binds any thread, or has tile operations.
 """
 
 from collections import Counter
-from typing import Annotated
+from collections.abc import Set
+from math import inf
+from typing import Annotated, Final
 
 from irtool.analysis.destinations import merged_buffers
+from irtool.analysis.kernels import GPU_AXES, kernels
 from irtool.analysis.pending import is_unscheduled
 from irtool.diagnostics import UsageError
 from irtool.ir import build
+from irtool.ir.loops import steps_of
 from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, If, Let, Stmt, View
 from irtool.ir.target import MAX_THREADS, Target, with_target
-from irtool.ir.traverse import body_uses, replace, walk
+from irtool.ir.traverse import body_uses, children, expressions, replace, unless_same, walk
 from irtool.passes.scheduling.fusion import fused, goes_before
 from irtool.passes.scheduling.launches import Launches
 from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
-from irtool.passes.scheduling.plain import as_plain_loops
+from irtool.passes.scheduling.plain import as_plain_loops, in_global_memory
 from irtool.passes.scheduling.plans import Choices, plans_for
 from irtool.passes.scheduling.programs import Program, Visit, count_of, program_of
 from irtool.passes.scheduling.streams import find_streams, recomputed
 from irtool.passes.simplify import simplify
+
+_LEAST_WORK: Final = 256  # statements; one thread runs fewer sooner than a launch starts
+_FEW_ROWS: Final = 32
 
 
 def schedule_reductions(
@@ -75,8 +83,8 @@ def schedule_reductions(
     plain = as_plain_loops(function, target) if is_unscheduled(function) else None
     if plain is None:
         return function
-    scheduler = _Scheduler(plain, target, choices)
-    body = scheduler.run(fuse)
+    scheduler = _Scheduler(plain, target, choices, fuse, merged_buffers(plain.body))
+    body = scheduler.run()
     if not any(isinstance(stmt, For) and stmt.thread for stmt in walk(body)):
         return function
     scheduled = simplify(replace(plain, body=body), target)
@@ -84,24 +92,26 @@ def schedule_reductions(
 
 
 class _Scheduler:
-    def __init__(self, function: Function, target: Target, choices: Choices) -> None:
+    def __init__(self, function: Function, target: Target, choices: Choices, fuses: bool, merged: Set[Buffer]) -> None:
+        self.function = function
         self.target = target
         self.choices = choices
+        self.fuses = fuses
+        self.merged = merged
         self.nests = Nests(function)
-        self.merged = merged_buffers(function.body)
         self.temporaries = (
             {stmt.buffer for stmt in self.nests.body if isinstance(stmt, Alloc)} - self.nests.viewed - self.merged
         )
         self.depends_on_target = False
 
-    def run(self, fuses: bool) -> Body:
+    def run(self) -> Body:
         parts: list[Nest | Stmt] = []
         for stmt in self.nests.body:
             if isinstance(stmt, (Alloc, View, Let)):  # none reads memory, so it may go before the kernel it interrupts
                 parts.insert(len(parts) - (bool(parts) and isinstance(parts[-1], Nest)), stmt)
                 continue
             nest, at = self.nests.of(stmt), len(parts)
-            while fuses and at and isinstance(last := parts[at - 1], Nest):
+            while self.fuses and at and isinstance(last := parts[at - 1], Nest):
                 if both := fused(last, nest, self.nests, self._is_regular):
                     nest = both
                     del parts[at - 1]
@@ -125,8 +135,10 @@ class _Scheduler:
         private = (private & nest.buffers) | set(own)
         program = program_of(spread, self.nests, private, self.merged)
         if program is None or (not program.rows and (build.int_value(count_of(program.line)) or 2) < 2):
-            if not nest.rows:
-                return nest.body
+            if (rows := build.int_value(count_of(nest.rows)) or _FEW_ROWS) < _FEW_ROWS:
+                hosted = unless_same(statements := nest.statements, [self._on_host(each, rows) for each in statements])
+                if hosted is not statements or not nest.rows:
+                    return hosted
             spread, own = with_workspaces(nest, only_large=True)
             program = Program((), nest.rows, (), ((Visit(spread.body),),))
         program = self._in_memory_order(program)
@@ -139,11 +151,9 @@ class _Scheduler:
                 moving = find_streams(version, arithmetic, fixed)
                 plan = plans_for(version, moving, private, self.choices, self.target)[at]
             self.depends_on_target |= plan.home == "shared" or any(sweep[0].is_scan for sweep in version.sweeps)
-            kernels = launches.write(version, moving, plan, private, span)
+            made = launches.write(version, moving, plan, private, span)
             body = (
-                (If(build.binary("<=", count_of(program.line), plan.bound), kernels, body, span),)
-                if plan.bound
-                else kernels
+                (If(build.binary("<=", count_of(program.line), plan.bound), made, body, span),) if plan.bound else made
             )
         workspaces = [*own, *(each for fields in launches.workspaces.values() for each in fields)]
         return (
@@ -151,6 +161,28 @@ class _Scheduler:
             *(View(each, span) for each in launches.views.values()),
             *body,
         )
+
+    def _on_host(self, stmt: Stmt, least: int) -> Stmt:
+        """Schedule what is inside a serial loop or a branch, if the host can run that and it gives more threads than `least`."""
+        if not isinstance(stmt, (For, If)) or not all(each.uses <= self.nests.fixed for each in expressions(stmt)):
+            return stmt
+        if _work(children(stmt)) < _LEAST_WORK:
+            return stmt
+        lets = [each.var for each in self.nests.body if isinstance(each, Let)]
+        sizes = (*self.function.sizes, *lets, *([stmt.var] if isinstance(stmt, For) else []))
+        bodies = {}
+        for name in stmt.BODIES:
+            if (body := in_global_memory(getattr(stmt, name))) is None:
+                return stmt
+            inner = _Scheduler(
+                replace(self.function, sizes=sizes, body=body), self.target, self.choices, self.fuses, self.merged
+            )
+            bodies[name] = inner.run()
+            self.depends_on_target |= inner.depends_on_target
+        threads = (
+            build.int_product(map(kernel.extent, GPU_AXES)) for each in bodies.values() for kernel in kernels(each)
+        )
+        return replace(stmt, **bodies) if any(each is None or each > least for each in threads) else stmt
 
     def _in_memory_order(self, program: Program) -> Program:
         """Put last the row, or if there is none the loop of a map, that goes through neighbouring elements."""
@@ -163,3 +195,12 @@ class _Scheduler:
             return sum(2 + bool(each.storing) for each in streams if each.follows(loop.var))
 
         return replace(program, **{name: tuple(sorted(getattr(program, name), key=weight))})
+
+
+def _work(body: Body) -> float:
+    """Return about how many statements one thread would run."""
+    total = 0.0
+    for stmt in body:
+        steps = build.int_value(steps_of(stmt)) if isinstance(stmt, For) else 1
+        total += (inf if steps is None else steps) * _work(children(stmt)) if stmt.BODIES else 1
+    return total

@@ -231,3 +231,48 @@ def test_registers_are_named_after_the_user_s_buffer():
     (function,) = api.lower(api.parse(text), "schedule-reductions").module.functions
     names = {stmt.buffer.name for stmt in walk(function.body) if isinstance(stmt, Alloc)}
     assert names == {"A_own", "max_rows_row", "max_rows_total"}
+
+
+def test_a_loop_over_time_launches_each_step(run):
+    body = """
+        for t in range(3):
+            next = T.alloc_buffer((1000,), scope="local")
+            scale: T.let[T.float32] = X[0]
+            for i in range(1000):
+                next[i] = X[(i + 1) % 1000] - X[i] + scale
+            for i in range(1000):
+                X[i] = next[i]
+            if t != 1:
+                for i in range(1000):
+                    S[t] += X[i] * X[i]
+    """
+    x, sums = A.ravel(), np.zeros(3, "float32")
+    results = run(body, {"X": x, "S": sums}, X=(1000,), S=(3,))
+    for t in range(3):
+        x = np.roll(x, -1) - x + x[0]
+        sums[t] = (t != 1) * x @ x
+    assert_values(results, {"X": x, "S": sums})
+    assert results.stats.launches >= 3 * 2 + 2
+
+
+@pytest.mark.parametrize(("width", "launches"), [(8, 1), (300, 4)])
+def test_a_recurrence_is_launched_step_by_step_only_if_it_is_wide(width, launches):
+    body = f"for t, i in T.grid(4, {width}):\n    A[t + 1, i] = A[t, i] + A[t, (i + 1) % {width}]"
+    want = whole_numbers((5, width))
+    results = api.run(api.parse(kernel(body, A=want.shape)), {"A": want}, stats=True)
+    for t in range(4):
+        want[t + 1] = want[t] + np.roll(want[t], -1)
+    assert_values(results, {"A": want})
+    assert results.stats.launches == launches
+
+
+def test_a_composite_goes_on_across_the_launches_of_a_loop(run):
+    body = """
+        J[0] = 0
+        for k in range(5):
+            for i in range(200):
+                B[k, i] = A[k, 199 - i]
+            for i in range(200):
+                J[0] = T.reduce_argmax(J[0], B[k, 199 - i], k * 200 + i)
+    """
+    assert_values(run(body, {"A": A}, A=(5, 200), B=(5, 200), J=((1,), "int32")), {"J": [A.argmax()]})

@@ -51,7 +51,6 @@ _LARGEST_INDEX: Final = 40  # nodes of a let that is written out
 
 
 def as_plain_loops(function: Function, target: Target) -> Function | None:
-    """All memory that is declared at the top becomes global, since kernels will share it."""
     sizes = frozenset(function.scalars)
     body = rewrite(without_matches(function.body), lambda stmt: _outputs_first(stmt, sizes))
     if any(isinstance(stmt, Block) and stmt.init and any(map(call_of, walk(stmt.body))) for stmt in walk(body)):
@@ -59,13 +58,8 @@ def as_plain_loops(function: Function, target: Target) -> Function | None:
     function = lower_blocks(lower_init_block(replace(function, body=body), target), target)
     function = simplify(replace(function, body=_counted(function.body, {})), target)
     function = simplify(replace(function, body=_with_running_sums(function.body, Simplifier(function))), target)
-    body = _in_global_memory(function.body)
-    buffers = (stmt.buffer for stmt in walk(body) if isinstance(stmt, (Alloc, View)))
-    return (
-        None
-        if any(reads_memory(each) for buffer in buffers for each in buffer.layout)
-        else replace(function, body=body)
-    )
+    moved = in_global_memory(function.body)
+    return None if moved is None else replace(function, body=moved)
 
 
 def extent_of(loop: For) -> Expr:
@@ -194,7 +188,8 @@ def _running_sum(first: Stmt, loop: Stmt, arithmetic: Simplifier) -> Body | None
     return None
 
 
-def _in_global_memory(body: Body) -> Body:
+def in_global_memory(body: Body) -> Body | None:
+    """Move what a body declares to where its kernels can share it. A layout that reads memory cannot be moved."""
     made: list[Stmt] = []
     moved: Substitution = {}
     for stmt in body:
@@ -208,4 +203,5 @@ def _in_global_memory(body: Body) -> Body:
             made += [Alloc(cell.buffer, stmt.span), Store(cell, stmt.value, stmt.span)]
         else:
             made.append(stmt)
-    return tuple(made)
+    buffers = (stmt.buffer for stmt in walk(made) if isinstance(stmt, (Alloc, View)))
+    return None if any(reads_memory(each) for buffer in buffers for each in buffer.layout) else tuple(made)
