@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, Final, NamedTuple, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
 from irtool.ir.nodes import Function, Module, Var
@@ -19,6 +20,7 @@ from irtool.syntax.context import Definitions
 from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
 from irtool.syntax.printer import print_module
 from irtool.syntax.reader import read_module, require_function
+from irtool.workers import spread
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some
     from irtool.check.judge import Verdict
@@ -40,6 +42,7 @@ __all__ = [
     "emit",
     "load",
     "lower",
+    "lowered_text",
     "parse",
     "run",
     "select",
@@ -50,6 +53,9 @@ __all__ = [
 # A walk over an expression takes a few Python frames a level, and passes put expressions inside others.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
 
+_SHARE_BYTES: Final = 25_000  # of text; a few of these pay for starting processes
+
+_T = TypeVar("_T")
 _Run = TypeVar("_Run", bound=Callable[..., Function])
 
 Sizes = Mapping[str, float | str]
@@ -196,6 +202,20 @@ def lower(
     machine = parse_target(target) if target else None
     with located_in(module.source):
         return run_passes(module, steps, machine, only_if_needed=passes is None, keep_stages=keep_stages)
+
+
+def lowered_text(module: Module, passes: str | None = None, target: str | None = None, *, jobs: int = 1) -> str:
+    """Return the text of a lowered module. With several `jobs`, forked processes share a large one's functions."""
+    head = text(replace(module, functions=()))
+    parts = _in_shares(lambda share: text(lower(share, passes, target).module).removeprefix(head), module, jobs)
+    return head + "\n".join(parts)
+
+
+def _in_shares(work: Callable[[Module], _T], module: Module, jobs: int) -> list[_T]:
+    functions, size = module.functions, len(module.source.text) if module.source else 0
+    count = min(len(functions), 4 * jobs, size // _SHARE_BYTES) if jobs > 1 and size >= 4 * _SHARE_BYTES else 1
+    ends = pairwise(len(functions) * at // count for at in range(count + 1))
+    return list(spread(work, [replace(module, functions=functions[start:end]) for start, end in ends], jobs))
 
 
 def targets(module: Module, target: str | None) -> set[Target]:

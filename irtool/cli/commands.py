@@ -1,7 +1,7 @@
 """The commands. Each imports what only it needs, since start-up is most of the time for one kernel."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final
 
 import click
 
@@ -9,9 +9,12 @@ from irtool import api
 from irtool.cli import completion, golden, options, running
 from irtool.cli.console import Console
 from irtool.cli.examples import epilog
+from irtool.workers import cores
 
 if TYPE_CHECKING:
     from irtool.passes.pipeline import Lowered
+
+_MAX_JOBS: Final = 8  # reading takes a third of the time, and is not shared
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -61,6 +64,9 @@ def lower(
     """Print the IR after the passes."""
     module = options.load(console, **source)
     diff = diff or side_by_side or context is not None
+    if not (diff or dump_dir or html or stop_after or time_passes):
+        console.code(api.lowered_text(module, passes, target, jobs=_jobs()), "tir", output)
+        return
     lowered = api.lower(module, passes, target, stop_after=stop_after, keep_stages=bool(diff or dump_dir or html))
     if dump_dir:
         _dump(console, lowered, dump_dir)
@@ -82,6 +88,13 @@ def lower(
         from irtool.views.summaries import times_table
 
         console.tell(times_table(lowered.stages))
+
+
+def _jobs() -> int:
+    """A user's own pass may keep state from one function to the next."""
+    from irtool.passes.registry import DEFAULT_CHAIN, pass_names
+
+    return min(cores(), _MAX_JOBS) if len(pass_names()) == len(DEFAULT_CHAIN) else 1
 
 
 def _dump(console: Console, lowered: "Lowered", folder: Path) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,6 +11,7 @@ import click
 from irtool.cli import options
 from irtool.cli.console import Console
 from irtool.diagnostics import Diagnostic, UsageError, count
+from irtool.workers import cores
 
 if TYPE_CHECKING:
     from irtool.golden.cases import Case
@@ -62,7 +62,7 @@ def golden(
         console.protect(case.file)
     clerk = _Clerk(console, console.diff_style(context, side_by_side), update, review)
     entries = []
-    outcomes = run_cases(cases, jobs or os.cpu_count() or 1, update or review)
+    outcomes = run_cases(cases, jobs or cores(), update or review)
     with console.progress():
         for at, case in enumerate(cases):
             with part(at, len(cases), case.file.name):

@@ -16,6 +16,7 @@ from irtool.views.diffs import DiffStyle, show_diff
 from irtool.views.reports import report
 from irtool.views.styled import Styled, render
 from irtool.views.traces import pass_diffs
+from irtool.workers import spread
 
 if TYPE_CHECKING:
     from irtool.check.judge import Verdict
@@ -36,20 +37,7 @@ class Outcome(NamedTuple):
 
 
 def run_cases(cases: Sequence[Case], jobs: int, checks: bool) -> Iterator[Outcome]:
-    """Yield the outcomes in order. Processes are forked, so they have the passes that were loaded."""
-    run, jobs = partial(run_case, checks=checks), min(jobs, len(cases) // (1 if checks else _CASES_A_PROCESS))
-    if jobs < 2:
-        yield from map(run, cases)
-        return
-    import signal
-    from concurrent.futures import ProcessPoolExecutor
-    from multiprocessing import get_context
-
-    pool = ProcessPoolExecutor(jobs, get_context("fork"), signal.signal, (signal.SIGINT, signal.SIG_DFL))
-    try:
-        yield from pool.map(run, cases, chunksize=1 if checks else _CASES_A_PROCESS)
-    finally:
-        pool.shutdown(cancel_futures=True)
+    return spread(partial(run_case, checks=checks), cases, jobs, 1 if checks else _CASES_A_PROCESS)
 
 
 def run_case(case: Case, checks: bool = False) -> Outcome:
