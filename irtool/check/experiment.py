@@ -34,7 +34,7 @@ class Experiment:
         self.scalars, _, self.chosen = arguments
         self.is_drawn = drawn is not None
         meaning = evaluate_function(source, self.scalars, trials.arrays, len(trials.patterns), warp_size, drawn)
-        self.overflows = meaning.overflows
+        self.overflows, self.empty = meaning.overflows, meaning.empty
         usable = [at for at in range(len(trials.patterns)) if at not in meaning.unusable]
         self.dropped = meaning.unusable if usable else {}
         self.rejection = None if usable else meaning.unusable[0]
@@ -104,7 +104,13 @@ class Experiment:
         for span, reason in dict.fromkeys(self.dropped.values()):
             patterns = count(list(self.dropped.values()).count((span, reason)), "trial")
             found.append(Diagnostic("illegal", f"{patterns} had to be left out, since {reason}", span, is_warning=True))
-        for param, want in self.expected.items():
+        for block in self.empty:
+            sizes = ", ".join(f"{var.name}={value}" for var, value in self.scalars.items() if var.dtype.is_int)
+            message = f"at {sizes}, this reduction has no element: its T.init() may run or not"
+            note = "its outputs, and what is computed from them, are not compared at those sizes"
+            found.append(warning := Diagnostic("uninitialized", message, block.span, is_warning=True))
+            warning.notes.append(note)
+        for param, want in () if self.empty else self.expected.items():
             span = last_store(self.source, param)
             if missing := int((~want.is_written.max(axis=0)).sum()) * (param not in self.inputs):
                 message = (
@@ -131,8 +137,11 @@ def given_experiment(source: Function, arguments: Arguments, warp_size: int) -> 
     return Experiment(source, arguments, one_trial(arguments), warp_size, None)
 
 
-def simulator(target: Target, judges_races: bool) -> Runner:
-    return lambda function, scalars, arrays, trials: simulate(function, target, scalars, arrays, trials, judges_races)
+def simulator(target: Target, judges_races: bool, is_source: bool) -> Runner:
+    def run(function: Function, scalars: Mapping[Var, float], arrays: Mapping[Buffer, Array], trials: int) -> Outcome:
+        return simulate(function, target, scalars, arrays, trials, judges_races, judges_reductions=is_source)
+
+    return run
 
 
 def on_backend(backend: Backend, target: Target, time_limit: float) -> Runner:

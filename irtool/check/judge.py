@@ -206,7 +206,9 @@ class _Run:
             with part(at + 1, len(stages) + 1, stage.name):
                 finding = self._stage(at, experiment)
             if finding:
-                earlier = self._stage(0, experiment) if is_vouched_for and not last else None
+                # A stage that was right vouches for the source's values, but says nothing of its races.
+                is_suspect = is_vouched_for and (not last or finding.code == "race")
+                earlier = self._stage(0, experiment) if is_suspect else None
                 is_inherited = earlier and self._is_inherited(finding, earlier)
                 self._conclude(*((0, earlier) if earlier and is_inherited else (at, finding)), experiment)
                 return
@@ -226,7 +228,7 @@ class _Run:
     def _stage(self, at: int, experiment: Experiment) -> Diagnostic | None:
         """Run one stage, fill in its row, and return what is wrong with it."""
         stage, row, settings = self.stages[at], self.verdict.rows[at], self.settings
-        runner, most = simulator(self.target, stage.judges_races), None
+        runner, most = simulator(self.target, stage.judges_races, is_source=not at), None
         if stage.is_compiled:
             runner, most = (
                 on_backend(find_backend(settings.backend), self.target, settings.time_limit),

@@ -6,7 +6,7 @@ A fragment is memory that a block shares. The threads that reach an operation ta
 from irtool.ir import build
 from irtool.ir.crews import Crews
 from irtool.ir.layout import without_matches
-from irtool.ir.nodes import Alloc, Block, Body, For, Function, Let, Stmt, Store, Tile, Var
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
 from irtool.ir.ops import empty_result, is_composite
 from irtool.ir.ranges import with_own_fragments
 from irtool.ir.tiles import (
@@ -38,13 +38,16 @@ def defined(function: Function) -> Function:
     return replace(function, body=substitute_body(body, {each: replace(each, scope="shared") for each in fragments}))
 
 
+def composite_destinations(statements: list[Stmt]) -> set[Buffer]:
+    return {stmt.target.buffer for stmt in statements if isinstance(stmt, Store) and is_composite(stmt.value)}
+
+
 def _empty_inits(body: Body) -> Body:
     def change(block: Stmt) -> Body | None:
         if not isinstance(block, Block):
             return None
         block = map_parts(block, None, _empty_inits)
-        stores = [stmt for stmt in walk(block.body) if isinstance(stmt, Store)] if block.init else []
-        composites = {store.target.buffer for store in stores if is_composite(store.value)}
+        composites = composite_destinations(walk(block.body)) if block.init else set()
 
         def empty(stmt: Stmt) -> Body | None:
             if isinstance(stmt, Store) and stmt.target.buffer in composites:

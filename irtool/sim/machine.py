@@ -130,19 +130,22 @@ class Machine(Evaluator):
             )
 
     def _composite(self, target: ir.Access, call: ir.Call, threads: Threads) -> None:
-        def states_at(access: ir.Access) -> tuple[Memory, Array]:
+        def states_at(access: ir.Access) -> tuple[Memory, Array, Array | None]:
             if (address := self.address(access, threads, "reads")).fault:
                 self.world.findings.conclude()
-            return address.memory, np.r_[address.elements]
+            memory, at = address.memory, np.r_[address.elements]
+            cause = f"no store has started the reduction into this element of `{access.buffer.name}`"
+            return memory, at, self.poisons.mark(memory.is_unstarted(at, access.dtype), address.span, cause)
 
-        (memory, at), (_, operand, *index) = states_at(target), call.args
+        (memory, at, poison), (_, operand, *index) = states_at(target), call.args
         if isinstance(operand, ir.Call) and operand.op == STATE and isinstance(partial := operand.args[0], ir.Access):
-            others, places = states_at(partial)
-            parts, poison = (others.states or composites.States()).of(places), self.load(partial, threads).poison
+            others, places, unstarted = states_at(partial)
+            parts = (others.states or composites.States()).of(places)
+            poison = worst(poison, unstarted, self.load(partial, threads).poison)
             parts = parts if poison is None else parts._replace(size=parts.size + (poison != 0), taint=poison)
         else:
             values = [self.evaluate(each, threads) for each in (operand, *index)]
-            poison = worst(np.zeros(threads.count), *(each.poison for each in values))
+            poison = worst(np.zeros(threads.count), poison, *(each.poison for each in values))
             data = [threads.each(each.data) for each in values]
             parts = composites.of_elements(data[0], data[1] if index else None, np.asarray(poison))
         states, memory.states = memory.states or composites.States(), None  # a plain store would clear them

@@ -33,6 +33,8 @@ class Memory:
         self.shadow: Shadow | None = None
         self.phases: Phases | None = None
         self.states: States | None = None
+        self.is_as_given: Array | None = None
+        """In a parameter that a composite reduces into, the units that have not been stored to."""
         self._reserve(self.pitch * copies)
 
     def _reserve(self, size: int) -> None:
@@ -79,10 +81,17 @@ class Memory:
         found: Array = poison.copy() if units.ndim == 1 else poison.max(axis=-1)
         return found
 
+    def is_unstarted(self, elements: Array, dtype: DType) -> Array:
+        """Tell which elements have not been stored to. A composite reduction cannot go on from a given value."""
+        units = self.units(elements, dtype)[0]
+        return np.asarray(self.poison[units] == UNWRITTEN if self.is_as_given is None else self.is_as_given[units])
+
     def store(self, elements: Elements, dtype: DType, data: Array, poison: Array | None = None) -> None:
         self.bytes.view(memory_type(dtype))[elements] = to_memory(data, dtype)
         if self.states:
             self.states.clear(np.r_[elements].ravel())
+        if self.is_as_given is not None:
+            self.is_as_given[self.units(np.r_[elements], dtype)] = False
         self.may_hold_poison |= poison is not None
         if self.may_hold_poison:
             units = self._poisons(dtype)

@@ -17,7 +17,7 @@ from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Va
 from irtool.ir.target import Target, is_bound_by_tvm
 from irtool.ir.traverse import paths, walk
 from irtool.progress import part
-from irtool.sim.definitions import defined
+from irtool.sim.definitions import composite_destinations, defined
 from irtool.sim.host import Host
 from irtool.sim.machine import Machine
 from irtool.sim.memory import Memory, Registers
@@ -59,11 +59,13 @@ def simulate(
     trials: int = 1,
     judges_races: bool = True,
     tally: Tally | None = None,
+    judges_reductions: bool = False,
 ) -> Outcome:
     """Run a function on several sets of inputs, one along the first axis of each array, and of each result.
 
     The parameters that `inputs` lacks start unwritten. Races are judged only if there is nothing left to lower,
-    since text before that is not yet meant to hold its barriers.
+    since text before that is not yet meant to hold its barriers. `judges_reductions` finds those races of reduction
+    blocks that no barrier could mend.
     """
     check_scopes(function)
     check_instructions(function, target)
@@ -74,7 +76,7 @@ def simulate(
 
     def outcome_of(version: Function, is_synchronized: bool) -> Outcome:
         simulation = _Simulation(version, target, scalars, trials, is_synchronized)
-        simulation.world.tally = tally
+        simulation.world.tally, simulation.reductions.judges_races = tally, judges_reductions
         for buffer in function.buffer_params:
             simulation.give(buffer, inputs.get(buffer))
         findings, last = simulation.world.findings, None
@@ -105,6 +107,7 @@ class _Simulation(Host):
         self.allocations = [stmt for stmt in statements if isinstance(stmt, Alloc)]
         self.barriers = {s.barrier.buffer.storage for s in statements if isinstance(s, MBarrier) and s.barrier}
         self.views = [stmt.buffer for stmt in statements if isinstance(stmt, View)]
+        self.destinations = composite_destinations(statements)
 
     def allocate(self, alloc: Alloc, threads: Threads) -> None:
         if alloc.buffer.space == "global":
@@ -125,9 +128,11 @@ class _Simulation(Host):
         return self._each_trial(param, memory.reshape(self.trials, len(memory) // self.trials))
 
     def give(self, param: Buffer, values: Array | None) -> None:
-        self.world.memories[param] = self.new_memory(param, self.trials, self.function.span, values is not None)
+        memory = self.new_memory(param, self.trials, self.function.span, values is not None)
+        self.world.memories[param] = memory
         if values is not None:
             self._typed(param)[...] = as_memory(values, param.dtype)
+            memory.is_as_given = np.ones(memory.poison.size, np.bool_) if param in self.destinations else None
 
     def contents(self, param: Buffer) -> Contents:
         memory, dtype = self.world.memories[param], param.dtype
@@ -147,6 +152,7 @@ class _Simulation(Host):
                 "limit", f"this launch has more than the simulator's {MAX_LAUNCH_THREADS:,} threads", kernel.span
             )
 
+        self.reductions.begin_launch()
         used, stored = kernel.uses, written(kernel.body)
         own = [alloc for alloc in self.allocations if alloc.buffer in used]
         for alloc in own:

@@ -1,7 +1,8 @@
 """Sources at the edge of making sense get a verdict, not a crash."""
 
+import numpy as np
 import pytest
-from helpers import fault, kernel, nest
+from helpers import fault, indent, kernel, nest, whole_numbers
 
 from irtool import api
 
@@ -63,3 +64,75 @@ def test_a_tile_operation_that_no_thread_comes_to(statement):
         "no thread comes to this tile operation",
         statement,
     )
+
+
+def blamed(text, **options):
+    """Return the first bad stage, and its fault."""
+    (only,) = api.check(api.parse(text), **options)
+    return only.error and (only.rows[only.bad].stage.name, only.error.code)
+
+
+def reduction(row, element, update, init="B[vi] = 0", where="True"):
+    lines = [f"vi = T.axis.spatial(4, {row})", f"vk = T.axis.reduce(64, {element})", f"T.where({where})"]
+    lines += [f"with T.init():\n        {init}"] * bool(init) + [f"B[vi] = {update}"]
+    return "\n    ".join(['with T.sblock("B"):', *lines])
+
+
+SUM, ARGMAX = "B[vi] + A[vi, vk]", "T.reduce_argmax(B[vi], A[vi, vk], vk)"
+PARAMS = {"A": ((4, 64), "int32"), "B": ((4,), "int32")}
+
+
+@pytest.mark.parametrize("given", ["", "A", "AB"])
+@pytest.mark.parametrize(("started", "expected"), [(3, ("input", "uninitialized")), (4, None)])
+@pytest.mark.parametrize(
+    "update",
+    [
+        nest([("i", 4, ""), ("k", 64, "threadIdx.x")], reduction("i", "k", ARGMAX, init="")),
+        nest([("vi", 4, ""), ("vk", 64, "")], f"B[vi] = {ARGMAX}"),
+    ],
+    ids=["block", "plain"],
+)
+def test_a_composite_needs_a_store_to_start_each_element(update, started, expected, given):
+    text = kernel(f"for i in range({started}):\n    B[i] = 0\n{update}", **PARAMS)
+    assert blamed(text, inputs={name: whole_numbers(*PARAMS[name]) for name in given} or None) == expected
+
+
+@pytest.mark.parametrize("update", ["B[vi] + A[t, vk]", "T.reduce_argmax(B[vi], A[t, vk], vk)"])
+@pytest.mark.parametrize(
+    ("axis", "row"), [("threadIdx.x", "t // 2 + s * 2"), ("blockIdx.x", "t // 2 + s * 2"), ("blockIdx.x", "t % 3 + s")]
+)
+def test_threads_that_share_an_output_with_no_reduce_axis_race_in_the_source(axis, row, update):
+    text = kernel(nest([("t", 3, axis), ("k", 64, ""), ("s", 2, "")], reduction(row, "k", update)), **PARAMS)
+    assert blamed(text) == ("input", "race")
+
+
+def test_a_race_that_a_compiler_adds_to_a_reduction_is_not_the_sources():
+    source = kernel(nest([("i", 4, "blockIdx.x"), ("k", 64, "threadIdx.x")], reduction("i", "k", SUM)), **PARAMS)
+    theirs = 'i = T.launch_thread("blockIdx.x", 4)\nk = T.launch_thread("threadIdx.x", 64)\nB[i] = A[i, k]'
+    assert blamed(kernel(theirs, **PARAMS), against=api.parse(source)) == ("lowering", "race")
+
+
+@pytest.mark.parametrize(("steps", "where"), [("m // 64", "True"), ("2", "k * 32 + t < m - 9")])
+@pytest.mark.parametrize("update", [SUM, ARGMAX])
+def test_a_reduction_that_its_sizes_leave_empty_may_run_its_init(steps, where, update):
+    loops = [("i", 4, "blockIdx.x"), ("k", steps, ""), ("t", 32, "threadIdx.x")]
+    body = nest(loops, reduction("i", "(k * 32 + t) % 64", update, where=where))
+    text = kernel(f"{body}\n{nest([('i', 4, 'blockIdx.x')], 'C[i] = B[i] + 1')}", **PARAMS, C=PARAMS["B"], m="int32")
+    inputs = {name: whole_numbers(*PARAMS[name]) for name in "AB"} | {"m": np.array(5)}
+    (only,) = api.check(api.parse(text), inputs)
+    assert (only.error, [each.message for each in only.warnings]) == (
+        None,
+        ["at m=5, this reduction has no element: its T.init() may run or not"],
+    )
+
+
+def test_an_empty_reduction_in_a_branch_that_is_not_taken_hides_nothing():
+    def text(init):
+        long, short = (
+            indent(nest([("i", 4, "blockIdx.x"), ("k", steps, "")], reduction("i", "k", SUM, init)))
+            for steps in ("m // 64", "m")
+        )
+        return kernel(f"if m >= 64:\n{long}\nelse:\n{short}", **PARAMS, m="int32")
+
+    inputs = {"A": whole_numbers(*PARAMS["A"]), "m": np.array(5)}
+    assert blamed(text("B[vi] = 1"), inputs=inputs, against=api.parse(text("B[vi] = 0"))) == ("lowering", "mismatch")

@@ -50,9 +50,10 @@ class Expected(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    """The last three are those of `Space`."""
+    """`empty` holds the reductions that their sizes leave no element. The last three are those of `Space`."""
 
     params: dict[ir.Buffer, Expected]
+    empty: list[ir.Block]
     unusable: dict[int, tuple[Span | None, str]]
     unstable: dict[ir.Buffer, Array]
     overflows: bool
@@ -69,13 +70,22 @@ def evaluate_function(
     """Each input has a first axis of trials."""
     survey = Survey(function)
     depth = max((sum(isinstance(each, ir.For) for each in above) for _, above in survey.places), default=0)
-    evaluator = _Evaluator(survey, trials, min(depth, _LOOP_AXES), warp_size, drawn or Drawn())
-    with np.errstate(all="ignore"):
-        evaluator.begin(function, scalars)
-        places = {param: evaluator.give(param, inputs.get(param)) for param in function.buffer_params}
-        evaluator.run(survey.body, EVERYWHERE)
-        params = {param: evaluator.expected(param, at) for param, at in places.items()}
-    return Meaning(params, evaluator.unusable, evaluator.unstable, evaluator.overflows)
+
+    def meaning(unsure: set[ir.Buffer]) -> Meaning:
+        evaluator = _Evaluator(survey, trials, min(depth, _LOOP_AXES), warp_size, drawn or Drawn())
+        evaluator.unstable = {storage: np.ones(trials, np.bool_) for storage in unsure}
+        with np.errstate(all="ignore"):
+            evaluator.begin(function, scalars)
+            places = {param: evaluator.give(param, inputs.get(param)) for param in function.buffer_params}
+            evaluator.run(survey.body, EVERYWHERE)
+            params = {param: evaluator.expected(param, at) for param, at in places.items()}
+        reached = evaluator.reached
+        empty = [block for block, each in survey.reductions.items() if each.sized in reached and block not in reached]
+        return Meaning(params, empty, evaluator.unusable, evaluator.unstable, evaluator.overflows)
+
+    found = meaning(set())
+    # Lowered code may run the init of such a reduction or not, so nothing is sure of what that stores to.
+    return meaning(stored_by(tuple(stmt for block in found.empty for stmt in block.init))) if found.empty else found
 
 
 class _Evaluator(Space):
@@ -97,6 +107,8 @@ class _Evaluator(Space):
         """For each reduction, the loop axes that lie outside its run, and the elements that have had their init."""
         self.order: list[Array] = []
         self.stored = stored_by(self.survey.body)
+        self.reached: set[ir.For | ir.Block] = set()
+        """The loops that some point has come to, and the reductions that some point has run."""
 
     def give(self, param: ir.Buffer, values: Array | None) -> Array:
         """Fill a parameter, and return where its elements lie."""
@@ -163,10 +175,9 @@ class _Evaluator(Space):
                 self.run(stmt.body, mask & test)
                 if stmt.orelse:
                     self.run(stmt.orelse, mask & ~test)
-            case ir.For() if is_bound(stmt):
-                self._bound_loop(stmt, mask)
             case ir.For():
-                self._loop(stmt, mask)
+                self.reached.add(stmt)
+                (self._bound_loop if is_bound(stmt) else self._loop)(stmt, mask)
             case ir.While():
                 run_while(self, stmt, mask, self.run)
             case ir.Block():
@@ -311,6 +322,7 @@ class _Evaluator(Space):
         if block not in self.survey.reductions or not mask.any():
             self.run(block.body, mask)
             return
+        self.reached.add(block)
         across, outer = self.survey.reductions[block].across, (self.pinned, self.order)
         # Threads that reduce together share one local result, and take its elements in the order of their axes.
         shared = {

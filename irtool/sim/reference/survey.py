@@ -34,6 +34,7 @@ from irtool.ir.traverse import (
     paths,
     replace,
     rewrite,
+    subexpressions,
     uses,
     walk,
 )
@@ -106,10 +107,14 @@ def is_update(body: Body) -> bool:
 
 
 class Reduction(NamedTuple):
-    """`restart` is the outermost serial loop that is reduced, and `across` the thread axes that are."""
+    """`restart` is the outermost serial loop that is reduced, and `across` the thread axes that are.
+
+    If it has an init, and symbolic sizes alone could leave it no element, `sized` is the outermost of all such loops.
+    """
 
     restart: For | None
     across: frozenset[str]
+    sized: For | None
 
 
 class Survey:
@@ -177,7 +182,20 @@ class Survey:
             and any(isinstance(stmt, Store) and stmt.target.buffer.storage in stored for stmt in others(threads[-1]))
         ):
             threads = []  # each thread has started a part of its own
-        return Reduction(restart, frozenset(loop.thread for loop in threads))
+        sized = loops[0] if loops and block.init and self._turns_on_sizes(block, above, loops) else None
+        return Reduction(restart, frozenset(loop.thread for loop in threads), sized)
+
+    def _turns_on_sizes(self, block: Block, above: Body, reduced: list[For]) -> bool:
+        """Tell whether a bound or a test within the reduced loops has a symbolic size, and nothing else that varies."""
+        inside = (*above[above.index(reduced[0]) :], block)
+        stepping = {loop.var for loop in reduced}
+        exprs = [expr for stmt in inside if not isinstance(stmt, Attr) for expr in own_expressions(stmt)]
+        for clause in subexpressions(*exprs):
+            rest = self.sources(clause) - stepping
+            is_test = clause in exprs or clause.dtype.is_bool
+            if is_test and rest and all(isinstance(each, Var) and each not in self.loops for each in rest):
+                return True
+        return False
 
     def _find_copies(self) -> dict[Buffer, set[str]]:
         bound = [loop for loop in self.loops.values() if loop.thread in THREAD_AXES]
