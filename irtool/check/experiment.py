@@ -15,6 +15,7 @@ from irtool.ir.traverse import walk
 from irtool.progress import advance
 from irtool.runtime.arguments import Arguments
 from irtool.runtime.backends import Backend, Job
+from irtool.sim.budget import TooLarge
 from irtool.sim.numerics import Array
 from irtool.sim.reference.evaluator import Expected, evaluate_function
 from irtool.sim.reference.space import Drawn
@@ -72,7 +73,9 @@ class Experiment:
         try:
             contents, findings = runner(stage, match.scalars, arrays, taken)
         except Diagnostic as fault:
-            if taken > 1:  # report what its trial shows alone, as `irtool run` would
+            if taken > 1 and not isinstance(
+                fault, TooLarge
+            ):  # report what its trial shows alone, as `irtool run` would
                 try:
                     runner(stage, match.scalars, {own: array[fault.trial, None] for own, array in arrays.items()}, 1)
                 except Diagnostic as alone:

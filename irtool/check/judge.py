@@ -17,6 +17,7 @@ from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
 from irtool.runtime.backends import TIME_LIMIT, find_backend
+from irtool.sim.budget import TooLarge
 from irtool.sim.numerics import Array
 from irtool.sim.reference.whiles import WAITS
 
@@ -136,7 +137,11 @@ class _Run:
             with part(0, len(self.stages) + 1, "reference"):
                 experiment = self.setup.experiment(arguments)
         except Diagnostic as fault:
-            if min(arguments.chosen.values(), default=0) >= 0:  # a step or a scale need not suit a negative value
+            if isinstance(fault, TooLarge) and verdict.sizes:  # irtool chose these sizes, and has checked others
+                fault.is_warning, fault.help = True, ""
+                fault.message = f"{' '.join(self.setup.options())} is left out: {fault.message}"
+                verdict.warn(verdict.rows[0], [fault])
+            elif min(arguments.chosen.values(), default=0) >= 0:  # a step or a scale need not suit a negative value
                 self._blame_source(fault)
             return
         if self.setup.arguments is not arguments:
@@ -167,7 +172,8 @@ class _Run:
             self._fail(at, "refused", reason)
 
     def _blame_source(self, fault: Diagnostic) -> None:
-        setup, is_of_a_trial = self.setup, fault.code in ("out-of-bounds", "limit", "race")
+        setup = self.setup
+        is_of_a_trial = fault.code in ("out-of-bounds", "limit", "race") and not isinstance(fault, TooLarge)
         if setup.trials and is_of_a_trial:
             self.verdict.inputs = setup.describe(fault, *setup.trials)
         elif setup.options():
@@ -208,7 +214,7 @@ class _Run:
             if finding:
                 # A stage that was right vouches for the source's values, but says nothing of its races.
                 is_suspect = is_vouched_for and (not last or finding.code == "race")
-                earlier = self._stage(0, experiment) if is_suspect else None
+                earlier = self._stage(0, experiment) if is_suspect and not isinstance(finding, TooLarge) else None
                 is_inherited = earlier and self._is_inherited(finding, earlier)
                 self._conclude(*((0, earlier) if earlier and is_inherited else (at, finding)), experiment)
                 return
@@ -251,7 +257,7 @@ class _Run:
 
     def _conclude(self, at: int, finding: Diagnostic, experiment: Experiment) -> None:
         verdict, stage = self.verdict, self.stages[at]
-        if finding is stage.function or finding.code in _CANNOT_RUN:
+        if finding is stage.function or finding.code in _CANNOT_RUN or isinstance(finding, TooLarge):
             self._fail(at, "refused", finding)
             return
         if at:

@@ -18,10 +18,10 @@ from irtool.ir.nodes import Allreduce, Buffer, Call, Function, Let, Store, Var, 
 from irtool.ir.ops import MATH, OPERATORS, REDUX
 from irtool.ir.traverse import expressions, loads, reads_memory, subexpressions, walk
 from irtool.ir.types import DType
-from irtool.runtime.arguments import Arguments, draw_indices, shape_of
+from irtool.runtime.arguments import Arguments, draw_indices, shapes_to_draw
+from irtool.sim.budget import MAX_ELEMENTS
 from irtool.sim.numerics import Array, convert, register_type
 from irtool.sim.reference.survey import BLOCK_AXES, Survey
-from irtool.sim.simulator import require_fits
 
 _ELEMENTS: Final = 1 << 18  # in all the trials together, unless the patterns alone take more
 _MAX_TRIALS: Final = 256
@@ -212,10 +212,9 @@ def _reduced_axes(survey: Survey, param: Buffer) -> list[int]:
 def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, count: int | None, draw: Draw) -> Trials:
     """`count` is how many trials to make, if the user has said."""
     random, survey, indices = np.random.default_rng(seed), Survey(function), index_params(function)
-    shapes = {param: shape_of(function, param, scalars) for param in function.buffer_params}
+    shapes = shapes_to_draw(function, scalars, 1, MAX_ELEMENTS)
     layouts = {}
     for param, shape in shapes.items():
-        require_fits(param, prod(shape), function.span)
         axes = _reduced_axes(survey, param)
         layouts[param] = (
             axes,
@@ -239,7 +238,7 @@ def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, cou
     )
 
     arrays = {}
-    for param, shape in shapes.items():
+    for param, shape in shapes_to_draw(function, scalars, len(patterns), MAX_ELEMENTS).items():
         axes, length, rows = layouts[param]
         if param in indices:
             use = indices[param]

@@ -16,8 +16,8 @@ from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.nodes import NOTHING, Buffer, Expr, For, Function, Var
 from irtool.ir.traverse import bind_sizes, needed_scalars, walk
 from irtool.ir.types import DType
+from irtool.sim.budget import Budget, require_fits
 from irtool.sim.numerics import Array, convert, register_type
-from irtool.sim.simulator import require_fits
 from irtool.syntax.coercion import literal
 from irtool.syntax.spelling import spell
 
@@ -138,6 +138,19 @@ def default_scalars(function: Function, sizes: Iterator[int], fixed: Mapping[str
     return Arguments(scalars, {}, chosen)
 
 
+def shapes_to_draw(
+    function: Function, scalars: Mapping[Var, float], trials: int, max_elements: int
+) -> dict[Buffer, tuple[int, ...]]:
+    """Return each parameter's shape, unless memory cannot hold them all, a run's copies, and one draw in 64 bits."""
+    shapes, budget = {param: shape_of(function, param, scalars) for param in function.buffer_params}, Budget()
+    for param, shape in shapes.items():
+        require_fits(param, prod(shape), function.span, max_elements)
+    for param, shape in shapes.items():
+        budget.hold(param, 2 * trials * prod(shape) * register_type(param.dtype).itemsize, function.span)
+    budget.hold(None, 8 * trials * max(map(prod, shapes.values()), default=0), function.span)
+    return shapes
+
+
 def drawn_arguments(function: Function, seed: int, max_elements: int) -> Arguments:
     """Draw values for the buffers that are read before they are written."""
     random, indices = np.random.default_rng(seed), index_params(function)
@@ -147,9 +160,8 @@ def drawn_arguments(function: Function, seed: int, max_elements: int) -> Argumen
         for reads, accesses in ((True, sources(stmt)), (False, targets(stmt))):
             for access in accesses:
                 is_input.setdefault(access.buffer.storage, reads)
-    for buffer in function.buffer_params:
-        shape, dtype = shape_of(function, buffer, scalars), buffer.dtype
-        require_fits(buffer, prod(shape), function.span, max_elements)
+    for buffer, shape in shapes_to_draw(function, scalars, 1, max_elements).items():
+        dtype = buffer.dtype
         if not is_input.get(buffer, True):
             continue
         if buffer in indices:

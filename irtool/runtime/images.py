@@ -4,7 +4,6 @@ Compiled code cannot mark what it leaves unwritten, so outputs start filled with
 number, though. Where that leaves a doubt, the code runs again on another poison, and what differs is undefined.
 """
 
-import os
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
@@ -14,11 +13,12 @@ from irtool.analysis.accesses import read, written
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Buffer
 from irtool.runtime.backends import Job
+from irtool.sim.budget import memory_limit, require_fits
 from irtool.sim.host import Host
 from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
-from irtool.sim.simulator import Contents, Outcome, require_fits
+from irtool.sim.simulator import Contents, Outcome
 
-MAX_ELEMENTS: Final = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 32  # a run holds several copies
+MAX_ELEMENTS: Final = memory_limit() // 28  # a run holds several copies
 POISONS: Final = (0xFF, 0x5A)  # NaN or -1; then a large number, which a maximum or a sum keeps
 LOCATE: Final = "`--backend sim` shows the line"
 

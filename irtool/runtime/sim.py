@@ -3,10 +3,10 @@
 from irtool.ir.nodes import Function
 from irtool.ir.target import Target, target_of
 from irtool.runtime.backends import Job
-from irtool.sim import simulator
+from irtool.sim import budget, simulator
 from irtool.sim.simulator import Contents, Outcome
 
-MAX_ELEMENTS = simulator.MAX_ELEMENTS
+MAX_ELEMENTS = budget.MAX_ELEMENTS
 COMPILES = False
 
 

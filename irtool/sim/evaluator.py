@@ -12,6 +12,7 @@ from irtool.ir.target import Target
 from irtool.ir.types import FLOAT32, UINT32, UINT64
 from irtool.sim import numerics, warps
 from irtool.sim.addresses import Address
+from irtool.sim.budget import Budget
 from irtool.sim.findings import Findings
 from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array
@@ -40,6 +41,7 @@ class World:
     """Counts the stores that change memory, as long as there are `watchers`."""
     constants: dict[Const, Values] = field(default_factory=dict)
     tally: Tally | None = None
+    budget: Budget = field(default_factory=Budget)
 
 
 class Evaluator:

@@ -40,6 +40,7 @@ class Host(Machine):
                 self.launch(part, extents)
             else:
                 self.span = part.span
+                self.world.budget.spend(1, 1, part.span)
                 self.execute(part, threads)
 
     def launch(self, kernel: Kernel, extents: dict[str, int]) -> None:

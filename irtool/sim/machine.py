@@ -5,18 +5,14 @@ loops. For launches it is only one of the orders that a GPU may take, so there t
 other order could give another result. Block barriers are left to the scheduler.
 """
 
-from typing import Final
-
 import numpy as np
 
 from irtool.analysis.groups import ThreadGroup
 from irtool.analysis.kernels import GPU_AXES
-from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.ops import COMPOSITES, STATE
 from irtool.ir.target import MAX_THREADS
-from irtool.ir.traverse import loads
 from irtool.progress import advance
 from irtool.sim import composites, mbarriers
 from irtool.sim.evaluator import Evaluator, World
@@ -24,47 +20,8 @@ from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array, convert, register_type
 from irtool.sim.races import RaceDetector
 from irtool.sim.reductions import Reductions, rank_within
+from irtool.sim.spins import Spin
 from irtool.sim.threads import Grid, Threads, Values, worst
-
-MAX_STEPS: Final = 1 << 24
-MAX_WHILE_STEPS: Final = 100_000
-_MAX_WHILE_WORK: Final = 1 << 28  # steps of all the threads together
-
-
-class Spin:
-    """Tests the condition of one run of a `while`, and notices if that will never end."""
-
-    def __init__(self, evaluator: Evaluator, loop: ir.While) -> None:
-        self.evaluator = evaluator
-        self.loop = loop
-        self.steps = self.work = 0
-        self.state = (-1, 0)
-
-    def test(self, threads: Threads) -> Array:
-        evaluator, loop, world = self.evaluator, self.loop, self.evaluator.world
-        evaluator.span = loop.span
-        goes_on = evaluator.defined(loop.condition, threads, "a `while`")
-        if not goes_on.any():
-            world.watchers.discard(self)
-            return goes_on
-        world.watchers.add(self)
-        state, self.state = self.state, (world.changes, int(threads.each(goes_on).sum()))
-        if state == self.state and not evaluator.is_interleaved:  # a whole step has changed nothing
-            if any(load.buffer.space != "local" for load in loads(loop.condition)):
-                advice = "threads can wait for each other only at barriers"
-                raise threads.fault(
-                    "deadlock",
-                    "this loop waits for memory that nothing changes",
-                    loop.span,
-                    goes_on,
-                    "{} spins here",
-                    help=advice,
-                )
-            raise threads.fault("limit", "this loop never ends: its steps change nothing", loop.span, goes_on)
-        self.steps, self.work = self.steps + 1, self.work + threads.count
-        if self.steps > MAX_WHILE_STEPS or self.work > _MAX_WHILE_WORK:
-            raise threads.fault("limit", f"this loop has not ended after {self.steps - 1:,} steps", loop.span, goes_on)
-        return goes_on
 
 
 class Machine(Evaluator):
@@ -72,11 +29,13 @@ class Machine(Evaluator):
         super().__init__(world, races)
         self.reductions = reductions
         self._widths: dict[str, int] = {}
-        self._steps_around = 1
 
     def run(self, body: ir.Body, threads: Threads, is_last: bool = False) -> None:
         """`is_last` says that the threads which are not here have ended, and that these end with the body."""
-        for stmt in body if threads.count else ():
+        if not threads.count:
+            return
+        self.world.budget.spend(len(body), threads.count, self.span)
+        for stmt in body:
             self.span, self.others_have_left = stmt.span, is_last
             self.execute(stmt, threads, is_last and stmt is body[-1])
 
@@ -164,22 +123,20 @@ class Machine(Evaluator):
         """Return where each thread starts a loop, and how many steps it takes."""
         start, stop = (self.defined(bound, threads, "a loop's bound") for bound in (loop.start, loop.stop))
         steps = -((start.astype(np.int64) - stop.astype(np.int64)) // loop.step)
-        if (most := int(steps.max()) * self._steps_around) > MAX_STEPS:
-            message = f"this loop's body would run {most:,} times, and the simulator's limit is {MAX_STEPS:,}"
-            raise Diagnostic("limit", message, loop.span, help="bind loops to threads, or try a smaller size")
+        self.world.budget.foresee(loop.body, int(steps.max()), threads.count, loop.span)
         return start, steps
 
     def _loop(self, loop: ir.For, threads: Threads) -> None:
-        (start, steps), around = self.range_of(loop, threads), self._steps_around
-        most = int(steps.max())
-        self._steps_around = most * around
+        (start, steps), budget = self.range_of(loop, threads), self.world.budget
+        most, around = int(steps.max()), budget.repeats
+        budget.repeats = most * around
         self.reductions.restart(loop)
         for step in range(most):
             if around == 1:
                 advance(step / most)
             self.bind(loop.var, Values((start + np.int64(step * loop.step)).astype(start.dtype)), threads)
             self.run(loop.body, threads if steps.size == 1 else threads.where(step < steps))
-        self._steps_around = around
+        budget.repeats = around
 
     def _while(self, loop: ir.While, threads: Threads) -> None:
         spin = Spin(self, loop)

@@ -1,7 +1,7 @@
 """The memory behind a buffer and its views, with the poison of each element."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from irtool.sim.races import Shadow
 from irtool.sim.threads import Threads
 
 Elements: TypeAlias = Array | slice
+POISON_BYTES: Final = 4
+"""For each unit."""
 
 
 class Memory:
@@ -109,12 +111,13 @@ class Registers(Memory):
     """
 
     def __init__(
-        self, count: int, dtype: DType, owners: Array, is_each_own: bool, require: Callable[[int], None]
+        self, count: int, dtype: DType, owners: Array, is_each_own: bool, require: Callable[[int], object]
     ) -> None:
         unit = dtype.scalar.bytes
         super().__init__(0, len(owners), unit)
         self.size, self.owners, self._is_each_own, self._require = count * unit, owners, is_each_own, require
         self._packing = Packing(count, self.copies) if count > PACKED_ABOVE else None
+        require(0 if self._packing else count * self.copies)
         self._reserve(0 if self._packing else self.size * self.copies)
 
     def locate(self, offsets: Array, dtype: DType, threads: Threads) -> Elements:

@@ -29,6 +29,9 @@ _KEPT_READS: Final = 64
 class Shadow:
     """The history of one buffer's memory. A record is a thread's number and a tick, or 0 for none."""
 
+    BYTES: Final = 24
+    """For each unit."""
+
     def __init__(self, size: int) -> None:
         self.writer, self.low_reader, self.high_reader = (np.zeros(size, np.int64) for _ in range(3))
         self.is_read = False

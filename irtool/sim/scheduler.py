@@ -14,8 +14,9 @@ from irtool.diagnostics import Diagnostic, count
 from irtool.ir import nodes as ir
 from irtool.ir.types import INT64
 from irtool.sim import mbarriers
-from irtool.sim.machine import Machine, Spin
+from irtool.sim.machine import Machine
 from irtool.sim.numerics import Array
+from irtool.sim.spins import Spin
 from irtool.sim.steps import lay_out, resolved, waits_for_some
 from irtool.sim.threads import Threads, Values
 
@@ -29,6 +30,9 @@ class Scheduler:
         """For each loop, how many times each thread has been round it."""
         self.spins: dict[ir.Stmt, Spin] = {}
         self.stops: dict[ir.Stmt, ir.Var] = {}
+        self.budget = machine.world.budget
+        self.repeats: dict[ir.Stmt | None, int] = {None: self.budget.repeats}
+        """For each loop, how often its body runs in all."""
 
     def run(self, everyone: Threads) -> None:
         self.groups, end = {}, len(self.steps) - 1
@@ -44,6 +48,7 @@ class Scheduler:
                 stuck.add(at)
         if stuck:
             raise self._deadlock(sorted(stuck))
+        self.budget.repeats = self.repeats[None]
 
     def _move(self, threads: Threads, to: int) -> None:
         if threads.count:
@@ -55,6 +60,8 @@ class Scheduler:
         machine, (kind, stmt, target, loops) = self.machine, self.steps[at]
         assert stmt is not None
         machine.span, machine.others_have_left = stmt.span, not machine.is_interleaved
+        self.budget.repeats = self.repeats[loops[-1] if loops else None]
+        self.budget.spend(1, threads.count, stmt.span)
         goes_on = np.ones(1, np.bool_)
         match kind, stmt:
             case "run", _:
@@ -85,11 +92,12 @@ class Scheduler:
             self.rounds[loop][threads.ids] += 1
         if isinstance(loop, ir.While):
             if kind == "enter":
-                self.spins[loop] = Spin(machine, loop)
+                self.spins[loop], self.repeats[loop] = Spin(machine, loop), self.budget.repeats
             return self.spins[loop].test(threads) if kind == "test" else np.ones(1, np.bool_)
         left = self.stops.setdefault(loop, ir.Var("steps", INT64))
         if kind == "enter":
             start, steps = machine.range_of(loop, threads)
+            self.repeats[loop] = self.budget.repeats * max(1, int(steps.max()))
         elif kind == "advance":
             start, steps = (machine.evaluate(var, threads).data for var in (loop.var, left))
             start, steps = (start + np.int64(loop.step)).astype(start.dtype), steps - 1

@@ -1,6 +1,6 @@
 """Runs a function, and each of its kernels in batches of blocks."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -17,10 +17,11 @@ from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Va
 from irtool.ir.target import Target, is_bound_by_tvm
 from irtool.ir.traverse import paths, walk
 from irtool.progress import part
+from irtool.sim.budget import TooLarge, global_sizes, require_fits
 from irtool.sim.definitions import composite_destinations, defined
 from irtool.sim.host import Host
 from irtool.sim.machine import Machine
-from irtool.sim.memory import Memory, Registers
+from irtool.sim.memory import POISON_BYTES, Memory, Registers
 from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.phases import Phases
@@ -31,10 +32,10 @@ from irtool.sim.steps import holders_of, waits_for_some
 from irtool.sim.tally import Tally
 from irtool.sim.threads import TRIAL, Grid, Threads
 
-MAX_ELEMENTS: Final = 1 << 27
 MAX_LAUNCH_THREADS: Final = 1 << 30
 _BATCH_THREADS: Final = 1 << 16
 _BATCH_ELEMENTS: Final = 1 << 23
+_FILLED_AT_ONCE: Final = 8  # new elements, in the time of one unit of work
 
 
 class Contents(NamedTuple):
@@ -77,6 +78,7 @@ def simulate(
     def outcome_of(version: Function, is_synchronized: bool) -> Outcome:
         simulation = _Simulation(version, target, scalars, trials, is_synchronized)
         simulation.world.tally, simulation.reductions.judges_races = tally, judges_reductions
+        simulation.reserve(scalars, inputs.keys())
         for buffer in function.buffer_params:
             simulation.give(buffer, inputs.get(buffer))
         findings, last = simulation.world.findings, None
@@ -111,13 +113,33 @@ class _Simulation(Host):
 
     def allocate(self, alloc: Alloc, threads: Threads) -> None:
         if alloc.buffer.space == "global":
+            self.world.memories.pop(alloc.buffer, None)  # so that the old and the new are not held together
             self.world.memories[alloc.buffer] = self.new_memory(alloc.buffer, self.trials, alloc.span)
+
+    def reserve(self, scalars: Mapping[Var, float], given: Set[Buffer]) -> None:
+        """Refuse a run whose global memory will not fit, before any of it is made."""
+        budget, units = self.world.budget, {}
+        for buffer, (count, span) in global_sizes(self.function, scalars).items():
+            units[buffer] = self._hold(buffer, count * self.trials, span, buffer in given)
+        for kernel in kernels(self.function.body) if self.is_synchronized else ():
+            budget.hold(Shadow, Shadow.BYTES * sum(units.get(each, 0) for each in written(kernel.body)), kernel.span)
+        budget.hold(Shadow, 0, None)
+
+    def _unit(self, buffer: Buffer) -> int:
+        return min(each.dtype.bits // 8 for each in (buffer, *self.views) if each.storage is buffer)
+
+    def _hold(self, buffer: Buffer, count: int, span: Span | None, is_given: bool = False) -> int:
+        """Count a buffer's scalars, their poison and the caller's copy against the budget. Return its units."""
+        require_fits(buffer, count, span)
+        size = count * buffer.dtype.bits // 8
+        units = size // self._unit(buffer)
+        self.world.budget.hold(buffer, size * (1 + is_given) + units * POISON_BYTES, span)
+        return units
 
     def new_memory(self, buffer: Buffer, copies: int, span: Span | None, is_given: bool = False) -> Memory:
         count = self.count(buffer, span)
-        require_fits(buffer, count * copies, span)
-        unit = min(each.dtype.bits // 8 for each in (buffer, *self.views) if each.storage is buffer)
-        return Memory(count * buffer.dtype.bits // 8, copies, unit, is_given)
+        self.world.budget.spend(1, self._hold(buffer, count * copies, span, is_given) // _FILLED_AT_ONCE, span)
+        return Memory(count * buffer.dtype.bits // 8, copies, self._unit(buffer), is_given)
 
     def _each_trial(self, param: Buffer, memory: Array) -> Array:
         """Return a view, with a trial and then the parameter's shape, of an array with a row for each trial."""
@@ -148,10 +170,9 @@ class _Simulation(Host):
         is_watched = self.is_synchronized and block_size * blocks > 1
         blocks *= self.trials * bool(block_size)
         if block_size * blocks > MAX_LAUNCH_THREADS:
-            raise Diagnostic(
-                "limit", f"this launch has more than the simulator's {MAX_LAUNCH_THREADS:,} threads", kernel.span
-            )
+            raise TooLarge(f"this launch has more than the simulator's {MAX_LAUNCH_THREADS:,} threads", kernel.span)
 
+        world.budget.foresee(kernel.body, 1, block_size * blocks, kernel.span)
         self.reductions.begin_launch()
         used, stored = kernel.uses, written(kernel.body)
         own = [alloc for alloc in self.allocations if alloc.buffer in used]
@@ -166,8 +187,11 @@ class _Simulation(Host):
         if joins_some_warps and is_watched:  # each thread has a clock for each other
             batch = max(1, min(batch, _BATCH_ELEMENTS // block_size**2))
         races = RaceDetector(world.findings, _joins_some_lanes(kernel), joins_some_warps) if is_watched else None
-        for buffer, memory in memories.items():
-            memory.shadow = Shadow(memory.poison.size) if races and buffer in stored else None
+        shadowed = [memory for buffer, memory in memories.items() if races and buffer in stored]
+        world.budget.hold(Shadow, Shadow.BYTES * sum(memory.poison.size for memory in shadowed), kernel.span)
+        for memory in shadowed:
+            memory.shadow = Shadow(memory.poison.size)
+        world.budget.batches = max(1, blocks / batch)
         holders = holders_of(kernel.body, _is_wait) if races or joins_some_warps else set()
         for first in range(0, blocks, batch):
             grid = Grid({**extents, TRIAL: self.trials}, first, min(batch, blocks - first), world.target.warp_size)
@@ -187,6 +211,11 @@ class _Simulation(Host):
                     machine.run(kernel.body, grid.everyone, is_last=True)
         for alloc in on_chip:
             memories.pop(alloc.buffer, None)
+            world.budget.hold(alloc.buffer, 0, None)
+        for memory in shadowed:
+            memory.shadow = None
+        world.budget.hold(Shadow, 0, None)
+        world.budget.batches = 1
 
     def _is_in_registers(self, buffer: Buffer) -> bool:
         views = (view for view in self.views if view.storage is buffer)
@@ -209,9 +238,8 @@ class _Simulation(Host):
         axes = self.reductions.shared_along.get(buffer, set()) & set(THREAD_AXES)
         owners = ids - sum(grid.positions(axis) * grid.stride(axis) for axis in axes) if axes else ids
         if self._is_in_registers(buffer):
-            require = partial(require_fits, buffer, span=alloc.span)
-            require(count := self.count(buffer, alloc.span))
-            return Registers(count, buffer.dtype, owners, not axes, require)
+            require_fits(buffer, count := self.count(buffer, alloc.span), alloc.span)
+            return Registers(count, buffer.dtype, owners, not axes, partial(self._hold, buffer, span=alloc.span))
         memory = self.new_memory(buffer, grid.size, alloc.span)
         memory.share_out(owners)
         return memory
@@ -223,9 +251,3 @@ def _is_wait(stmt: Stmt) -> bool:
 
 def _joins_some_lanes(kernel: Kernel) -> bool:
     return any(type(stmt) is Barrier and stmt.scope == "warp" and controls(above) for stmt, above in paths(kernel.body))
-
-
-def require_fits(buffer: Buffer, count: int, span: Span | None, limit: int = MAX_ELEMENTS) -> None:
-    if count > limit:
-        message = f"`{buffer.name}` takes {count:,} elements here, and this backend's limit is {limit:,}"
-        raise Diagnostic("limit", message, span, help="try the same schedule at a smaller size")

@@ -43,7 +43,7 @@ def lay_out(body: ir.Body, holders: Set[ir.Stmt]) -> list[Step]:
             elif isinstance(stmt, ir.While) or (
                 isinstance(stmt, ir.For) and not stmt.thread.startswith(("thread", "block"))
             ):
-                steps.extend([Step("enter", stmt), Step("test")])
+                steps.extend([Step("enter", stmt, 0, loops), Step("test")])
                 add(stmt.body, (*loops, stmt))
                 steps.extend([Step("advance", stmt), Step("jump", None, start + 1)])
                 steps[start + 1] = Step("test", stmt, len(steps))

@@ -139,6 +139,7 @@ class _Chains:
             var: each if each.value.size == 1 else each.map(lambda values: values[points])
             for var, each in self.variables.items()
         }
+        space.budget.spend(len(self.body), len(points), space.span)
         changes = np.zeros(len(points), np.bool_)
 
         def run(body: Body, mask: Array) -> None:

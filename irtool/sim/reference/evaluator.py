@@ -17,6 +17,8 @@ from irtool.ir.traverse import children, subexpressions, substitute, uses, walk
 from irtool.ir.types import INT64
 from irtool.progress import advance
 from irtool.sim import numerics
+from irtool.sim.budget import global_sizes
+from irtool.sim.course import Course
 from irtool.sim.numerics import Array
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
@@ -28,13 +30,12 @@ from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.relay import Relay, signal
 from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Drawn, Space
 from irtool.sim.reference.survey import BLOCK_AXES, THREAD_AXES, Survey, is_bound, starts_grid, stored_by, stores_of
-from irtool.sim.reference.whiles import run_while
+from irtool.sim.reference.whiles import still_looping
 
 _POINTS: Final = 1 << 19  # at once
 _STEPS_AT_ONCE: Final = 64  # that a batch of blocks leaves room for; a longer loop is taken in parts
 _ON_CHIP_ELEMENTS: Final = 1 << 23
 _LOOP_AXES: Final = 20
-_MAX_STEPS: Final = 1 << 24
 
 
 class Expected(NamedTuple):
@@ -93,6 +94,8 @@ class _Evaluator(Space):
         self.span, self.of_host = function.span, set(scalars)
         """The variables that have one value for a whole kernel."""
         self.variables |= {var: self.evaluate(ir.Const(value, var.dtype), EVERYWHERE) for var, value in scalars.items()}
+        for storage, (count, span) in global_sizes(function, scalars).items():
+            self.hold(storage, count * self.trials, span)
         # Outside any grid, thread loops are those of a single block, whose memory lasts from one to the next.
         loose = [stmt for stmt, above in self.survey.places if not any(map(starts_grid, (*above, *walk((stmt,)))))]
         self.set_threads(self._extents(loose))
@@ -100,13 +103,11 @@ class _Evaluator(Space):
         """The length of each loop axis that is in use."""
         self.is_ordered = False
         """Whether a nest's outer loop is being taken at once, so that its inner ones must be taken whole."""
-        self.steps_around = 1
         self.widths: dict[str, int] = {}
         self.block_positions: dict[str, Array] | None = None
         self.started: dict[ir.Block, tuple[int, Array]] = {}
         """For each reduction, the loop axes that lie outside its run, and the elements that have had their init."""
         self.order: list[Array] = []
-        self.stored = stored_by(self.survey.body)
         self.reached: set[ir.For | ir.Block] = set()
         """The loops that some point has come to, and the reductions that some point has run."""
 
@@ -140,6 +141,7 @@ class _Evaluator(Space):
     def run(self, body: ir.Body, mask: Array) -> None:
         if not mask.any():
             return
+        self.budget.spend(len(body) + 1, self._width(), self.span)
         if id(body) in self.survey.updates:
             self.span = body[0].span
             run_update(self, body, self._storing(stores_of(body)[0], mask), self._points(), self.order)
@@ -150,6 +152,10 @@ class _Evaluator(Space):
         for stmt in body:
             self.span = stmt.span
             self._execute(stmt, mask)
+
+    def _width(self) -> int:
+        """Return how many points run a statement together."""
+        return self.blocks * prod(self.steps) * prod(self.widths.get(axis, 1) for axis in THREAD_AXES)
 
     def _points(self) -> Array:
         """Return an array with a place for each step of the loops and the reduction that are being taken at once."""
@@ -179,7 +185,9 @@ class _Evaluator(Space):
                 self.reached.add(stmt)
                 (self._bound_loop if is_bound(stmt) else self._loop)(stmt, mask)
             case ir.While():
-                run_while(self, stmt, mask, self.run)
+                course = Course(self.budget, stmt.condition)
+                while (mask := still_looping(self, stmt, course, mask)).any():
+                    self.run(stmt.body, mask)
             case ir.Block():
                 self._block(stmt, mask)
             case ir.Attr() if is_watch(stmt):
@@ -231,14 +239,13 @@ class _Evaluator(Space):
         start, stop = (self.sure(bound, mask, (loop,)) for bound in (loop.start, loop.stop))
         lengths = -((start.astype(np.int64) - stop.astype(np.int64)) // loop.step)
         most = int(chosen(mask, lengths)[0].max())
-        is_nest, outer = loop in self.survey.nests, (self.is_ordered, self.steps_around)
+        is_nest, outer = loop in self.survey.nests, (self.is_ordered, self.budget.repeats)
         chunk = 1
         if (is_nest or loop in self.survey.rows) and len(self.steps) < self.rank - 5:
             around = self.blocks * self.threads * prod(self.steps) * self._volume(loop.body)
             chunk = max(1, most if self.is_ordered else _POINTS // max(1, around))
-        self.steps_around *= max(1, most // chunk)
-        if self.steps_around > _MAX_STEPS:
-            raise Diagnostic("limit", f"this loop's body would run more than {_MAX_STEPS:,} times", loop.span)
+        self.budget.foresee(loop.body, -(-most // chunk), self._width() * min(chunk, most), loop.span)
+        self.budget.repeats *= max(1, most // chunk)
         for first in range(0, most, chunk):
             if outer[1] == 1 and self.block_positions is None:
                 advance(first / most)
@@ -249,7 +256,7 @@ class _Evaluator(Space):
             self.is_ordered = outer[0] or (is_nest and count > 1)
             self.run(loop.body, mask if lengths.size == 1 else mask & (step < lengths))
             del self.steps[len(self.steps) - (count > 1) :]
-        self.is_ordered, self.steps_around = outer
+        self.is_ordered, self.budget.repeats = outer
 
     def _extents(self, loops: list[ir.Stmt]) -> dict[str, int]:
         extents: dict[str, int] = {}
@@ -266,6 +273,7 @@ class _Evaluator(Space):
         if loop.thread not in outer and stop > self.extents.get(loop.thread, stop):
             raise Diagnostic("unsupported", "the number of threads must be known before the function starts", loop.span)
         width = self.widths[loop.thread] = min(stop, outer.get(loop.thread, stop))
+        self.budget.foresee(loop.body, 1, self._width(), loop.span)
         position = (
             self.variables[POSITIONS[loop.thread]].value
             if loop.thread in THREAD_AXES
@@ -299,6 +307,7 @@ class _Evaluator(Space):
             max(1, min(_POINTS // points, _ON_CHIP_ELEMENTS // max(1, on_chip))),
             prod(grid) * bool(self.threads),
         )
+        self.budget.batches = max(1, total / batch)
         for first in range(0, total, batch):
             advance(first / total)
             trial, *positions = np.unravel_index(np.arange(first, min(first + batch, total)), grid)
@@ -311,7 +320,9 @@ class _Evaluator(Space):
                 kernel, mask if mask.size == 1 else self.along(0, mask.reshape(self.trials, -1)[trial, 0]).value
             )
         threads, self.memories, self.variables[TRIAL], self.variables[BLOCK] = outer
-        self.blocks, self.block_positions = self.trials, None
+        self.blocks, self.block_positions, self.budget.batches = self.trials, None, 1
+        for storage in storages - lasting.keys():
+            self.hold(storage, 0, None)
         self.set_threads(threads)
 
     # Reductions

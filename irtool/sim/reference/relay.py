@@ -4,22 +4,21 @@ It stops at a deadlock, which is left for the simulator to report.
 """
 
 from collections.abc import Callable
-from typing import Final
 
 import numpy as np
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir import nodes as ir
+from irtool.sim.course import Course
 from irtool.sim.numerics import Array
 from irtool.sim.phases import Phases
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import chosen
 from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.space import Space
+from irtool.sim.reference.whiles import still_looping
 from irtool.sim.steps import lay_out, resolved
-
-_MAX_STEPS: Final = 1 << 20
 
 
 def _everyone(space: Space) -> Array:
@@ -50,13 +49,14 @@ class Relay:
         self.groups: dict[int, Array] = {}
         self.ends: dict[ir.Stmt, ir.Var] = {}
         self.bound: set[ir.Var] = set()
+        self.courses: dict[ir.Stmt, Course] = {}
+        self.repeats: dict[ir.Stmt | None, int] = {None: space.budget.repeats}
+        """For each loop, how often its body runs in all."""
 
     def run(self, mask: Array) -> None:
         self._move(mask & _everyone(self.space), 0)
         stuck = {len(self.steps) - 1}
-        for _ in range(_MAX_STEPS):
-            if not (ready := self.groups.keys() - stuck):
-                return
+        while ready := self.groups.keys() - stuck:
             at = min(ready)
             mask = self.groups.pop(at)
             goes_on = mask & self._take(at, mask)
@@ -64,7 +64,7 @@ class Relay:
             self._move(goes_on, at + 1)
             self._move(mask & ~goes_on, at if is_wait else self.steps[at].target)
             stuck = stuck | {at} if is_wait and not goes_on.any() else {len(self.steps) - 1}
-        raise Diagnostic("limit", f"this kernel has not ended after {_MAX_STEPS:,} steps", self.space.span)
+        self.space.budget.repeats = self.repeats[None]
 
     def _move(self, mask: Array, to: int) -> None:
         if mask.any():
@@ -79,9 +79,10 @@ class Relay:
 
     def _take(self, at: int, mask: Array) -> Array | bool:
         """Take one step, and return which threads go on to the next."""
-        space, (kind, stmt, *_) = self.space, self.steps[at]
+        space, budget, (kind, stmt, _, loops) = self.space, self.space.budget, self.steps[at]
         assert stmt is not None
-        space.span = stmt.span
+        space.span, budget.repeats = stmt.span, self.repeats[loops[-1] if loops else None]
+        budget.spend(1, mask.size, stmt.span)
         match kind, stmt:
             case "run", ir.Let() | ir.Axis():
                 self._bind(stmt.var, stmt.value, mask)
@@ -92,13 +93,21 @@ class Relay:
                 return phases.has_passed(places, space.sure(parity, mask))
             case "wait", ir.Barrier():
                 return self._meet(stmt, mask)
-            case "branch" | "test", ir.If() | ir.While():
+            case "enter", ir.While():
+                self.courses[stmt], self.repeats[stmt] = Course(budget, stmt.condition), budget.repeats
+            case "test", ir.While():
+                return still_looping(space, stmt, self.courses[stmt], mask)
+            case "branch", ir.If():
                 return space.sure(stmt.condition, mask, (stmt,))
             case "branch", _:
                 raise Diagnostic("unsupported", "this loop must hold all that waits", stmt.span)
             case "enter", ir.For():
                 self._bind(self.ends.setdefault(stmt, ir.Var("end", stmt.var.dtype)), stmt.stop, mask)
                 self._bind(stmt.var, stmt.start, mask)
+                lengths = space.variables[self.ends[stmt]].value.astype(np.int64) - space.variables[stmt.var].value
+                most = max(1, int(chosen(mask, lengths)[0].max()) // stmt.step)
+                budget.foresee(stmt.body, most, mask.size, stmt.span)
+                self.repeats[stmt] = budget.repeats * most
             case "advance", ir.For():
                 self._bind(stmt.var, build.add(stmt.var, stmt.step), mask)
             case "test", ir.For():

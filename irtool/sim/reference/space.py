@@ -18,6 +18,7 @@ from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import WARP_OPERATORS
 from irtool.ir.types import FLOAT64, INT64
 from irtool.sim import numerics
+from irtool.sim.budget import Budget
 from irtool.sim.numerics import Array
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
@@ -27,7 +28,6 @@ from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.survey import THREAD_AXES, Survey, stored_by
 from irtool.sim.reference.warps import warp_call
 
-MAX_ELEMENTS: Final = 1 << 28
 EVERYWHERE: Final = np.ones(1, np.bool_)
 _NOWHERE: Final = ~EVERYWHERE
 
@@ -35,6 +35,10 @@ TRIAL: Final = Var("trial", INT64)
 BLOCK: Final = Var("block", INT64)
 """A block's number among those that are running, whatever their trials."""
 POSITIONS: Final = {axis: Var(axis, INT64) for axis in THREAD_AXES}
+
+# The bytes that a scalar takes at the peak of a check, with its slack, its tallies and the copies that are compared.
+_READ_BYTES: Final = 32
+_STORED_BYTES: Final = 64
 
 
 class Drawn(NamedTuple):
@@ -70,6 +74,8 @@ class Space:
         self.overflows = False
         self.span: Span | None = None
         self.watch: Watch | None = None
+        self.budget = Budget()
+        self.stored = stored_by(survey.body)
 
     def along(self, axis: int, values: int | Array) -> Estimate:
         """Return values, or the numbers below one, laid along an axis."""
@@ -195,15 +201,14 @@ class Space:
     def is_packed(self, storage: Buffer, size: int) -> bool:
         return size > PACKED_ABOVE and bool(self.survey.own_along.get(storage)) and storage not in self.survey.recast
 
+    def hold(self, storage: Buffer, count: int, span: Span | None) -> None:
+        self.budget.hold(storage, count * (_STORED_BYTES if storage in self.stored else _READ_BYTES), span)
+
     def cells(self, storage: Buffer) -> Cells:
         if storage not in self.memories:
             size, copies = max(0, self.integer(footprint(storage))) * storage.dtype.lanes, self.copies(storage)[1]
             is_packed = self.is_packed(storage, size)
-            if size * (1 if is_packed else copies) > MAX_ELEMENTS:
-                message = (
-                    f"evaluating `{storage.name}` takes {size * copies:,} elements, and the limit is {MAX_ELEMENTS:,}"
-                )
-                raise Diagnostic("limit", message, self.span, help="try the same schedule at a smaller size")
+            self.hold(storage, (PACKED_ABOVE if is_packed else size) * copies, self.span)
             self.memories[storage] = Cells(storage.dtype, size, copies, storage in self.survey.recast, is_packed)
         return self.memories[storage]
 

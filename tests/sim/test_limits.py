@@ -1,0 +1,137 @@
+"""A run that would take too long, or too much memory, is refused. One that only looks so is not."""
+
+import resource
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import fault, indent, kernel, nest
+
+from irtool import api
+from irtool.diagnostics import located_in
+from irtool.sim import budget, course
+from irtool.sim.reference.evaluator import evaluate_function
+
+OUT = ((64,), "int32")
+LAUNCH = 'tx = T.launch_thread("threadIdx.x", 64)\n'
+WAITS = {"alone": "", "barrier": 'T.tvm_storage_sync("shared")\n', "named": 'T.tvm_storage_sync("shared", 1, 64)\n'}
+
+
+def simulated(text):
+    return api.run(api.parse(text), {}, "none").arrays["B"].tolist()
+
+
+def evaluated(text):
+    module = api.parse(text)
+    with located_in(module.source):
+        (output,) = evaluate_function(module.functions[0], {}, {}, 1).params.values()
+    return output.value[0].tolist()
+
+
+@pytest.fixture(params=[simulated, evaluated])
+def run(request):
+    return request.param
+
+
+@pytest.fixture
+def short_stretches(monkeypatch):
+    monkeypatch.setattr(course, "_STRETCH_WORK", 0)
+
+
+@pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.parametrize(
+    "loops",
+    [
+        [("b", 1 << 20, "blockIdx.x"), ("k", 1 << 20, "")],
+        [("again", 1 << 13, ""), ("b", 1, "blockIdx.x"), ("k", 1 << 13, "")],
+        [("b", 1, "blockIdx.x"), ("j", 1 << 13, ""), ("k", 1 << 13, "")],
+    ],
+    ids=["blocks", "host", "nest"],
+)
+def test_work_that_the_loops_show_is_refused_before_it_starts(run, loops, wait):
+    step = nest(loops[-1:], f"{WAITS[wait]}x = x * 3 + k\nB[tx] = x")
+    inner = nest([each for each in loops[:-1] if each[0] == "j"], step)
+    text = kernel(nest([each for each in loops[:-1] if each[0] != "j"], f"{LAUNCH}x = 0\n{inner}"), B=OUT)
+    code, message, where = fault(run, text)
+    assert (code, message[:15], where[:5]) == ("limit", "this would take", "for k")
+
+
+def test_work_that_no_one_loop_shows_is_counted(run, monkeypatch):
+    monkeypatch.setattr(budget, "MAX_WORK", 1 << 20)
+    loop = "for k in range(100):\n    B[tx] = B[tx] * 3\n    B[tx] += B[63 - tx]\n"
+    assert run(kernel(nest([("tx", 64, "threadIdx.x")], f"B[tx] = 0\n{loop}"), B=OUT)) == [0] * 64
+    assert fault(run, kernel(nest([("tx", 64, "threadIdx.x")], f"B[tx] = 0\n{loop * 9}"), B=OUT))[:2] == (
+        "limit",
+        "this run has used up its 1,048,576 units of work",
+    )
+
+
+def counting(test, step, wait):
+    return kernel(f"{LAUNCH}B[tx] = 1\nwhile {test}:\n{indent(WAITS[wait] + step)}", B=OUT)
+
+
+@pytest.mark.usefixtures("short_stretches")
+@pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.parametrize(
+    ("test", "step"),
+    [
+        ("B[tx] > 0", "B[tx] += 1"),
+        ("B[tx] < 2000000000", "B[tx] += 1"),
+        ("B[tx] < 2000", "B[tx] = (B[tx] + 1) % 1000"),
+    ],
+    ids=["away", "too_slow", "round"],
+)
+def test_a_while_that_is_not_nearing_its_end_is_refused(run, test, step, wait):
+    code, message, where = fault(run, counting(test, step, wait))
+    assert (code, message.endswith("is not nearing its end"), where) == ("limit", True, f"while {test}")
+
+
+@pytest.mark.usefixtures("short_stretches")
+@pytest.mark.parametrize("wait", WAITS)
+@pytest.mark.parametrize(
+    "test", ["B[tx] < 900", "B[tx] > 0 and B[tx] != 900", "not (B[tx] == 900 or (tx < 0 and B[tx - 64] > 0))"]
+)
+def test_a_while_that_is_nearing_its_end_goes_on(run, test, wait):
+    assert run(counting(test, "B[tx] += 1", wait)) == [900] * 64
+
+
+def test_looking_at_a_while_adds_no_traffic():
+    stats = api.run(api.parse(counting("B[tx] < 100", "B[tx] += 1", "alone")), stats=True).stats
+    assert {each.verb: each.bytes for each in stats.traffic} == {"reads": 199 * 256, "writes": 100 * 256}
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "".join(f"W{at} = T.alloc_buffer((300000,))\nW{at}[0] = 1\n" for at in range(99)),
+        "for i in range(1000):\n    W = T.alloc_buffer((i * 10000 + 1,))\n    W[0] = B[64]",
+        "B[0] = 9000000\nn: T.let = B[0]\nW = T.alloc_buffer((n,))\nW[0] = 1",
+    ],
+    ids=["many", "growing", "from_data"],
+)
+def test_buffers_must_fit_together(run, body, monkeypatch):
+    monkeypatch.setattr(budget, "memory_limit", lambda: 50_000_000)
+    code, message, _ = fault(run, kernel(body, B=OUT))
+    assert (code, message.endswith("the limit here is 50 MB")) == ("limit", True)
+
+
+def test_a_check_leaves_out_sizes_of_its_own_that_are_too_large(monkeypatch):
+    monkeypatch.setattr(budget, "memory_limit", lambda: 50_000_000)
+    text = kernel("W = T.alloc_buffer((n * 10000,))\nW[n] = 1\nB[0] = W[n]", B=(1,), n="int32")
+    (verdict,) = api.check(api.parse(text), passes="none")
+    assert (verdict.error, verdict.sizes, [each.code for each in verdict.warnings]) == (None, [{"n": 3}], ["limit"])
+    assert api.check(api.parse(text), {"n": np.array(69 * 8)})[0].rows[0].status == "refused"
+
+
+@pytest.mark.parametrize("command", ["run", "check"])
+def test_the_memory_limit_follows_the_cap_on_the_process(command):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_AS, (4_000_000_000,) * 2)
+
+    loops = [("b", 1 << 17, "blockIdx.x"), ("tx", 1024, "threadIdx.x")]
+    text = kernel(nest(loops, "B[b, tx] = A[b, tx]"), **dict.fromkeys("ABC", ((1 << 17, 1024), "int32")))
+    done = subprocess.run(
+        [sys.executable, "-m", "irtool", command, "-"], input=text, capture_output=True, text=True, preexec_fn=cap
+    )
+    assert (done.returncode, "error[limit]: this run would need at least" in done.stderr) == (1, True)
