@@ -173,7 +173,7 @@ class Machine(Evaluator):
     def _allreduce(self, stmt: ir.Allreduce, threads: Threads) -> None:
         grid, reducer = threads.grid, stmt.reducer
         group, first = self.reductions.group_of(stmt, grid)
-        if threads is grid.everyone:  # every block is like the first
+        if threads.is_everyone:  # every block is like the first
             order, rank = _grouped(threads.ids[: grid.block_size], group)
             order, rank = (order + threads.ids[:: grid.block_size, None]).ravel(), np.tile(rank, grid.blocks)
         else:

@@ -113,7 +113,7 @@ class Scheduler:
         grid = threads.grid
         has_come = (
             np.ones(1, np.bool_)
-            if threads is grid.everyone
+            if threads.is_everyone
             else np.bincount(threads.blocks)[threads.blocks] == grid.block_size
         )
         passing = threads.where(has_come)

@@ -195,6 +195,7 @@ class _Simulation(Host):
         holders = holders_of(kernel.body, _is_wait) if races or joins_some_warps else set()
         for first in range(0, blocks, batch):
             grid = Grid({**extents, TRIAL: self.trials}, first, min(batch, blocks - first), world.target.warp_size)
+            everyone = grid.everyone
             for memory in in_global:
                 memory.share_out(grid.positions(TRIAL) if self.trials > 1 else None)
             for alloc in on_chip:
@@ -206,9 +207,9 @@ class _Simulation(Host):
             machine = Machine(world, self.reductions, races)
             with part(first // batch, -(-blocks // batch)):
                 if holders:
-                    Scheduler(machine, kernel.body, holders).run(grid.everyone)
+                    Scheduler(machine, kernel.body, holders).run(everyone)
                 else:
-                    machine.run(kernel.body, grid.everyone, is_last=True)
+                    machine.run(kernel.body, everyone, is_last=True)
         for alloc in on_chip:
             memories.pop(alloc.buffer, None)
             world.budget.hold(alloc.buffer, 0, None)
@@ -228,7 +229,7 @@ class _Simulation(Host):
         return count * (block_size if alloc.buffer.space == "local" else 1)
 
     def _on_chip(self, alloc: Alloc, grid: Grid, is_watched: bool) -> Memory:
-        buffer, ids = alloc.buffer, grid.everyone.ids
+        buffer, ids = alloc.buffer, grid.ids
         if buffer.space == "shared":
             memory = self.new_memory(buffer, grid.blocks, alloc.span)
             memory.share_out(grid.everyone.blocks)

@@ -29,6 +29,7 @@ class Spin:
         goes_on = evaluator.defined(loop.condition, threads, "a `while`")
         if not goes_on.any():
             world.watchers.discard(self)
+            self.state = (-1, 0)  # other threads may still be in the loop, and their next stores go uncounted
             return goes_on
         world.watchers.add(self)
         state, self.state = self.state, (world.changes, int(threads.each(goes_on).sum()))
@@ -50,4 +51,4 @@ class Spin:
             some = Threads(grid, np.flatnonzero(mask))
             return some.spread(onlooker.evaluate(expr, some).data) if some.count else mask
 
-        return self.course.astray(np.isin(grid.everyone.ids, threads.ids), value_of)
+        return self.course.astray(np.isin(grid.ids, threads.ids), value_of)

@@ -6,7 +6,8 @@ all of them, and for a vector a row for each lane.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from math import prod
 from typing import Any, Final, NamedTuple
@@ -49,7 +50,15 @@ class Grid:
         """The number, in the whole launch, of the first thread here."""
         self.warp_size = warp_size
         self._positions: dict[str, Array] = {}
-        self.everyone = Threads(self, np.arange(self.size))
+        self.ids = np.arange(self.size)
+        self._everyone: Callable[[], Threads | None] = lambda: None
+
+    @property
+    def everyone(self) -> Threads:
+        """The grid holds them weakly, since a cycle would keep each batch's arrays until Python looks for garbage."""
+        threads = self._everyone() or Threads(self, self.ids)
+        self._everyone = weakref.ref(threads)
+        return threads
 
     def stride(self, axis: str) -> int:
         axes = list(self.extents)
@@ -63,7 +72,7 @@ class Grid:
     def positions(self, axis: str) -> Array:
         """Return the position of each thread here."""
         if axis not in self._positions:
-            self._positions[axis] = self.coordinate(axis, self.everyone.ids + self.start)
+            self._positions[axis] = self.coordinate(axis, self.ids + self.start)
         return self._positions[axis]
 
     def place(self, axes: tuple[str, ...], number: int) -> list[int]:
@@ -95,6 +104,7 @@ class Threads:
         self.grid = grid
         self.ids = ids
         self.count = len(ids)
+        self.is_everyone = ids is grid.ids
 
     @cached_property
     def blocks(self) -> Array:
@@ -123,11 +133,11 @@ class Threads:
 
     def pick(self, full: Array) -> Array:
         """Return these threads' columns of an array that has all the grid's."""
-        return full if full.shape[-1] == 1 or self is self.grid.everyone else full[..., self.ids]
+        return full if full.shape[-1] == 1 or self.is_everyone else full[..., self.ids]
 
     def spread(self, own: Array) -> Array:
         """Return an array with all the grid's columns, of which only these threads' mean anything."""
-        if own.shape[-1] == 1 or self is self.grid.everyone:
+        if own.shape[-1] == 1 or self.is_everyone:
             return own
         full = np.zeros((*own.shape[:-1], self.grid.size), own.dtype)
         full[..., self.ids] = own

@@ -40,11 +40,7 @@ def _checked_mask(mask: Array, threads: Threads, others_have_left: bool, span: S
     """Return the lanes that take part with each thread."""
     grid = threads.grid
     full = np.uint64((1 << grid.warp_size) - 1)
-    if (
-        threads is grid.everyone
-        and grid.block_size % grid.warp_size == 0
-        and (mask.astype(np.uint64) & full == full).all()
-    ):
+    if threads.is_everyone and grid.block_size % grid.warp_size == 0 and (mask.astype(np.uint64) & full == full).all():
         return threads.each(np.array([full]))
     present = np.minimum(grid.block_size - threads.warps % grid.block_size, grid.warp_size)
     mask = threads.each(mask).astype(np.uint64) & (_bit(present) - np.uint64(1))
@@ -84,8 +80,6 @@ def warp_call(
     source = np.where((source >= start + width) | ((source < start) & (way == "_up")), lanes, source)
     is_absent = mask & _bit(source) == 0
     wanted = threads.warps + source
-    columns = np.where(
-        is_absent, 0, wanted if threads is threads.grid.everyone else np.searchsorted(threads.ids, wanted)
-    )
+    columns = np.where(is_absent, 0, wanted if threads.is_everyone else np.searchsorted(threads.ids, wanted))
     absent = poisons.mark(is_absent, span, "this shuffles from a lane that is absent, or outside the mask")
     return Values(data[..., columns], worst(None if poison is None else poison[..., columns] * ~is_absent, absent))

@@ -1,8 +1,10 @@
 """A run that would take too long, or too much memory, is refused. One that only looks so is not."""
 
+import gc
 import resource
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -135,3 +137,18 @@ def test_the_memory_limit_follows_the_cap_on_the_process(command):
         [sys.executable, "-m", "irtool", command, "-"], input=text, capture_output=True, text=True, preexec_fn=cap
     )
     assert (done.returncode, "error[limit]: this run would need at least" in done.stderr) == (1, True)
+
+
+def test_a_batch_of_blocks_is_freed_without_the_garbage_collector():
+    """The command line seldom collects."""
+    loops = [("b", 1 << 12, "blockIdx.x"), ("tx", 1024, "threadIdx.x")]
+    module = api.parse(kernel(nest(loops, "if b == 0 and tx < 64:\n    B[tx] = 1"), B=OUT))
+    gc.disable()
+    tracemalloc.start()
+    try:
+        api.run(module)
+        kept, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+        gc.enable()
+    assert kept < 4 << 22  # four bytes for each thread
