@@ -7,7 +7,7 @@ import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span, UsageError, count
 from irtool.ir.nodes import Buffer
-from irtool.sim.numerics import Array
+from irtool.sim.numerics import Array, element_name
 from irtool.sim.reference.evaluator import Expected
 from irtool.sim.simulator import Contents
 
@@ -61,8 +61,8 @@ def compare(
     if not wrong.any():
         return errors, None
 
-    trial, *index = at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
-    element = f"`{param.name}[{', '.join(map(str, index)) or '()'}]`"
+    trial, *_ = at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
+    element = f"`{element_name(param.name, wrong[trial])}`"
     right = _spelled(want.value[at], param)
     if got.unwritten[at]:
         message = f"{element} is never written, but should be {right}"

@@ -46,6 +46,7 @@ class Experiment:
         self.inputs = {
             param: array[kept] for param, array in trials.arrays.items() if meaning.params[param].is_input or not drawn
         }
+        stored = written(source.body)
         self.expected = {
             param: each._replace(
                 value=each.value[kept],
@@ -54,7 +55,7 @@ class Experiment:
                 is_input=param in self.inputs,
             )
             for param, each in meaning.params.items()
-            if param in written(source.body)
+            if param in stored
         }
 
     def run(

@@ -81,7 +81,8 @@ class KernelWriter(ThreadWriter):
             summary += f", {self.address(dynamic)[0]} bytes of dynamic shared memory"
         bounds = f" __launch_bounds__({threads})" if threads else ""
         has_barrier = any(isinstance(stmt, (ir.Barrier, ir.MBarrier)) for stmt in statements)
-        parameters = ", ".join(self._parameter(symbol, written(kernel.body), has_barrier) for symbol in arguments)
+        stored = written(kernel.body)
+        parameters = ", ".join(self._parameter(symbol, stored, has_barrier) for symbol in arguments)
         lines = self.finish(f'extern "C" __global__ void{bounds} {name}({parameters})', self.source.span)
         return [Line(0, summary, kernel.span), *lines], Launch(
             name, arguments, grid, block, dynamic or build.ZERO, self.static_bytes

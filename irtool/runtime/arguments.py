@@ -17,7 +17,7 @@ from irtool.ir.nodes import NOTHING, Buffer, Expr, For, Function, Var
 from irtool.ir.traverse import bind_sizes, needed_scalars, walk
 from irtool.ir.types import DType
 from irtool.sim.budget import Budget, require_fits
-from irtool.sim.numerics import Array, convert, register_type
+from irtool.sim.numerics import Array, convert, element_name, register_type
 from irtool.syntax.coercion import literal
 from irtool.syntax.spelling import spell
 
@@ -211,9 +211,7 @@ def with_block_sizes(function: Function, scalars: Mapping[Var, float]) -> Functi
 
 def require_written(function: Function, name: str, unwritten: Array) -> None:
     if unwritten.any():
-        first = ", ".join(map(str, np.argwhere(unwritten)[0])) or "()"
+        message = f"the output {element_name(name, unwritten)} is never written"
         label = f"{unwritten.sum():,} of its {count(unwritten.size, 'element')} got no value"
         advice = f"if that is intended, give `{name}` its starting values in the inputs"
-        raise Diagnostic(
-            "uninitialized", f"the output {name}[{first}] is never written", function.span, label, help=advice
-        )
+        raise Diagnostic("uninitialized", message, function.span, label, help=advice)

@@ -15,7 +15,7 @@ from irtool.ir.nodes import Buffer
 from irtool.runtime.backends import Job
 from irtool.sim.budget import memory_limit, require_fits
 from irtool.sim.host import Host
-from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
+from irtool.sim.numerics import Array, as_memory, element_name, from_memory, memory_type
 from irtool.sim.simulator import Contents, Outcome
 
 MAX_ELEMENTS: Final = memory_limit() // 28  # a run holds several copies
@@ -45,7 +45,8 @@ def images_of(job: Job, poison: int) -> Images:
 def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> Outcome:
     """`execute` takes the parameters and the poison, and returns those that the function stores to."""
     function, host = job.function, Host(job.function, job.target, job.scalars)
-    stored = [param for param in function.buffer_params if param in written(function.body)]
+    targets = written(function.body)
+    stored = [param for param in function.buffer_params if param in targets]
     absent = {param for param in function.buffer_params if param not in job.arrays}
 
     def attempt(poison: int) -> dict[Buffer, Array]:
@@ -76,8 +77,9 @@ def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> Outcome:
 
 def _require_same(param: Buffer, differs: Array, span: Span | None) -> None:
     if differs.any():
-        at = ", ".join(map(str, np.argwhere(differs)[0])) or "()"
-        message = f"the output {param.name}[{at}] depends on memory that was never written, or on a race"
+        message = (
+            f"the output {element_name(param.name, differs)} depends on memory that was never written, or on a race"
+        )
         raise Diagnostic("uninitialized", message, span, help=LOCATE)
 
 

@@ -115,8 +115,8 @@ class Registers(Memory):
     ) -> None:
         unit = dtype.scalar.bytes
         super().__init__(0, len(owners), unit)
-        self.size, self.owners, self._is_each_own, self._require = count * unit, owners, is_each_own, require
-        self._packing = Packing(count, self.copies) if count > PACKED_ABOVE else None
+        self.size, self.owners, self._is_each_own = count * unit, owners, is_each_own
+        self._packing = Packing(count, self.copies, require) if count > PACKED_ABOVE else None
         require(0 if self._packing else count * self.copies)
         self._reserve(0 if self._packing else self.size * self.copies)
 
@@ -125,7 +125,6 @@ class Registers(Memory):
         if self._packing:
             offsets = self._packing.slots(offsets, threads.pick(self.owners))
             if (needed := self._packing.count * self.copies) > len(self.poison):
-                self._require(needed)
                 self.bytes, self.poison = (
                     grown(self.bytes, 2 * needed * self.unit),
                     grown(self.poison, 2 * needed, UNWRITTEN),

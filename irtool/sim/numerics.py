@@ -69,10 +69,22 @@ def _extreme(pick: np.ufunc, on_zeros: Callable[[Array, Array], Any]) -> Callabl
     return function
 
 
-_FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
+FOLDS: Final[dict[str, np.ufunc]] = {
     "+": np.add,
-    "-": np.subtract,
     "*": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "&": np.bitwise_and,
+    "|": np.bitwise_or,
+    "^": np.bitwise_xor,
+    "and": np.logical_and,
+    "or": np.logical_or,
+}
+"""The operators that can reduce an array in one call."""
+
+_FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
+    **FOLDS,
+    "-": np.subtract,
     "/": _divide,
     "//": np.floor_divide,
     "%": np.mod,
@@ -82,14 +94,9 @@ _FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "<=": np.less_equal,
     ">": np.greater,
     ">=": np.greater_equal,
-    "&": np.bitwise_and,
-    "|": np.bitwise_or,
-    "^": np.bitwise_xor,
     "~": np.invert,
     "<<": np.left_shift,
     ">>": np.right_shift,
-    "and": np.logical_and,
-    "or": np.logical_or,
     "not": np.logical_not,
     "truncmod": np.fmod,
     "max": _extreme(np.maximum, lambda a, b: a + b),
@@ -112,3 +119,19 @@ def operate(op: str, operands: list[Array], result: DType) -> Array:
     elif result.is_bool and op in ("-", "/"):
         operands = [operand.astype(np.int8) for operand in operands]
     return convert((_FUNCTIONS.get(op) or getattr(np, op))(*operands), result)
+
+
+def shuffle_source(op: str, lanes: Array, amount: Array, width: Array, warp_size: int) -> Array:
+    """Return the lane that each reads. One that would leave its segment of `width` lanes reads itself."""
+    first, way, amount = (
+        lanes // width * width,
+        op.removeprefix("tvm_warp_shuffle"),
+        amount.astype(np.int64) % warp_size,
+    )
+    source = {"": first + amount % width, "_up": lanes - amount, "_down": lanes + amount, "_xor": lanes ^ amount}[way]
+    return np.where((source >= first + width) | ((source < first) & (way == "_up")), lanes, source)
+
+
+def element_name(buffer: str, flags: Array) -> str:
+    """Return "B[0, 3]" for the first element that is flagged."""
+    return f"{buffer}[{', '.join(map(str, np.unravel_index(np.argmax(flags), flags.shape))) or '()'}]"

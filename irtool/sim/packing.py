@@ -5,6 +5,7 @@ a few elements, in much the same pattern as the others. So an element goes by it
 thread touched, and each distance that turns up gets a slot, with a place for every thread.
 """
 
+from collections.abc import Callable
 from typing import Final
 
 import numpy as np
@@ -16,7 +17,10 @@ PACKED_ABOVE: Final = 64
 
 
 class Packing:
-    def __init__(self, size: int, copies: int) -> None:
+    """`require` is given the elements that the slots need, in all copies, and refuses too many."""
+
+    def __init__(self, size: int, copies: int, require: Callable[[int], object]) -> None:
+        self._require = require
         self.size = size
         self.count = 0
         """Of the slots so far."""
@@ -36,6 +40,7 @@ class Packing:
             new = np.unique(distances[slots == 0])
             self._slots[new] = self.count + 1 + np.arange(len(new))
             self.count += len(new)
+            self._require(self.count * len(self._firsts))
             slots = self._slots[distances]
         return slots.astype(np.int64) - 1
 

@@ -5,18 +5,9 @@ import numpy as np
 from irtool.diagnostics import Span
 from irtool.ir.nodes import Call
 from irtool.ir.ops import ELECT, REDUX
-from irtool.sim.numerics import Array
+from irtool.sim.numerics import FOLDS, Array, shuffle_source
 from irtool.sim.poison import Poisons
 from irtool.sim.threads import Threads, Values, worst
-
-_REDUCTIONS = {
-    "+": np.add,
-    "min": np.minimum,
-    "max": np.maximum,
-    "&": np.bitwise_and,
-    "|": np.bitwise_or,
-    "^": np.bitwise_xor,
-}
 
 
 def _bit(lanes: Array) -> Array:
@@ -66,18 +57,15 @@ def warp_call(
     mask = _checked_mask(mask, threads, others_have_left, span)
     data, poison = threads.each(args[1].data), None if args[1].poison is None else threads.each(args[1].poison)
     if call.op in REDUX:
-        total = _over(_REDUCTIONS[REDUX[call.op]], data, mask, threads.warps)
+        total = _over(FOLDS[REDUX[call.op]], data, mask, threads.warps)
         return Values(total, None if poison is None else _over(np.maximum, poison, mask, threads.warps))
 
     lanes, warp_size = threads.lanes, threads.grid.warp_size
-    amount, width = controls[0].astype(np.int64) % warp_size, controls[1].astype(np.int64)
+    width = controls[1].astype(np.int64)
     if (bad := (width < 1) | (width > warp_size) | (width & width - 1 != 0)).any():
         message = f"a shuffle's width must be a power of two, up to {warp_size}"
         raise threads.fault("bad-shuffle", message, span, bad)
-    start = lanes // width * width
-    way = call.op.removeprefix("tvm_warp_shuffle")
-    source = {"": start + amount % width, "_up": lanes - amount, "_down": lanes + amount, "_xor": lanes ^ amount}[way]
-    source = np.where((source >= start + width) | ((source < start) & (way == "_up")), lanes, source)
+    source = shuffle_source(call.op, lanes, controls[0], width, warp_size)
     is_absent = mask & _bit(source) == 0
     wanted = threads.warps + source
     columns = np.where(is_absent, 0, wanted if threads.is_everyone else np.searchsorted(threads.ids, wanted))

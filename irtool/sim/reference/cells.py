@@ -6,23 +6,12 @@ import numpy as np
 
 from irtool.ir.types import DType
 from irtool.sim.composites import States
-from irtool.sim.numerics import Array
+from irtool.sim.numerics import FOLDS, Array
 from irtool.sim.packing import Packing, grown
 from irtool.sim.phases import Phases
 from irtool.sim.reference import estimates
 from irtool.sim.reference.estimates import Estimate
 
-FOLDS: Final[dict[str, np.ufunc]] = {
-    "+": np.add,
-    "*": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-    "&": np.bitwise_and,
-    "|": np.bitwise_or,
-    "^": np.bitwise_xor,
-    "and": np.logical_and,
-    "or": np.logical_or,
-}
 _LOST: Final = 2  # the row of a tally that bounds what a sum's own roundings lose
 
 
@@ -44,15 +33,15 @@ def chosen(mask: Array, *arrays: Array) -> list[Array]:
 class Cells:
     """`copies` of `size` scalars. The memory of a buffer that is also viewed as another type holds bytes."""
 
-    def __init__(self, dtype: DType, size: int, copies: int, is_recast: bool, is_packed: bool = False) -> None:
+    def __init__(self, dtype: DType, size: int, copies: int, is_recast: bool, packing: Packing | None = None) -> None:
         self.copies = copies
-        self.packing = Packing(size, copies) if is_packed else None
+        self.packing = packing
         self.dtype = dtype.scalar
         self.is_recast = is_recast
         self.pitch = -(-size * self.dtype.bytes // 8) * 8 if is_recast else size * self.dtype.bytes
         """The bytes from one copy to the next."""
         self.size = size
-        count = max(8, self.pitch * copies * (not is_packed) // (1 if is_recast else self.dtype.bytes))
+        count = max(8, self.pitch * copies * (not packing) // (1 if is_recast else self.dtype.bytes))
         self.values: Array = np.zeros(count, np.uint8 if is_recast else estimates.held_as(dtype))
         self.slack: Array | None = None
         self.is_written: Array | None = None

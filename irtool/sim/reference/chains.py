@@ -15,8 +15,8 @@ from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Call, Expr, If, Let, Store, Var
 from irtool.ir.traverse import expressions, loads, substitute, uses, walk
-from irtool.sim.numerics import Array
-from irtool.sim.reference.cells import FOLDS, chosen
+from irtool.sim.numerics import FOLDS, Array
+from irtool.sim.reference.cells import chosen
 from irtool.sim.reference.composites import run_composites, without_composites
 from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Space

@@ -10,11 +10,9 @@ import numpy as np
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.equal import same_expr
 from irtool.ir.layout import footprint, strides_of
 from irtool.ir.ops import is_composite
-from irtool.ir.traverse import children, subexpressions, substitute, uses, walk
-from irtool.ir.types import INT64
+from irtool.ir.traverse import children, uses, walk
 from irtool.progress import advance
 from irtool.sim import numerics
 from irtool.sim.budget import global_sizes
@@ -22,7 +20,8 @@ from irtool.sim.course import Course
 from irtool.sim.numerics import Array
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
-from irtool.sim.reference.cells import Cells, chosen, narrowed
+from irtool.sim.reference.allreduce import run_allreduce
+from irtool.sim.reference.cells import chosen, narrowed
 from irtool.sim.reference.chains import run_update
 from irtool.sim.reference.clashes import Watch, is_watch
 from irtool.sim.reference.composites import run_composites
@@ -95,7 +94,7 @@ class _Evaluator(Space):
         """The variables that have one value for a whole kernel."""
         self.variables |= {var: self.evaluate(ir.Const(value, var.dtype), EVERYWHERE) for var, value in scalars.items()}
         for storage, (count, span) in global_sizes(function, scalars).items():
-            self.hold(storage, count * self.trials, span)
+            self.holder(storage, span)(count * self.trials)
         # Outside any grid, thread loops are those of a single block, whose memory lasts from one to the next.
         loose = [stmt for stmt, above in self.survey.places if not any(map(starts_grid, (*above, *walk((stmt,)))))]
         self.set_threads(self._extents(loose))
@@ -199,7 +198,8 @@ class _Evaluator(Space):
             case ir.Alloc(buffer) if buffer in self.memories and any(size.uses for size in buffer.layout):
                 del self.memories[buffer]  # it may have another size now
             case ir.Allreduce():
-                self._allreduce(stmt, mask)
+                for result, total in zip(stmt.results, run_allreduce(self, stmt, mask, self.steps), strict=True):
+                    self._store(result, total, mask)
             case ir.Assert():
                 self.reject(mask & ~self.sure(stmt.condition, mask), stmt.span, "this assertion fails")
 
@@ -322,7 +322,7 @@ class _Evaluator(Space):
         threads, self.memories, self.variables[TRIAL], self.variables[BLOCK] = outer
         self.blocks, self.block_positions, self.budget.batches = self.trials, None, 1
         for storage in storages - lasting.keys():
-            self.hold(storage, 0, None)
+            self.budget.hold(storage, 0, None)
         self.set_threads(threads)
 
     # Reductions
@@ -372,55 +372,3 @@ class _Evaluator(Space):
             self.started[block] = depth, np.concatenate([started, chosen(is_new, key)[0]])
             self.run(block.init, is_new & mask)
         return mask
-
-    def _allreduce(self, stmt: ir.Allreduce, mask: Array) -> None:
-        """Make each group a chain of updates to its first thread's values."""
-        reducer, shape = (
-            stmt.reducer,
-            (self.blocks, *self.steps, *[1] * (self.rank - 5 - len(self.steps)), *self.extents.values(), 1),
-        )
-        point = np.arange(prod(shape)).reshape(shape)
-        group, mask = point, np.broadcast_to(mask, shape)
-        for at, thread in enumerate(stmt.threads):
-            if not thread.uses or any(same_expr(thread, earlier) for earlier in stmt.threads[:at]):
-                continue
-            axes = [
-                self.survey.loops[var].thread
-                for var in thread.uses
-                if isinstance(var, ir.Var) and var in self.survey.loops
-            ]
-            if len(axes) != 1 or axes[0] not in THREAD_AXES:
-                raise Diagnostic(
-                    "unsupported", "an allreduce can only be over threadIdx variables, or digits of them", stmt.span
-                )
-            digit = self.sure(thread, mask)
-            divisors = [
-                each.args[1] for each in subexpressions(thread) if isinstance(each, ir.Call) and each.op == "//"
-            ]
-            stride = prod(map(self.integer, divisors))
-            stride *= prod(shape[THREAD_AXES.index(axes[0]) - 3 :])
-            group = group - digit.astype(np.int64) * stride
-        group = np.unique(group, return_inverse=True)[1].reshape(shape)
-        leaders = np.full(point.size, point.size - 1)
-        np.minimum.at(leaders, group[mask], point[mask])
-        leader = ir.Var("leader", INT64)
-        self.variables[leader] = Estimate(leaders[group])
-
-        size = (ir.Const(point.size, INT64),)
-        states = [ir.Buffer("state", var.dtype, size, "group") for var in reducer.left]
-        for state, var, value, identity in zip(states, reducer.right, stmt.values, reducer.identity, strict=True):
-            self.variables[var] = self.evaluate(build.if_then_else(stmt.predicate, value, identity), mask)
-            self.memories[state] = Cells(var.dtype, point.size, 1, False)
-            self.memories[state].store(point, var.dtype, self.variables[var], mask)
-        cells = [ir.Access(state, (leader,)) for state in states]
-        lets = [
-            ir.Let(ir.Var("next", each.dtype), substitute(each, dict(zip(reducer.left, cells, strict=True))))
-            for each in reducer.combined
-        ]
-        update = (*lets, *(ir.Store(cell, let.var) for cell, let in zip(cells, lets, strict=True)))
-        if (follows := mask & (leaders[group] != point)).any():
-            run_update(self, update, follows, point, ())
-        for result, total in zip(stmt.results, [self.evaluate(cell, mask) for cell in cells], strict=True):
-            self._store(result, total, mask)
-        for state in states:
-            del self.memories[state]

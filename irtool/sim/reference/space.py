@@ -5,7 +5,7 @@ serial loop that is being taken at once; the thread along z, y and x; and a vect
 elements is the order of execution, and its shape says what it depends on. A mask says which points are running.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import prod
 from typing import Final, NamedTuple
 
@@ -20,7 +20,7 @@ from irtool.ir.types import FLOAT64, INT64
 from irtool.sim import numerics
 from irtool.sim.budget import Budget
 from irtool.sim.numerics import Array
-from irtool.sim.packing import PACKED_ABOVE
+from irtool.sim.packing import PACKED_ABOVE, Packing
 from irtool.sim.reference import estimates
 from irtool.sim.reference.cells import Cells, chosen
 from irtool.sim.reference.clashes import Watch
@@ -201,15 +201,18 @@ class Space:
     def is_packed(self, storage: Buffer, size: int) -> bool:
         return size > PACKED_ABOVE and bool(self.survey.own_along.get(storage)) and storage not in self.survey.recast
 
-    def hold(self, storage: Buffer, count: int, span: Span | None) -> None:
-        self.budget.hold(storage, count * (_STORED_BYTES if storage in self.stored else _READ_BYTES), span)
+    def holder(self, storage: Buffer, span: Span | None) -> Callable[[int], None]:
+        """Return what counts a buffer's scalars against the budget. Memory keeps it, so it must not keep the space."""
+        budget, each = self.budget, _STORED_BYTES if storage in self.stored else _READ_BYTES
+        return lambda count: budget.hold(storage, count * each, span)
 
     def cells(self, storage: Buffer) -> Cells:
         if storage not in self.memories:
             size, copies = max(0, self.integer(footprint(storage))) * storage.dtype.lanes, self.copies(storage)[1]
-            is_packed = self.is_packed(storage, size)
-            self.hold(storage, (PACKED_ABOVE if is_packed else size) * copies, self.span)
-            self.memories[storage] = Cells(storage.dtype, size, copies, storage in self.survey.recast, is_packed)
+            hold, is_packed = self.holder(storage, self.span), self.is_packed(storage, size)
+            hold(size // 8 if is_packed else size * copies)  # a packing starts with only its table
+            packing = Packing(size, copies, hold) if is_packed else None
+            self.memories[storage] = Cells(storage.dtype, size, copies, storage in self.survey.recast, packing)
         return self.memories[storage]
 
     def locate(self, access: Access, mask: Array) -> tuple[Cells, Array]:

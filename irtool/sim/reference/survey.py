@@ -263,9 +263,9 @@ class Survey:
                     return False
                 has_init = True
             body = inner
-        if is_update(body):
+        if is_nest := is_update(body):
             self.updates.add(id(body))
-        return is_update(body)
+        return is_nest
 
 
 def _as_plain_store(stmt: Stmt) -> Body | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from irtool.ir.nodes import Call
 from irtool.ir.ops import ELECT, REDUX
-from irtool.sim.numerics import Array, register_type
+from irtool.sim.numerics import Array, register_type, shuffle_source
 from irtool.sim.reference import estimates
 from irtool.sim.reference.estimates import Estimate
 
@@ -43,9 +43,6 @@ def warp_call(call: Call, args: list[Estimate], mask: Array, extents: tuple[int,
             total = estimates.select(Estimate(is_there(lane) & (lanes != lane)), combined, total)
         return total
 
-    amount, width = args[2].value.astype(np.int64) % warp_size, np.maximum(args[3].value.astype(np.int64), 1)
-    first, way = lanes // width * width, call.op.removeprefix("tvm_warp_shuffle")
-    source = {"": first + amount % width, "_up": lanes - amount, "_down": lanes + amount, "_xor": lanes ^ amount}[way]
-    source = np.where((source >= first + width) | (source < first * (way == "_up")), lanes, source)
+    source = shuffle_source(call.op, lanes, args[2].value, np.maximum(args[3].value.astype(np.int64), 1), warp_size)
     value, slack = args[1].map(lambda values: from_lane(values, source))
     return estimates.unsure(value, ~is_there(source), slack)
