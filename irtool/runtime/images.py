@@ -4,7 +4,6 @@ Compiled code cannot mark what it leaves unwritten, so outputs start filled with
 number, though. Where that leaves a doubt, the code runs again on another poison, and what differs is undefined.
 """
 
-import os
 from collections.abc import Callable
 from typing import Final, TypeAlias
 
@@ -14,11 +13,12 @@ from irtool.analysis.accesses import read, written
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Buffer
 from irtool.runtime.backends import Job
+from irtool.sim.budget import memory_limit, require_fits
 from irtool.sim.host import Host
-from irtool.sim.numerics import Array, as_memory, from_memory, memory_type
-from irtool.sim.simulator import Contents, Outcome, require_fits
+from irtool.sim.numerics import Array, as_memory, element_name, from_memory, memory_type
+from irtool.sim.simulator import Contents, Outcome
 
-MAX_ELEMENTS: Final = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 32  # a run holds several copies
+MAX_ELEMENTS: Final = memory_limit() // 28  # a run holds several copies
 POISONS: Final = (0xFF, 0x5A)  # NaN or -1; then a large number, which a maximum or a sum keeps
 LOCATE: Final = "`--backend sim` shows the line"
 
@@ -45,7 +45,8 @@ def images_of(job: Job, poison: int) -> Images:
 def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> Outcome:
     """`execute` takes the parameters and the poison, and returns those that the function stores to."""
     function, host = job.function, Host(job.function, job.target, job.scalars)
-    stored = [param for param in function.buffer_params if param in written(function.body)]
+    targets = written(function.body)
+    stored = [param for param in function.buffer_params if param in targets]
     absent = {param for param in function.buffer_params if param not in job.arrays}
 
     def attempt(poison: int) -> dict[Buffer, Array]:
@@ -76,8 +77,9 @@ def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> Outcome:
 
 def _require_same(param: Buffer, differs: Array, span: Span | None) -> None:
     if differs.any():
-        at = ", ".join(map(str, np.argwhere(differs)[0])) or "()"
-        message = f"the output {param.name}[{at}] depends on memory that was never written, or on a race"
+        message = (
+            f"the output {element_name(param.name, differs)} depends on memory that was never written, or on a race"
+        )
         raise Diagnostic("uninitialized", message, span, help=LOCATE)
 
 

@@ -1,7 +1,7 @@
 """The memory behind a buffer and its views, with the poison of each element."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Final, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from irtool.sim.races import Shadow
 from irtool.sim.threads import Threads
 
 Elements: TypeAlias = Array | slice
+POISON_BYTES: Final = 4
+"""For each unit."""
 
 
 class Memory:
@@ -33,6 +35,8 @@ class Memory:
         self.shadow: Shadow | None = None
         self.phases: Phases | None = None
         self.states: States | None = None
+        self.is_as_given: Array | None = None
+        """In a parameter that a composite reduces into, the units that have not been stored to."""
         self._reserve(self.pitch * copies)
 
     def _reserve(self, size: int) -> None:
@@ -79,10 +83,17 @@ class Memory:
         found: Array = poison.copy() if units.ndim == 1 else poison.max(axis=-1)
         return found
 
+    def is_unstarted(self, elements: Array, dtype: DType) -> Array:
+        """Tell which elements have not been stored to. A composite reduction cannot go on from a given value."""
+        units = self.units(elements, dtype)[0]
+        return np.asarray(self.poison[units] == UNWRITTEN if self.is_as_given is None else self.is_as_given[units])
+
     def store(self, elements: Elements, dtype: DType, data: Array, poison: Array | None = None) -> None:
         self.bytes.view(memory_type(dtype))[elements] = to_memory(data, dtype)
         if self.states:
             self.states.clear(np.r_[elements].ravel())
+        if self.is_as_given is not None:
+            self.is_as_given[self.units(np.r_[elements], dtype)] = False
         self.may_hold_poison |= poison is not None
         if self.may_hold_poison:
             units = self._poisons(dtype)
@@ -100,12 +111,13 @@ class Registers(Memory):
     """
 
     def __init__(
-        self, count: int, dtype: DType, owners: Array, is_each_own: bool, require: Callable[[int], None]
+        self, count: int, dtype: DType, owners: Array, is_each_own: bool, require: Callable[[int], object]
     ) -> None:
         unit = dtype.scalar.bytes
         super().__init__(0, len(owners), unit)
-        self.size, self.owners, self._is_each_own, self._require = count * unit, owners, is_each_own, require
-        self._packing = Packing(count, self.copies) if count > PACKED_ABOVE else None
+        self.size, self.owners, self._is_each_own = count * unit, owners, is_each_own
+        self._packing = Packing(count, self.copies, require) if count > PACKED_ABOVE else None
+        require(0 if self._packing else count * self.copies)
         self._reserve(0 if self._packing else self.size * self.copies)
 
     def locate(self, offsets: Array, dtype: DType, threads: Threads) -> Elements:
@@ -113,7 +125,6 @@ class Registers(Memory):
         if self._packing:
             offsets = self._packing.slots(offsets, threads.pick(self.owners))
             if (needed := self._packing.count * self.copies) > len(self.poison):
-                self._require(needed)
                 self.bytes, self.poison = (
                     grown(self.bytes, 2 * needed * self.unit),
                     grown(self.poison, 2 * needed, UNWRITTEN),

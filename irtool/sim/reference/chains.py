@@ -15,8 +15,8 @@ from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Call, Expr, If, Let, Store, Var
 from irtool.ir.traverse import expressions, loads, substitute, uses, walk
-from irtool.sim.numerics import Array
-from irtool.sim.reference.cells import FOLDS, chosen
+from irtool.sim.numerics import FOLDS, Array
+from irtool.sim.reference.cells import chosen
 from irtool.sim.reference.composites import run_composites, without_composites
 from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Space
@@ -139,6 +139,7 @@ class _Chains:
             var: each if each.value.size == 1 else each.map(lambda values: values[points])
             for var, each in self.variables.items()
         }
+        space.budget.spend(len(self.body), len(points), space.span)
         changes = np.zeros(len(points), np.bool_)
 
         def run(body: Body, mask: Array) -> None:

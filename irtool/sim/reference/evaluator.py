@@ -10,17 +10,18 @@ import numpy as np
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.equal import same_expr
 from irtool.ir.layout import footprint, strides_of
 from irtool.ir.ops import is_composite
-from irtool.ir.traverse import children, subexpressions, substitute, uses, walk
-from irtool.ir.types import INT64
+from irtool.ir.traverse import children, uses, walk
 from irtool.progress import advance
 from irtool.sim import numerics
+from irtool.sim.budget import global_sizes
+from irtool.sim.course import Course
 from irtool.sim.numerics import Array
 from irtool.sim.packing import PACKED_ABOVE
 from irtool.sim.reference import estimates
-from irtool.sim.reference.cells import Cells, chosen, narrowed
+from irtool.sim.reference.allreduce import run_allreduce
+from irtool.sim.reference.cells import chosen, narrowed
 from irtool.sim.reference.chains import run_update
 from irtool.sim.reference.clashes import Watch, is_watch
 from irtool.sim.reference.composites import run_composites
@@ -28,13 +29,12 @@ from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.relay import Relay, signal
 from irtool.sim.reference.space import BLOCK, EVERYWHERE, POSITIONS, TRIAL, Drawn, Space
 from irtool.sim.reference.survey import BLOCK_AXES, THREAD_AXES, Survey, is_bound, starts_grid, stored_by, stores_of
-from irtool.sim.reference.whiles import run_while
+from irtool.sim.reference.whiles import still_looping
 
 _POINTS: Final = 1 << 19  # at once
 _STEPS_AT_ONCE: Final = 64  # that a batch of blocks leaves room for; a longer loop is taken in parts
 _ON_CHIP_ELEMENTS: Final = 1 << 23
 _LOOP_AXES: Final = 20
-_MAX_STEPS: Final = 1 << 24
 
 
 class Expected(NamedTuple):
@@ -50,9 +50,10 @@ class Expected(NamedTuple):
 
 
 class Meaning(NamedTuple):
-    """The last three are those of `Space`."""
+    """`empty` holds the reductions that their sizes leave no element. The last three are those of `Space`."""
 
     params: dict[ir.Buffer, Expected]
+    empty: list[ir.Block]
     unusable: dict[int, tuple[Span | None, str]]
     unstable: dict[ir.Buffer, Array]
     overflows: bool
@@ -69,13 +70,22 @@ def evaluate_function(
     """Each input has a first axis of trials."""
     survey = Survey(function)
     depth = max((sum(isinstance(each, ir.For) for each in above) for _, above in survey.places), default=0)
-    evaluator = _Evaluator(survey, trials, min(depth, _LOOP_AXES), warp_size, drawn or Drawn())
-    with np.errstate(all="ignore"):
-        evaluator.begin(function, scalars)
-        places = {param: evaluator.give(param, inputs.get(param)) for param in function.buffer_params}
-        evaluator.run(survey.body, EVERYWHERE)
-        params = {param: evaluator.expected(param, at) for param, at in places.items()}
-    return Meaning(params, evaluator.unusable, evaluator.unstable, evaluator.overflows)
+
+    def meaning(unsure: set[ir.Buffer]) -> Meaning:
+        evaluator = _Evaluator(survey, trials, min(depth, _LOOP_AXES), warp_size, drawn or Drawn())
+        evaluator.unstable = {storage: np.ones(trials, np.bool_) for storage in unsure}
+        with np.errstate(all="ignore"):
+            evaluator.begin(function, scalars)
+            places = {param: evaluator.give(param, inputs.get(param)) for param in function.buffer_params}
+            evaluator.run(survey.body, EVERYWHERE)
+            params = {param: evaluator.expected(param, at) for param, at in places.items()}
+        reached = evaluator.reached
+        empty = [block for block, each in survey.reductions.items() if each.sized in reached and block not in reached]
+        return Meaning(params, empty, evaluator.unusable, evaluator.unstable, evaluator.overflows)
+
+    found = meaning(set())
+    # Lowered code may run the init of such a reduction or not, so nothing is sure of what that stores to.
+    return meaning(stored_by(tuple(stmt for block in found.empty for stmt in block.init))) if found.empty else found
 
 
 class _Evaluator(Space):
@@ -83,6 +93,8 @@ class _Evaluator(Space):
         self.span, self.of_host = function.span, set(scalars)
         """The variables that have one value for a whole kernel."""
         self.variables |= {var: self.evaluate(ir.Const(value, var.dtype), EVERYWHERE) for var, value in scalars.items()}
+        for storage, (count, span) in global_sizes(function, scalars).items():
+            self.holder(storage, span)(count * self.trials)
         # Outside any grid, thread loops are those of a single block, whose memory lasts from one to the next.
         loose = [stmt for stmt, above in self.survey.places if not any(map(starts_grid, (*above, *walk((stmt,)))))]
         self.set_threads(self._extents(loose))
@@ -90,13 +102,13 @@ class _Evaluator(Space):
         """The length of each loop axis that is in use."""
         self.is_ordered = False
         """Whether a nest's outer loop is being taken at once, so that its inner ones must be taken whole."""
-        self.steps_around = 1
         self.widths: dict[str, int] = {}
         self.block_positions: dict[str, Array] | None = None
         self.started: dict[ir.Block, tuple[int, Array]] = {}
         """For each reduction, the loop axes that lie outside its run, and the elements that have had their init."""
         self.order: list[Array] = []
-        self.stored = stored_by(self.survey.body)
+        self.reached: set[ir.For | ir.Block] = set()
+        """The loops that some point has come to, and the reductions that some point has run."""
 
     def give(self, param: ir.Buffer, values: Array | None) -> Array:
         """Fill a parameter, and return where its elements lie."""
@@ -128,6 +140,7 @@ class _Evaluator(Space):
     def run(self, body: ir.Body, mask: Array) -> None:
         if not mask.any():
             return
+        self.budget.spend(len(body) + 1, self._width(), self.span)
         if id(body) in self.survey.updates:
             self.span = body[0].span
             run_update(self, body, self._storing(stores_of(body)[0], mask), self._points(), self.order)
@@ -138,6 +151,10 @@ class _Evaluator(Space):
         for stmt in body:
             self.span = stmt.span
             self._execute(stmt, mask)
+
+    def _width(self) -> int:
+        """Return how many points run a statement together."""
+        return self.blocks * prod(self.steps) * prod(self.widths.get(axis, 1) for axis in THREAD_AXES)
 
     def _points(self) -> Array:
         """Return an array with a place for each step of the loops and the reduction that are being taken at once."""
@@ -163,12 +180,13 @@ class _Evaluator(Space):
                 self.run(stmt.body, mask & test)
                 if stmt.orelse:
                     self.run(stmt.orelse, mask & ~test)
-            case ir.For() if is_bound(stmt):
-                self._bound_loop(stmt, mask)
             case ir.For():
-                self._loop(stmt, mask)
+                self.reached.add(stmt)
+                (self._bound_loop if is_bound(stmt) else self._loop)(stmt, mask)
             case ir.While():
-                run_while(self, stmt, mask, self.run)
+                course = Course(self.budget, stmt.condition)
+                while (mask := still_looping(self, stmt, course, mask)).any():
+                    self.run(stmt.body, mask)
             case ir.Block():
                 self._block(stmt, mask)
             case ir.Attr() if is_watch(stmt):
@@ -180,7 +198,8 @@ class _Evaluator(Space):
             case ir.Alloc(buffer) if buffer in self.memories and any(size.uses for size in buffer.layout):
                 del self.memories[buffer]  # it may have another size now
             case ir.Allreduce():
-                self._allreduce(stmt, mask)
+                for result, total in zip(stmt.results, run_allreduce(self, stmt, mask, self.steps), strict=True):
+                    self._store(result, total, mask)
             case ir.Assert():
                 self.reject(mask & ~self.sure(stmt.condition, mask), stmt.span, "this assertion fails")
 
@@ -220,14 +239,13 @@ class _Evaluator(Space):
         start, stop = (self.sure(bound, mask, (loop,)) for bound in (loop.start, loop.stop))
         lengths = -((start.astype(np.int64) - stop.astype(np.int64)) // loop.step)
         most = int(chosen(mask, lengths)[0].max())
-        is_nest, outer = loop in self.survey.nests, (self.is_ordered, self.steps_around)
+        is_nest, outer = loop in self.survey.nests, (self.is_ordered, self.budget.repeats)
         chunk = 1
         if (is_nest or loop in self.survey.rows) and len(self.steps) < self.rank - 5:
             around = self.blocks * self.threads * prod(self.steps) * self._volume(loop.body)
             chunk = max(1, most if self.is_ordered else _POINTS // max(1, around))
-        self.steps_around *= max(1, most // chunk)
-        if self.steps_around > _MAX_STEPS:
-            raise Diagnostic("limit", f"this loop's body would run more than {_MAX_STEPS:,} times", loop.span)
+        self.budget.foresee(loop.body, -(-most // chunk), self._width() * min(chunk, most), loop.span)
+        self.budget.repeats *= max(1, most // chunk)
         for first in range(0, most, chunk):
             if outer[1] == 1 and self.block_positions is None:
                 advance(first / most)
@@ -238,7 +256,7 @@ class _Evaluator(Space):
             self.is_ordered = outer[0] or (is_nest and count > 1)
             self.run(loop.body, mask if lengths.size == 1 else mask & (step < lengths))
             del self.steps[len(self.steps) - (count > 1) :]
-        self.is_ordered, self.steps_around = outer
+        self.is_ordered, self.budget.repeats = outer
 
     def _extents(self, loops: list[ir.Stmt]) -> dict[str, int]:
         extents: dict[str, int] = {}
@@ -255,6 +273,7 @@ class _Evaluator(Space):
         if loop.thread not in outer and stop > self.extents.get(loop.thread, stop):
             raise Diagnostic("unsupported", "the number of threads must be known before the function starts", loop.span)
         width = self.widths[loop.thread] = min(stop, outer.get(loop.thread, stop))
+        self.budget.foresee(loop.body, 1, self._width(), loop.span)
         position = (
             self.variables[POSITIONS[loop.thread]].value
             if loop.thread in THREAD_AXES
@@ -288,6 +307,7 @@ class _Evaluator(Space):
             max(1, min(_POINTS // points, _ON_CHIP_ELEMENTS // max(1, on_chip))),
             prod(grid) * bool(self.threads),
         )
+        self.budget.batches = max(1, total / batch)
         for first in range(0, total, batch):
             advance(first / total)
             trial, *positions = np.unravel_index(np.arange(first, min(first + batch, total)), grid)
@@ -300,7 +320,9 @@ class _Evaluator(Space):
                 kernel, mask if mask.size == 1 else self.along(0, mask.reshape(self.trials, -1)[trial, 0]).value
             )
         threads, self.memories, self.variables[TRIAL], self.variables[BLOCK] = outer
-        self.blocks, self.block_positions = self.trials, None
+        self.blocks, self.block_positions, self.budget.batches = self.trials, None, 1
+        for storage in storages - lasting.keys():
+            self.budget.hold(storage, 0, None)
         self.set_threads(threads)
 
     # Reductions
@@ -311,6 +333,7 @@ class _Evaluator(Space):
         if block not in self.survey.reductions or not mask.any():
             self.run(block.body, mask)
             return
+        self.reached.add(block)
         across, outer = self.survey.reductions[block].across, (self.pinned, self.order)
         # Threads that reduce together share one local result, and take its elements in the order of their axes.
         shared = {
@@ -349,55 +372,3 @@ class _Evaluator(Space):
             self.started[block] = depth, np.concatenate([started, chosen(is_new, key)[0]])
             self.run(block.init, is_new & mask)
         return mask
-
-    def _allreduce(self, stmt: ir.Allreduce, mask: Array) -> None:
-        """Make each group a chain of updates to its first thread's values."""
-        reducer, shape = (
-            stmt.reducer,
-            (self.blocks, *self.steps, *[1] * (self.rank - 5 - len(self.steps)), *self.extents.values(), 1),
-        )
-        point = np.arange(prod(shape)).reshape(shape)
-        group, mask = point, np.broadcast_to(mask, shape)
-        for at, thread in enumerate(stmt.threads):
-            if not thread.uses or any(same_expr(thread, earlier) for earlier in stmt.threads[:at]):
-                continue
-            axes = [
-                self.survey.loops[var].thread
-                for var in thread.uses
-                if isinstance(var, ir.Var) and var in self.survey.loops
-            ]
-            if len(axes) != 1 or axes[0] not in THREAD_AXES:
-                raise Diagnostic(
-                    "unsupported", "an allreduce can only be over threadIdx variables, or digits of them", stmt.span
-                )
-            digit = self.sure(thread, mask)
-            divisors = [
-                each.args[1] for each in subexpressions(thread) if isinstance(each, ir.Call) and each.op == "//"
-            ]
-            stride = prod(map(self.integer, divisors))
-            stride *= prod(shape[THREAD_AXES.index(axes[0]) - 3 :])
-            group = group - digit.astype(np.int64) * stride
-        group = np.unique(group, return_inverse=True)[1].reshape(shape)
-        leaders = np.full(point.size, point.size - 1)
-        np.minimum.at(leaders, group[mask], point[mask])
-        leader = ir.Var("leader", INT64)
-        self.variables[leader] = Estimate(leaders[group])
-
-        size = (ir.Const(point.size, INT64),)
-        states = [ir.Buffer("state", var.dtype, size, "group") for var in reducer.left]
-        for state, var, value, identity in zip(states, reducer.right, stmt.values, reducer.identity, strict=True):
-            self.variables[var] = self.evaluate(build.if_then_else(stmt.predicate, value, identity), mask)
-            self.memories[state] = Cells(var.dtype, point.size, 1, False)
-            self.memories[state].store(point, var.dtype, self.variables[var], mask)
-        cells = [ir.Access(state, (leader,)) for state in states]
-        lets = [
-            ir.Let(ir.Var("next", each.dtype), substitute(each, dict(zip(reducer.left, cells, strict=True))))
-            for each in reducer.combined
-        ]
-        update = (*lets, *(ir.Store(cell, let.var) for cell, let in zip(cells, lets, strict=True)))
-        if (follows := mask & (leaders[group] != point)).any():
-            run_update(self, update, follows, point, ())
-        for result, total in zip(stmt.results, [self.evaluate(cell, mask) for cell in cells], strict=True):
-            self._store(result, total, mask)
-        for state in states:
-            del self.memories[state]
