@@ -102,8 +102,8 @@ def _is_the_source_s(error, text):
     if error.code == "race":  # the passes owe only the barriers between statements of thread-bound loops
         is_shared = re.search(rf"\b{error.message.split('`')[1].partition('[')[0]} = .*shared", text)
         return "launch_thread" in text or not is_shared or len({span for span, _ in error.labels}) == 1
-    # A damaged reducer has no identity, or depends on the order. A sum of nothing may store its initial value.
-    return error.code == "deadlock" or "comm_reducer" in text or "should be left alone" in error.message
+    # A damaged reducer has no identity, or depends on the order.
+    return error.code == "deadlock" or "comm_reducer" in text
 
 
 def _check(module, target):

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import check, fault, indent, kernel, nest, whole_numbers
+from helpers import assert_values, check, fault, indent, kernel, nest, whole_numbers
 
 from irtool import api
 
@@ -225,6 +225,19 @@ def test_ties_among_threads_that_no_axis_names():
     a = np.zeros((4, 130))
     a[0, 77] = a[1, 0] = 1
     check(kernel(body, A=(4, 130), B=(1,), J=((1,), "int32")), {"A": a}, {"J": [77]}, from_stage=2)
+
+
+@pytest.mark.parametrize("thread", ["", "threadIdx.x"])
+@pytest.mark.parametrize(
+    ("update", "meaning"), [("B[vi] + A[t, vk]", np.sum), ("T.reduce_argmax(B[vi], A[t, vk], vk)", np.argmax)]
+)
+def test_loops_over_outputs_may_reach_one_twice(thread, update, meaning):
+    axes = "vi = T.axis.spatial(3, t + s)\nvk = T.axis.reduce(8, j * 4 + k)\n"
+    loops = [("j", 2, ""), ("k", 4, thread), ("t", 2, ""), ("s", 2, "")]
+    text = kernel(nest(loops, block("B[vi] = 0", f"B[vi] = {update}", axes)), A=((2, 8), "int32"), B=((3,), "int32"))
+    a = np.array([[1, 9, 2, 0, 3, 1, 4, 2], [5, 0, 1, 3, 2, 11, 7, 6]], "int32")
+    both = a.sum(0) if meaning is np.sum else a.max(0)
+    assert_values(api.run(api.parse(text), {"A": a}), {"B": [meaning(each) for each in (a[0], both, a[1])]})
 
 
 def test_a_histogram_takes_a_table():

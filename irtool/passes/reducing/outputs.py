@@ -5,7 +5,7 @@ output or is reduced, and those that pick it are simply repeated. A thread loop 
 `t // 8` and `t % 8`. Any other mixture gets a table, with a slot for each element that the loops can reach.
 """
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Mapping, Set
 from itertools import product, starmap
 
 from irtool.analysis.accesses import Site, may_overlap, reads_local, written
@@ -14,6 +14,7 @@ from irtool.analysis.control import conditions, controls
 from irtool.analysis.groups import digit_of
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.reductions import Reduction
+from irtool.analysis.uniformity import Axes
 from irtool.analysis.windows import find_window
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
@@ -60,7 +61,7 @@ class Outputs:
 
         digits = self._reduced_digits()
         is_mixed = any(loop.var in reduction.reduced or self._moves(loop.start, loop.stop) for loop in rows)
-        if digits is None or is_mixed:
+        if digits is None or is_mixed or (rows and self._may_meet(rows)):
             self.threads = reducing
             self._moving.update(loop.var for loop in rows)
             self._make_table([loop for loop in inner if is_bound(loop)])
@@ -207,16 +208,27 @@ class Outputs:
         signs = {"<": [1], ">": [-1]}.get(test.op[0], [1, -1])
         return all(arithmetic.grows_with(gap, self._moving, sign) for sign in signs)
 
-    def _require_apart(self, parallel: list[For]) -> None:
-        """Refuse threads or blocks that are not reduced, and yet may meet at an output as the other loops run."""
+    def _meeting(self, loops: Mapping[Var, str], others: Set[object]) -> Axes:
+        """Return the names of those loops of which two iterations may reach one output, as `others` vary too."""
         reduction, arithmetic = self.reduction, self.reduction.arithmetic
         values = tuple(reduction.values[axis.var] for axis in reduction.spatial_axes)
-        mixed = NOTHING.union(*(value.uses for value in values if self._moving & value.uses))
-        suspects = {loop.var: loop.thread for loop in parallel if loop.var in mixed and not build.is_single(loop)}
         element = Access(Buffer("output", INT32, tuple(axis.stop for axis in reduction.spatial_axes)), values)
         site = Site(element, True, reduction.block, (), (), tuple(map(arithmetic.form, values)))
-        fixed = {var for var in mixed if isinstance(var, Var)} - self._moving - suspects.keys()
-        if axes := conflict(arithmetic, site, site, suspects, fixed):
+        fixed = {var for var in element.uses if isinstance(var, Var)} - others - loops.keys()
+        return conflict(arithmetic, site, site, loops, fixed)
+
+    def _may_meet(self, rows: list[For]) -> bool:
+        """Tell whether two steps of the loops over outputs may reach the same one, in a thread or in two."""
+        parallel = {loop.var for loop in self.reduction.loops if is_bound(loop)}
+        return bool(self._meeting({loop.var: "row" for loop in rows}, parallel))
+
+    def _require_apart(self, parallel: list[For]) -> None:
+        """Refuse threads or blocks that are not reduced, and yet may meet at an output as the other loops run."""
+        reduction = self.reduction
+        values = [reduction.values[axis.var] for axis in reduction.spatial_axes]
+        mixed = NOTHING.union(*(value.uses for value in values if self._moving & value.uses))
+        suspects = {loop.var: loop.thread for loop in parallel if loop.var in mixed and not build.is_single(loop)}
+        if axes := self._meeting(suspects, self._moving):
             message = f"iterations along {min(axes)} run at once, and may update the same element"
             raise Diagnostic(
                 "unsupported", message, reduction.block.span, help="give each output to one thread or block"
