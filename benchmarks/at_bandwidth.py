@@ -20,7 +20,7 @@ from rich.table import Table
 from schedules import tvm_kernels
 
 from irtool import api
-from irtool.codegen.cuda import emit_cuda
+from irtool.codegen.emitting import emit_program
 from irtool.ir.target import Target
 from irtool.ir.types import find_dtype
 from irtool.runtime import device, nvrtc
@@ -46,7 +46,7 @@ def compile_all(sm: int, uses_torch: bool, case: Case, theirs: dict[str, Any] | 
     """This also leaves what `torch.compile` makes in its cache."""
     target = Target("cuda", sm)
     (function,) = api.lower(api.parse(case.text), target=str(target)).module.functions
-    emitted = emit_cuda([function], target)
+    emitted = emit_program([function], target)
     plan = plan_launches(Job(function, target, {}, {}), emitted.entries[0])
     programs = {"irtool": Program(nvrtc.compile_cuda(emitted.text, sm), plan.calls, plan.workspace_bytes)}
     if theirs:

@@ -52,7 +52,7 @@ def machine_code(case: Case) -> tuple[int, int, bool]:
 
 
 def measure(case: Case) -> tuple[Counts, int, int, bool]:
-    elements = SIMULATED * (4 if case.operation == "column sum" else 1)  # its workspace does not grow with the rows
+    elements = SIMULATED * (8 if case.operation == "column sum" else 1)  # its workspace does not grow with the rows
     return count(case._replace(rows=elements // case.length)), *machine_code(case)
 
 

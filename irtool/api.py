@@ -23,7 +23,7 @@ from irtool.syntax.reader import read_module, require_function
 from irtool.workers import spread
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some
-    from irtool.check.judge import Verdict
+    from irtool.check.verdicts import Verdict
     from irtool.passes.pipeline import Lowered
     from irtool.runtime.arguments import Arguments
     from irtool.runtime.timing import Timing
@@ -224,19 +224,25 @@ def targets(module: Module, target: str | None) -> set[Target]:
         return {parse_target(target)} if target else set(map(target_of, module.functions))
 
 
-def emit(module: Module, passes: str | None = None, target: str | None = None) -> str:
+def emit(module: Module, passes: str | None = None, target: str | None = None, *, jobs: int = 1) -> str:
     """Lower a module, and return it as one source file: CUDA, or C for the target c."""
-    from irtool.codegen.emitting import emit_program
+    from irtool.codegen.emitting import joined, language_of, stems_of
+    from irtool.codegen.program import Piece, text_of
     from irtool.passes.order import require_lowered
 
     machine, *others = targets(module, target)
     if others:
         raise UsageError("the functions have different targets: choose one with --target")
-    functions = list(lower(module, passes, target).module.functions)
-    with located_in(module.source):
-        for function in functions:
-            require_lowered(function, machine)
-        return emit_program(functions, machine).text
+    language, stems = language_of(machine), stems_of(module.functions)
+
+    def piece_of(share: Module) -> Piece:
+        functions = lower(share, passes, target).module.functions
+        with located_in(module.source):
+            for function in functions:
+                require_lowered(function, machine)
+            return language.write(functions, stems, machine)[0]
+
+    return text_of(language.file_of(joined(_in_shares(piece_of, module, jobs)), machine))
 
 
 def run(
@@ -380,7 +386,8 @@ def _prepare(
 ) -> tuple[Job, Arguments]:
     """Return the lowered function with its arguments, and those of the source."""
     from irtool.passes.order import require_lowered
-    from irtool.runtime.arguments import drawn_arguments, given_arguments, with_block_sizes
+    from irtool.runtime.arguments import given_arguments, with_block_sizes
+    from irtool.runtime.drawing import drawn_arguments
 
     function = _entry(module)
     machine = runner.choose_target(function, parse_target(target) if target else None)

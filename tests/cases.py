@@ -14,7 +14,7 @@ from tile_programs import handover, tile_program
 from irtool import api
 from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
 from irtool.ir.types import SCALARS
-from irtool.runtime.arguments import drawn_arguments
+from irtool.runtime.drawing import drawn_arguments
 
 FLOATS = [name for name in SCALARS if "float" in name]
 ROUNDING = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-12}

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Final
 
 from irtool.analysis.pending import pending_passes
-from irtool.check.judge import Settings, Verdict, judge
+from irtool.check.judge import Settings, judge
 from irtool.check.stages import Stage, dumped_stages, own_stages
+from irtool.check.verdicts import Verdict
 from irtool.diagnostics import Diagnostic, UsageError, located_in
 from irtool.ir.nodes import Function, Module, Var
 from irtool.ir.target import Target

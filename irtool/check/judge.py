@@ -1,15 +1,15 @@
 """Runs the stages of one function in order, at each set of sizes, and finds the first that is wrong."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Final, Literal, NamedTuple
+from typing import Final, NamedTuple
 
 from irtool.analysis.pending import is_unscheduled, needs_lowering
-from irtool.check.compare import Errors, Tolerance
+from irtool.check.compare import Tolerance
 from irtool.check.experiment import Experiment, on_backend, simulator
 from irtool.check.preparation import Setup
 from irtool.check.sizes import Sizes
 from irtool.check.stages import Stage
+from irtool.check.verdicts import Row, Status, Verdict
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in
 from irtool.ir.nodes import Function, Var
 from irtool.ir.target import Target
@@ -24,8 +24,6 @@ from irtool.sim.reference.whiles import WAITS
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")
 
-Status = Literal["source", "ok", "no change", "wrong", "fault", "refused", "skipped", "not run"]
-
 
 class Settings(NamedTuple):
     """Without `inputs`, the trials are drawn from the seed; `trials` says how many, in the place of the default."""
@@ -36,50 +34,6 @@ class Settings(NamedTuple):
     tolerance: Tolerance = Tolerance()
     backend: str = "sim"
     time_limit: float = TIME_LIMIT
-
-
-@dataclass
-class Row:
-    """`reason` says why a stage was skipped."""
-
-    stage: Stage
-    status: Status = "not run"
-    errors: Errors | None = None
-    is_race_free: bool = False
-    reason: str = ""
-    warnings: list[Diagnostic] = field(default_factory=list)
-
-
-@dataclass
-class Verdict:
-    """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on."""
-
-    function: str
-    target: Target
-    seed: int
-    rows: list[Row] = field(default_factory=list)
-    sizes: list[dict[str, float]] = field(default_factory=list)
-    trials: int = 0
-    bad: int | None = None
-    error: Diagnostic | None = None
-    inputs: dict[str, Array] | None = None
-
-    @property
-    def warnings(self) -> list[Diagnostic]:
-        return [warning for row in self.rows for warning in row.warnings]
-
-    def warn(self, row: Row, warnings: list[Diagnostic]) -> None:
-        """Keep the first of the warnings about each place."""
-        locate(warnings, row.stage.source)
-        for warning in warnings:
-            if _place(warning) not in map(_place, self.warnings):
-                row.warnings.append(warning)
-
-
-def _place(finding: Diagnostic) -> object:
-    """A compiler's dumps repeat a line from file to file, so a place goes by its text."""
-    text = finding.source.text if finding.source else ""
-    return finding.code, *(text[start:end] for (start, end), _ in finding.labels)
 
 
 StagesAt = Callable[[Mapping[Var, float]], list[Stage]]
@@ -212,8 +166,8 @@ class _Run:
             with part(at + 1, len(stages) + 1, stage.name):
                 finding = self._stage(at, experiment)
             if finding:
-                # A stage that was right vouches for the source's values, but says nothing of its races.
-                is_suspect = is_vouched_for and (not last or finding.code == "race")
+                # A stage that was right vouches for the source's values, but not that it has no race, which a pass may refuse.
+                is_suspect = is_vouched_for and (not last or finding.code in ("race", "unsupported"))
                 earlier = self._stage(0, experiment) if is_suspect and not isinstance(finding, TooLarge) else None
                 is_inherited = earlier and self._is_inherited(finding, earlier)
                 self._conclude(*((0, earlier) if earlier and is_inherited else (at, finding)), experiment)

@@ -15,12 +15,14 @@ from irtool.ir import build
 from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.nodes import Assert, Expr, For, Function, If, Var, While
 from irtool.ir.traverse import operands, paths, walk
-from irtool.runtime.arguments import Arguments, default_scalars, sizes_of_blocks
+from irtool.runtime.arguments import Arguments, sizes_of_blocks
+from irtool.runtime.drawing import default_scalars
 
 _SMALL: Final = (3, 5, 7)
 _MAX_VARIED: Final = 3
 _MAX_MOVE: Final = 4096  # how far a size may be raised to meet a condition
 _MAX_WORK: Final = 1 << 22  # elements, or runs of one statement, that are worth it to get above the thread count
+_MAX_LAUNCHES: Final = 40  # by loops on the host; each costs the simulator as much as many elements
 _QUICK_WORK: Final = 1 << 18  # for a size that cannot get there anyway
 
 _Values = dict[Var, float]
@@ -40,6 +42,13 @@ def _edges(function: Function) -> Iterator[tuple[str, int]]:
                 yield from ((each.name, edge) for each in stmt.condition.uses)
 
 
+def _launch_loops(function: Function) -> Iterator[list[For]]:
+    """Yield the host's loops around each kernel."""
+    for stmt, above in paths(function.body):
+        if is_bound(stmt) and not any(map(is_bound, above)):
+            yield [loop for loop in above if isinstance(loop, For)]
+
+
 def _value(expr: Expr, values: _Values, otherwise: float) -> float:
     try:
         return evaluate(expr, values)
@@ -53,6 +62,7 @@ class Sizes:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.places = list(paths(function.body))
+        self.launch_loops: list[list[For]] = []
         start = default_scalars(function, cycle(_SMALL))
         self.open = [var for var in start.scalars if var.name in start.chosen]
         self.sizes = [var for var in self.open if var.dtype.is_int]
@@ -109,19 +119,24 @@ class Sizes:
         elements = [prod(_value(size, values, 1) for size in param.shape) for param in self.function.buffer_params]
         return max([1, *runs, *elements])
 
+    def _launches(self, values: _Values) -> float:
+        return max([1, *(prod(_value(loop.stop, values, 1) for loop in loops) for loops in self.launch_loops)])
+
     def _affordable(self, wanted: dict[Var, int], threads: int) -> _Values:
         """Halve the wanted sizes until they take little more work than is unavoidable."""
-        least = 4 * self._work(self.values)
+        least, launches = 4 * self._work(self.values), max(_MAX_LAUNCHES, self._launches(self.values))
         while max(wanted.values()) > max(_SMALL):
             capped = {var: min(size, 32) if var in self.of_blocks else size for var, size in wanted.items()}
             budget = _MAX_WORK if max(wanted.values()) >= threads else _QUICK_WORK
-            if (values := self._fitted(self.values | capped)) and self._work(values) <= max(budget, least):
+            values = self._fitted(self.values | capped)
+            if values and self._work(values) <= max(budget, least) and self._launches(values) <= launches:
                 return values
             wanted = {var: size // 2 | 1 for var, size in wanted.items()}
         return self.values
 
     def sets(self, stages: list[Function]) -> list[Arguments]:
         """Go below and above the stages' numbers of threads, and past each length at which they change kernels."""
+        self.launch_loops = [loops for stage in stages for loops in _launch_loops(stage)]
         threads, found = max([32, *map(block_size, stages)]), [self.values]
         for var in self.sizes[-_MAX_VARIED:]:
             found.append(self._affordable({var: max(2 * threads, int(self.values[var])) + 5}, threads))

@@ -12,7 +12,8 @@ from irtool.check.patterns import PATTERNS, Rows, patterns_for
 from irtool.check.sizes import block_size
 from irtool.ir.nodes import Buffer, Function, Let, Store, Var
 from irtool.ir.traverse import loads, walk
-from irtool.runtime.arguments import Arguments, draw_indices, shapes_to_draw
+from irtool.runtime.arguments import Arguments
+from irtool.runtime.drawing import draw_indices, shapes_to_draw
 from irtool.sim.budget import MAX_ELEMENTS
 from irtool.sim.numerics import Array, convert, register_type
 from irtool.sim.reference.survey import BLOCK_AXES, Survey

@@ -176,7 +176,7 @@ def fmt(console: Console, /, output: Path | None, **source: Any) -> None:
 @click.pass_obj
 def emit(console: Console, /, passes: str | None, target: str | None, output: Path | None, **source: Any) -> None:
     """Lower, then print one self-contained source file: CUDA, or C for --target c."""
-    console.code(api.emit(options.load(console, **source), passes, target), "cuda", output)
+    console.code(api.emit(options.load(console, **source), passes, target, jobs=_jobs()), "cuda", output)
 
 
 for _command in (running.run, running.check, golden.golden, running.bench):

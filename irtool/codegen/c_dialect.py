@@ -1,5 +1,6 @@
 """C11's types, and the helper functions that only it needs. It has no half precision, so a struct holds the bits."""
 
+from collections.abc import Container
 from typing import Final
 
 from irtool.codegen.dialect import Dialect
@@ -84,6 +85,6 @@ def c_dialect() -> Dialect:
     )
 
 
-def half_types(dialect: Dialect) -> list[str]:
-    halves = (name for name in ("float16", "bfloat16") if name in dialect.used_types)
+def half_types(used: Container[str]) -> list[str]:
+    halves = (name for name in ("float16", "bfloat16") if name in used)
     return [f"typedef struct {{ uint16_t bits; }} {name};" for name in halves]

@@ -1,5 +1,7 @@
 """An emitted file, with what a caller must know of it."""
 
+from typing import NamedTuple
+
 from irtool.analysis.accesses import written
 from irtool.codegen.dialect import Dialect
 from irtool.diagnostics import Diagnostic
@@ -35,6 +37,16 @@ class Entry:
     assertions: list[Assert]
 
 
+class Piece(NamedTuple):
+    """The text of some functions, and what it needs at the top of its file. It holds no IR."""
+
+    definitions: list[str]
+    types: list[str]
+    kernels: list[list[Line]]
+    functions: list[list[Line]]
+    has_workspace: bool = False
+
+
 @node
 class Program:
     lines: list[Line]
@@ -42,7 +54,11 @@ class Program:
 
     @property
     def text(self) -> str:
-        return "".join([f"{'  ' * line.depth}{line.text}\n" for line in self.lines])
+        return text_of(self.lines)
+
+
+def text_of(lines: list[Line]) -> str:
+    return "".join([f"{'  ' * line.depth}{line.text}\n" for line in lines])
 
 
 def paragraphs(*parts: str | list[Line]) -> list[Line]:

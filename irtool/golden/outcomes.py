@@ -19,7 +19,7 @@ from irtool.views.traces import pass_diffs
 from irtool.workers import spread
 
 if TYPE_CHECKING:
-    from irtool.check.judge import Verdict
+    from irtool.check.verdicts import Verdict
 
 _CASES_A_PROCESS: Final = 8  # fewer do not pay for starting one
 

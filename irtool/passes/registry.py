@@ -68,6 +68,12 @@ class Pass(NamedTuple):
         helps = {key: get_args(self.run.__annotations__.get(key))[1:] for key in defaults}
         return {key: Option(default, "".join(helps[key])) for key, default in defaults.items()}
 
+    @property
+    def prose(self) -> tuple[str, str]:
+        """The manual's text before its example, and after it."""
+        before, _, rest = self.manual.partition("Before:\n")
+        return before.strip(), rest.partition("After:\n")[2].partition("\n\n")[2].strip()
+
     def example(self, label: str) -> str:
         """Return the manual's "Before" or "After" text."""
         found = re.search(rf"^{label}:\n((?:    .*\n)*)", self.manual, re.MULTILINE)

@@ -1,27 +1,21 @@
-"""Gives a function its arguments: checks the user's arrays against its parameters, or draws seeded ones."""
+"""A function's arguments: checks the user's arrays against its parameters, and finds its sizes from them."""
 
-from collections.abc import Iterator, Mapping
-from itertools import cycle
+from collections.abc import Mapping
 from math import prod
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from irtool.analysis.arithmetic import Arithmetic
-from irtool.analysis.indices import IndexUse, index_params
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.diagnostics import Diagnostic, UsageError, count, suggest
-from irtool.ir.accesses import sources, targets
 from irtool.ir.evaluate import NotEvaluable, evaluate
-from irtool.ir.nodes import NOTHING, Buffer, Expr, For, Function, Var
+from irtool.ir.nodes import Buffer, Expr, For, Function, Var
 from irtool.ir.traverse import bind_sizes, needed_scalars, walk
 from irtool.ir.types import DType
-from irtool.sim.budget import Budget, require_fits
-from irtool.sim.numerics import Array, convert, element_name, register_type
+from irtool.sim.numerics import Array, element_name, register_type
 from irtool.syntax.coercion import literal
 from irtool.syntax.spelling import spell
-
-_DEFAULT_SIZES: Final = (37, 100, 13)  # none a multiple of a warp
 
 
 class Arguments(NamedTuple):
@@ -42,7 +36,7 @@ def shape_of(function: Function, buffer: Buffer, scalars: Mapping[Var, float]) -
     return shape + (buffer.dtype.lanes,) * (buffer.dtype.lanes > 1)
 
 
-def _fill_layouts(function: Function, scalars: dict[Var, float]) -> None:
+def fill_layouts(function: Function, scalars: dict[Var, float]) -> None:
     """Give symbolic strides and offsets the values of a dense array."""
     for buffer in function.buffer_params:
         if all(size.uses <= scalars.keys() for size in buffer.shape):
@@ -84,7 +78,7 @@ def given_arguments(function: Function, given: Mapping[str, Array]) -> Arguments
     for _ in function.sizes or (None,):
         for size, actual in sorted(dimensions, key=lambda pair: not isinstance(pair[0], Var)):
             _solve(function, size, actual, scalars)
-    _fill_layouts(function, scalars)
+    fill_layouts(function, scalars)
     for buffer, array in arrays.items():
         is_known = all(size.uses <= scalars.keys() for size in buffer.shape)
         wanted = shape_of(function, buffer, scalars) if is_known else f"({', '.join(map(spell, buffer.shape))})"
@@ -119,83 +113,6 @@ def _converted(function: Function, name: str, array: Array, dtype: DType) -> Arr
                 return converted
     message = f"`{name}` is {dtype}, which cannot hold the inputs' {array.dtype} values exactly"
     raise Diagnostic("type", message, function.span, help=f'convert them first, with `.astype("{wanted}")`')
-
-
-def default_scalars(function: Function, sizes: Iterator[int], fixed: Mapping[str, float] | None = None) -> Arguments:
-    """Give each open integer the next of some sizes, those in shapes first, unless `fixed` has its value.
-
-    No two floats are the same, and flags are true.
-    """
-    scalars: dict[Var, float] = {}
-    chosen: dict[str, float] = {}
-    in_shapes = NOTHING.union(*[size.uses for buffer in function.buffer_params for size in buffer.shape])
-    for var in sorted(needed_scalars(function), key=lambda var: var not in in_shapes):
-        _fill_layouts(function, scalars)
-        if var not in scalars:
-            floats = sum(each.dtype.is_float for each in scalars)
-            value = 1.5 + floats if var.dtype.is_float else 1 if var.dtype.is_bool else next(sizes)
-            scalars[var] = chosen[var.name] = min((fixed or {}).get(var.name, value), var.dtype.highest)
-    return Arguments(scalars, {}, chosen)
-
-
-def shapes_to_draw(
-    function: Function, scalars: Mapping[Var, float], trials: int, max_elements: int
-) -> dict[Buffer, tuple[int, ...]]:
-    """Return each parameter's shape, unless memory cannot hold them all, a run's copies, and one draw in 64 bits."""
-    shapes, budget = {param: shape_of(function, param, scalars) for param in function.buffer_params}, Budget()
-    for param, shape in shapes.items():
-        require_fits(param, prod(shape), function.span, max_elements)
-    for param, shape in shapes.items():
-        budget.hold(param, 2 * trials * prod(shape) * register_type(param.dtype).itemsize, function.span)
-    budget.hold(None, 8 * trials * max(map(prod, shapes.values()), default=0), function.span)
-    return shapes
-
-
-def drawn_arguments(function: Function, seed: int, max_elements: int) -> Arguments:
-    """Draw values for the buffers that are read before they are written."""
-    random, indices = np.random.default_rng(seed), index_params(function)
-    scalars, arrays, chosen = default_scalars(function, cycle(_DEFAULT_SIZES))
-    is_input: dict[Buffer, bool] = {}
-    for stmt in walk(function.body):
-        for reads, accesses in ((True, sources(stmt)), (False, targets(stmt))):
-            for access in accesses:
-                is_input.setdefault(access.buffer.storage, reads)
-    for buffer, shape in shapes_to_draw(function, scalars, 1, max_elements).items():
-        dtype = buffer.dtype
-        if not is_input.get(buffer, True):
-            continue
-        if buffer in indices:
-            values = draw_indices(random, indices[buffer], buffer, shape, scalars)
-        elif dtype.is_float:
-            values = random.standard_normal(shape)
-        else:
-            values = random.integers(max(-9, int(dtype.lowest)), min(9, int(dtype.highest)), shape, endpoint=True)
-        arrays[buffer] = convert(np.asarray(values).reshape(-1), dtype).reshape(shape)
-    return Arguments(scalars, arrays, chosen)
-
-
-def draw_indices(
-    random: np.random.Generator,
-    use: IndexUse,
-    param: Buffer,
-    shape: tuple[int, ...],
-    scalars: Mapping[Var, float],
-    reach: float = 1,
-    repeats: bool = False,
-) -> Array:
-    """Draw from a share of the shortest dimension that a parameter indexes.
-
-    Unless it `repeats`, no value does before all have come up.
-    """
-    extents = [int(evaluate(extent, scalars)) for extent in use.extents if extent.uses <= scalars.keys()]
-    limit = max(1, int(min(extents, default=9) * reach))
-    limit = min(limit, int(param.dtype.highest) + 1)
-    values: Array = np.resize(random.permutation(limit), prod(shape))
-    if repeats:
-        values = random.choice(values[: -(-len(values) // 2)], len(values))
-    if param.dtype.is_float:
-        values = values + random.integers(0, 4, len(values)) / 4
-    return convert(np.sort(values) if use.rises else values, param.dtype).reshape(shape)
 
 
 def sizes_of_blocks(function: Function) -> list[Var]:

@@ -1,6 +1,7 @@
 """The backend `c`: the emitted C, compiled by the host's compiler."""
 
-from irtool.codegen.c import NO_MEMORY, emit_c
+from irtool.codegen.c import NO_MEMORY
+from irtool.codegen.emitting import emit_program
 from irtool.diagnostics import Diagnostic
 from irtool.ir.nodes import Function
 from irtool.ir.target import CPU, Target
@@ -20,7 +21,7 @@ def choose_target(function: Function, asked: Target | None) -> Target:
 
 
 def run(job: Job) -> Outcome:
-    program, compiler = emit_c([job.function]), native.c_compiler()
+    program, compiler = emit_program([job.function], CPU), native.c_compiler()
     (entry,) = program.entries
     sources = {"emitted.c": program.text, "main.c": f'#include "emitted.c"\n{native.caller(entry)}'}
     binary = compiler.build("main.c", sources, ["-std=c11", "-O2", "-ftree-vectorize", native.harness(compiler), "-lm"])

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from irtool.analysis.accesses import written
-from irtool.codegen.cuda import emit_cuda
+from irtool.codegen.emitting import emit_program
 from irtool.diagnostics import Code, Diagnostic, UsageError
 from irtool.ir.nodes import Function
 from irtool.ir.target import Target
@@ -52,7 +52,7 @@ class Compiled:
     """A job's kernels, and the launches that it makes."""
 
     def __init__(self, job: Job) -> None:
-        program, sm = emit_cuda([job.function], job.target), find_device().sm
+        program, sm = emit_program([job.function], job.target), find_device().sm
         self.job = job
         self.plan = plan_launches(job._replace(target=Target("cuda", sm)), program.entries[0])
         self.cubin = nvrtc.compile_cuda(program.text, sm)

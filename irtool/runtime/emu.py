@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Final
 
 from irtool.codegen.c_dialect import c_dialect, half_types
-from irtool.codegen.cuda import emit_cuda
 from irtool.codegen.cuda_dialect import HEADERS
+from irtool.codegen.emitting import emit_program
 from irtool.ir.nodes import Function
 from irtool.ir.target import Target, stated_target
 from irtool.ir.types import BFLOAT16, FLOAT16, FLOAT32
@@ -41,7 +41,7 @@ def build(text: str, caller: str, flags: Sequence[str]) -> Path:
     ):
         dialect.helper(name, dtype)
     sources = {
-        "conversions.h": "\n".join([*half_types(dialect), *dialect.definitions]),
+        "conversions.h": "\n".join([*half_types(dialect.used_types), *dialect.definitions]),
         **dict.fromkeys(HEADERS.values(), '#include "halves.h"\n'),
         "emitted.cu": text,
         "main.cpp": f'#include "emulator.h"\n#include "emitted.cu"\n{caller}',
@@ -50,7 +50,7 @@ def build(text: str, caller: str, flags: Sequence[str]) -> Path:
 
 
 def run(job: Job) -> Outcome:
-    program, compiler = emit_cuda([job.function], job.target), native.cpp_compiler()
+    program, compiler = emit_program([job.function], job.target), native.cpp_compiler()
     (entry,) = program.entries
     spans = plan_launches(job, entry).spans  # which also reports what the launcher would only refuse
     emulator = compiler.build("emulator.cpp", {}, [*FLAGS, "-O2", "-c"])

@@ -4,8 +4,8 @@ from functools import partial
 from typing import Final, TypeGuard
 
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Axis, Block, Body, Buffer, Expr, For, Function, Let, Stmt, Store, View
-from irtool.ir.traverse import expressions, loads, reads_memory, replace, rewrite_accesses, walk
+from irtool.ir.nodes import Access, Alloc, Axis, Body, Buffer, Expr, For, Function, Let, Stmt, Store, View
+from irtool.ir.traverse import loads, own_expressions, reads_memory, replace, rewrite_accesses, walk
 
 _AXES: Final = {"blockIdx.x": 1 << 30, "blockIdx.y": 65535, "blockIdx.z": 65535}
 _MAX_VARIABLE: Final = 16  # elements
@@ -26,10 +26,6 @@ def keeps_to_rows(loop: For) -> bool:
         ):
             return False
     return True
-
-
-def own_expressions(stmt: Stmt) -> list[Expr]:
-    return ([stmt.where] if stmt.where else []) if isinstance(stmt, Block) else expressions(stmt)
 
 
 def with_variables_by_row(function: Function) -> Function:

@@ -27,16 +27,16 @@ def passes_table() -> Styled:
 
 
 def pass_page(what: Pass) -> Styled:
-    before, _, rest = what.manual.partition("Before:\n")
+    before, after = what.prose
     pieces = [(what.name, "bold"), ("\n" + _wrapped(before), "")]
-    for label in ("Before", "After") if rest else ():
+    for label in ("Before", "After") if what.example("Before") else ():
         pieces += [
             ("\n", ""),
             (f"{label}:", "bold"),
             ("\n", ""),
             *highlight(indent(what.example(label), "    "), "tir"),
         ]
-    pieces.append((_wrapped(rest.partition("After:\n")[2].partition("\n\n")[2]), ""))
+    pieces.append((_wrapped(after), ""))
     if what.options:
         rows = [[key, str(option.default).lower(), option.help] for key, option in what.options.items()]
         pieces += [("\n", ""), *table(["option", "default", "meaning"], rows, right=3)]

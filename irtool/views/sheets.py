@@ -16,7 +16,7 @@ from irtool.views.pictures import Picture, pictures_of
 from irtool.views.traces import function_lines, stage_lines, stage_modules
 
 if TYPE_CHECKING:
-    from irtool.check.judge import Verdict
+    from irtool.check.verdicts import Verdict
 
 
 def _emitted(functions: Sequence[Function], target: Target, source: Source | None) -> list[Sheet]:

@@ -4,8 +4,8 @@ from itertools import groupby
 from math import isfinite
 from typing import Any, Final
 
-from irtool.check.judge import Row, Verdict
 from irtool.check.stages import LOWERED
+from irtool.check.verdicts import Row, Verdict
 from irtool.diagnostics import count
 from irtool.ir.nodes import Function
 from irtool.views.diffs import DiffStyle

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CHAIN, SAMPLES, kernel
+from helpers import CHAIN, SAMPLES, kernel, nest, one_module
 from kernels import DOUBLE
 
 from irtool import api
+from irtool.ir.traverse import replace
 
 SOFTMAX = str(next(path for path in SAMPLES if path.stem == "softmax"))
 
@@ -189,3 +190,21 @@ def test_output_does_not_depend_on_hashing():
         )
 
     assert emitted("1") == emitted("2")
+
+
+@pytest.mark.parametrize("target", ["cuda:sm_90", "c"])
+def test_processes_that_share_a_large_module_give_the_same_text(target):
+    texts = [path.read_text() for path in SAMPLES if not path.stem.endswith(("by_tvm", "pipeline"))]
+    module = one_module(texts)
+    module = api.parse(api.text(replace(module, name="Module")) + "#" * 200_000)
+    assert api.lowered_text(module, None, target, jobs=3) == api.text(api.lower(module, None, target).module)
+    assert api.emit(module, None, target, jobs=3) == api.emit(module, None, target)
+
+
+def test_a_fault_in_a_large_module_is_the_first_one_at_its_place(irtool):
+    def function(name, threads):
+        return kernel(nest([("tx", threads, "threadIdx.x")], "A[tx] = 0"), A=(4096,)).replace("main", name)
+
+    Path("large.tir").write_text("".join(map(function, "abcdef", (8, 8, 8, 2000, 8, 3000))) + "#" * 200_000)
+    assert irtool("emit", "large.tir") == irtool("emit", "large.tir", "--function", "d")
+    assert irtool("emit", "large.tir")[0] == 1

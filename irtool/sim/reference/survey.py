@@ -31,6 +31,7 @@ from irtool.ir.traverse import (
     has_warp_call,
     loads,
     operands,
+    own_expressions,
     paths,
     replace,
     rewrite,
@@ -40,7 +41,7 @@ from irtool.ir.traverse import (
 )
 from irtool.sim.definitions import defined
 from irtool.sim.reference.clashes import is_watch, with_watches
-from irtool.sim.rows import keeps_to_rows, own_expressions, with_variables_by_row
+from irtool.sim.rows import keeps_to_rows, with_variables_by_row
 from irtool.sim.steps import holders_of, waits_for_some
 
 THREAD_AXES: Final = ("threadIdx.z", "threadIdx.y", "threadIdx.x")

@@ -1,0 +1,56 @@
+"""What a check finds: a row for each stage, and the first that is bad."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from irtool.check.compare import Errors
+from irtool.check.stages import Stage
+from irtool.diagnostics import Diagnostic, locate
+from irtool.ir.target import Target
+from irtool.sim.numerics import Array
+
+Status = Literal["source", "ok", "no change", "wrong", "fault", "refused", "skipped", "not run"]
+
+
+@dataclass
+class Row:
+    """`reason` says why a stage was skipped."""
+
+    stage: Stage
+    status: Status = "not run"
+    errors: Errors | None = None
+    is_race_free: bool = False
+    reason: str = ""
+    warnings: list[Diagnostic] = field(default_factory=list)
+
+
+@dataclass
+class Verdict:
+    """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on."""
+
+    function: str
+    target: Target
+    seed: int
+    rows: list[Row] = field(default_factory=list)
+    sizes: list[dict[str, float]] = field(default_factory=list)
+    trials: int = 0
+    bad: int | None = None
+    error: Diagnostic | None = None
+    inputs: dict[str, Array] | None = None
+
+    @property
+    def warnings(self) -> list[Diagnostic]:
+        return [warning for row in self.rows for warning in row.warnings]
+
+    def warn(self, row: Row, warnings: list[Diagnostic]) -> None:
+        """Keep the first of the warnings about each place."""
+        locate(warnings, row.stage.source)
+        for warning in warnings:
+            if _place(warning) not in map(_place, self.warnings):
+                row.warnings.append(warning)
+
+
+def _place(finding: Diagnostic) -> object:
+    """A compiler's dumps repeat a line from file to file, so a place goes by its text."""
+    text = finding.source.text if finding.source else ""
+    return finding.code, *(text[start:end] for (start, end), _ in finding.labels)
