@@ -44,14 +44,15 @@ def main() -> None:
         before.write_text(large_module())
         after.write_text(api.text(api.lower(api.load(before)).module))
         lower = [*IRTOOL, "lower", before]
-        plain, piped, shown, pair = medians(
+        plain, staged, piped, shown, pair = medians(
             (lower, 0),
+            ([*lower, "--stop-after", "vectorize-loops"], 0),  # in one process, as --diff lowers
             ([*lower, "--diff"], 0),
             ([*lower, "--diff", "--color=always"], 0),
             ([*IRTOOL, "diff", before, after], 1),
         )
-        row("what --diff adds to lower, piped", piped - plain, "lower", plain)
-        row("the same, for a terminal", shown - plain, "lower", plain)
+        row("the diffs of lower --diff, piped", piped - staged, "lower", plain)
+        row("the same, for a terminal", shown - staged, "lower", plain)
         row("diff of the module and its lowering", pair, "lower", plain)
     Console(width=120).print(table)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Final, NamedTuple, TypeVar
+from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
 from irtool.ir.nodes import Function, Module, Var
@@ -20,7 +20,7 @@ from irtool.syntax.context import Definitions
 from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
 from irtool.syntax.printer import print_module
 from irtool.syntax.reader import read_module, require_function
-from irtool.workers import spread
+from irtool.workers import jobs_for, spread
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some
     from irtool.check.verdicts import Verdict
@@ -52,8 +52,6 @@ __all__ = [
 
 # A walk over an expression takes a few Python frames a level, and passes put expressions inside others.
 sys.setrecursionlimit(max(sys.getrecursionlimit(), 20 * MAX_DEPTH))
-
-_SHARE_BYTES: Final = 25_000  # of text; a few of these pay for starting processes
 
 _T = TypeVar("_T")
 _Run = TypeVar("_Run", bound=Callable[..., Function])
@@ -212,8 +210,8 @@ def lowered_text(module: Module, passes: str | None = None, target: str | None =
 
 
 def _in_shares(work: Callable[[Module], _T], module: Module, jobs: int) -> list[_T]:
-    functions, size = module.functions, len(module.source.text) if module.source else 0
-    count = min(len(functions), 4 * jobs, size // _SHARE_BYTES) if jobs > 1 and size >= 4 * _SHARE_BYTES else 1
+    functions, jobs = module.functions, jobs_for(module.source, jobs)
+    count = min(len(functions), 4 * jobs) if jobs > 1 else 1  # several each, since some take longer
     ends = pairwise(len(functions) * at // count for at in range(count + 1))
     return list(spread(work, [replace(module, functions=functions[start:end]) for start, end in ends], jobs))
 

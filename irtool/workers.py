@@ -2,16 +2,24 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any, Final, TypeVar
+
+from irtool.diagnostics import Source
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
+_LARGE: Final = 100_000  # characters
 _inherited: list[Callable[[int], Any]] = []
 
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def jobs_for(source: Source | None, most: int) -> int:
+    """Return how many processes the work on a text pays for."""
+    return most if source and len(source.text) >= _LARGE else 1
 
 
 def spread(work: Callable[[_Item], _Result], items: Sequence[_Item], jobs: int, batch: int = 1) -> Iterator[_Result]:

@@ -166,7 +166,7 @@ class _Run:
             with part(at + 1, len(stages) + 1, stage.name):
                 finding = self._stage(at, experiment)
             if finding:
-                # A stage that was right vouches for the source's values, but not that it has no race, which a pass may refuse.
+                # A right stage vouches for the source's values. A race in it shows later, or a pass refuses it.
                 is_suspect = is_vouched_for and (not last or finding.code in ("race", "unsupported"))
                 earlier = self._stage(0, experiment) if is_suspect and not isinstance(finding, TooLarge) else None
                 is_inherited = earlier and self._is_inherited(finding, earlier)

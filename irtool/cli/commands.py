@@ -1,5 +1,7 @@
 """The commands. Each imports what only it needs, since start-up is most of the time for one kernel."""
 
+import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
@@ -9,7 +11,8 @@ from irtool import api
 from irtool.cli import completion, golden, options, running
 from irtool.cli.console import Console
 from irtool.cli.examples import epilog
-from irtool.workers import cores
+from irtool.diagnostics import Source
+from irtool.workers import cores, jobs_for
 
 if TYPE_CHECKING:
     from irtool.passes.pipeline import Lowered
@@ -65,7 +68,7 @@ def lower(
     module = options.load(console, **source)
     diff = diff or side_by_side or context is not None
     if not (diff or dump_dir or html or stop_after or time_passes):
-        console.code(api.lowered_text(module, passes, target, jobs=_jobs()), "tir", output)
+        console.code(api.lowered_text(module, passes, target, jobs=_jobs(module.source)), "tir", output)
         return
     lowered = api.lower(module, passes, target, stop_after=stop_after, keep_stages=bool(diff or dump_dir or html))
     if dump_dir:
@@ -78,7 +81,8 @@ def lower(
     if diff:
         from irtool.views.traces import pass_diffs
 
-        pieces, idle = pass_diffs(lowered, console.diff_style(context, side_by_side, output))
+        style, color = console.diff_style(context, side_by_side, output), not output and console.has_color(sys.stdout)
+        pieces, idle = pass_diffs(lowered, style, color, _jobs(module.source))
         console.result(pieces, output)
         if idle:
             console.say("note", f"no change from {', '.join(idle)}")
@@ -90,11 +94,11 @@ def lower(
         console.tell(times_table(lowered.stages))
 
 
-def _jobs() -> int:
+def _jobs(source: Source | None) -> int:
     """A user's own pass may keep state from one function to the next."""
     from irtool.passes.registry import DEFAULT_CHAIN, pass_names
 
-    return min(cores(), _MAX_JOBS) if len(pass_names()) == len(DEFAULT_CHAIN) else 1
+    return jobs_for(source, min(cores(), _MAX_JOBS)) if len(pass_names()) == len(DEFAULT_CHAIN) else 1
 
 
 def _dump(console: Console, lowered: "Lowered", folder: Path) -> None:
@@ -136,9 +140,10 @@ def compare(
 
     if first == second == "-":
         raise api.UsageError("only one of the two files can be standard input")
-    before, after = comparable(
-        options.load(console, first, **selection), options.load(console, second, **selection), ignore_names
-    )
+    sources = [options.load_source(console, file) for file in (first, second)]
+    read = partial(api.read, **selection)
+    before, after, notes = comparable(sources, read, ignore_names, min(map(jobs_for, sources, (cores(), cores()))))
+    console.notes(notes)
     style = console.diff_style(context, side_by_side)
     console.result(pieces := show_diff(f"{first} → {second}", (first, second), before, after, style))
     return int(bool(pieces))
@@ -176,7 +181,8 @@ def fmt(console: Console, /, output: Path | None, **source: Any) -> None:
 @click.pass_obj
 def emit(console: Console, /, passes: str | None, target: str | None, output: Path | None, **source: Any) -> None:
     """Lower, then print one self-contained source file: CUDA, or C for --target c."""
-    console.code(api.emit(options.load(console, **source), passes, target, jobs=_jobs()), "cuda", output)
+    module = options.load(console, **source)
+    console.code(api.emit(module, passes, target, jobs=_jobs(module.source)), "cuda", output)
 
 
 for _command in (running.run, running.check, golden.golden, running.bench):

@@ -51,7 +51,7 @@ class Console:
         self.loaded: Sequence[Path] = ()
         self._shows_bar = False
 
-    def _has_color(self, stream: TextIO) -> bool:
+    def has_color(self, stream: TextIO) -> bool:
         if self.color != "auto":
             return self.color == "always"
         return stream.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
@@ -62,7 +62,7 @@ class Console:
         """A pipe or a file gets the plain unified diff, unless colour or columns are asked for."""
         from irtool.views.diffs import DiffStyle
 
-        is_for_people = side_by_side or (not path and (sys.stdout.isatty() or self._has_color(sys.stdout)))
+        is_for_people = side_by_side or (not path and (sys.stdout.isatty() or self.has_color(sys.stdout)))
         width = _columns() if is_for_people else None
         return DiffStyle(width, DiffStyle().context if context is None else context, side_by_side)
 
@@ -84,10 +84,10 @@ class Console:
             _send(data, sys.stdout)
 
     def result(self, pieces: Styled, path: Path | None = None) -> None:
-        self.write(render(pieces, not path and self._has_color(sys.stdout)).encode(errors="backslashreplace"), path)
+        self.write(render(pieces, not path and self.has_color(sys.stdout)).encode(errors="backslashreplace"), path)
 
     def code(self, text: str, language: str, path: Path | None = None) -> None:
-        if path or not self._has_color(sys.stdout):
+        if path or not self.has_color(sys.stdout):
             self.result([(text, "")], path)
         else:
             from irtool.views.code import highlight
@@ -96,7 +96,11 @@ class Console:
 
     def tell(self, pieces: Styled) -> None:
         self._clear_bar()
-        _send(render(pieces, self._has_color(sys.stderr)).encode(errors="backslashreplace"), sys.stderr)
+        _send(render(pieces, self.has_color(sys.stderr)).encode(errors="backslashreplace"), sys.stderr)
+
+    def notes(self, notes: Sequence[str]) -> None:
+        for note in notes:
+            self.say("note", note)
 
     def say(self, kind: str, message: str) -> None:
         from irtool.views.reports import headline

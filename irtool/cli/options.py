@@ -9,6 +9,7 @@ import click
 from irtool import api
 from irtool.cli import completion
 from irtool.cli.console import Console
+from irtool.diagnostics import Source
 from irtool.runtime.backends import BACKENDS, TIME_LIMIT
 
 if TYPE_CHECKING:
@@ -135,12 +136,16 @@ def selection(command: _Command) -> _Command:
 
 
 def load(console: Console, file: str, function: str | None, sizes: api.Sizes, is_foreign: bool = False) -> api.Module:
+    source = load_source(console, file)
+    module = api.read(source, function, sizes, is_foreign)
+    console.notes(source.notes)
+    return module
+
+
+def load_source(console: Console, file: str) -> Source:
     with click.open_file(file, encoding="utf-8") as opened:
         console.protect(opened.fileno())
-        module = api.read(api.read_source(opened), function, sizes, is_foreign)
-    for note in module.source.notes if module.source else ():
-        console.say("note", note)
-    return module
+        return api.read_source(opened)
 
 
 def load_inputs(console: Console, path: Path | None) -> "dict[str, Array] | None":

@@ -1,17 +1,57 @@
 """Two modules as lines to compare, with what does not count taken out of the second."""
 
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from irtool.diagnostics import Source
 from irtool.diff.alignment import align, shape
-from irtool.ir.nodes import Module
+from irtool.ir.nodes import Buffer, Module, Var
 from irtool.ir.traverse import replace
 from irtool.syntax.printer import Line, module_lines
+from irtool.workers import spread
 
 
-def comparable(a: Module, b: Module, ignore_names: bool) -> tuple[list[Line], list[Line]]:
-    """A class around the functions is only layout. With `ignore_names`, `b` takes `a`'s wherever lines match."""
-    b = b if a.name is None and b.attrs else replace(b, name=a.name)
+class _Printed(NamedTuple):
+    """A module that has been read and printed. It is quick to send between processes."""
+
+    head: Module
+    """The module without its functions."""
+    lines: list[Line]
+    """Of the functions, as they stand outside a class."""
+    notes: list[str]
+
+
+def comparable(
+    sources: Sequence[Source], read: Callable[[Source], Module], ignore_names: bool, jobs: int
+) -> tuple[list[Line], list[Line], list[str]]:
+    """Return the lines of two texts, and the notes from reading them. A class around the functions is only layout."""
+    if ignore_names:
+        a, b = map(read, sources)
+        return *_named_alike(a, _like(b, a)), [note for source in sources for note in source.notes]
+
+    def printed(source: Source) -> _Printed:
+        module = read(source)
+        lines = [
+            line._replace(names=tuple(each for each in line.names if isinstance(each[0], (Var, Buffer))))
+            for line in module_lines(Module(None, module.functions, {}))
+        ]
+        return _Printed(replace(module, functions=(), source=None), lines, source.notes)
+
+    first, second = spread(printed, sources, jobs)
+    before, after = (
+        module_lines(head) + [line._replace(depth=line.depth + bool(head.name and line.text)) for line in lines]
+        for head, lines in ((first.head, first.lines), (_like(second.head, first.head), second.lines))
+    )
+    return before, after, first.notes + second.notes
+
+
+def _like(b: Module, a: Module) -> Module:
+    return b if a.name is None and b.attrs else replace(b, name=a.name)
+
+
+def _named_alike(a: Module, b: Module) -> tuple[list[Line], list[Line]]:
+    """`b` takes `a`'s names wherever lines match."""
     before, after = module_lines(a), module_lines(b)
-    if not ignore_names:
-        return before, after
     wishes: dict[object, str] = {}
     nameless = [
         [

@@ -1,6 +1,7 @@
 """The stages of a lowering, as diffs."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import groupby
 
 from irtool.ir.nodes import Function, Module
@@ -8,7 +9,8 @@ from irtool.passes.pipeline import Lowered
 from irtool.syntax.printer import Line, module_lines
 from irtool.views.diffs import DiffStyle, show_diff
 from irtool.views.reports import printable
-from irtool.views.styled import Styled, joined, wrapped
+from irtool.views.styled import Styled, joined, render, wrapped
+from irtool.workers import spread
 
 
 def stage_modules(lowered: Lowered) -> list[Module]:
@@ -31,20 +33,25 @@ def pass_diff(name: str, before: Sequence[Line], after: Sequence[Line], style: D
     return show_diff(name, (f"before {name}", f"after {name}"), before, after, style)
 
 
-def pass_diffs(lowered: Lowered, style: DiffStyle) -> tuple[Styled, list[str]]:
+def pass_diffs(lowered: Lowered, style: DiffStyle, color: bool = False, jobs: int = 1) -> tuple[Styled, list[str]]:
     """Return a diff for each pass that changed something, and the other passes, unless those are shown in place."""
-    lines = stage_lines(lowered)
-    diffs = [
-        (stage.name, pass_diff(stage.name, before, after, style))
-        for stage, before, after in zip(lowered.stages, lines, lines[1:], strict=False)
-    ]
+    modules, names = stage_modules(lowered), [stage.name for stage in lowered.stages]
+    lines = lru_cache(2)(module_lines)
+
+    def shown(at: int) -> Styled:
+        before, after = modules[at : at + 2]
+        is_idle = before.functions == after.functions
+        text = "" if is_idle else render(pass_diff(names[at], lines(before), lines(after), style), color)
+        return [(text, "")] if text else []  # one piece is quick to send between processes
+
+    diffs = list(zip(names, spread(shown, range(len(names)), jobs, 2), strict=True))
     if style.width is None:
         return [piece for _, diff in diffs for piece in diff], [name for name, diff in diffs if not diff]
     parts: list[Styled] = []
     for is_idle, run in groupby(diffs, lambda each: not each[1]):
         if is_idle:
-            names = printable(", ".join(name for name, _ in run))
-            parts.append(joined(wrapped([(f"── no change from {names}", "dim")], style.width, 3)))
+            listed = printable(", ".join(name for name, _ in run))
+            parts.append(joined(wrapped([(f"── no change from {listed}", "dim")], style.width, 3)))
         else:
             parts += [diff for _, diff in run]
     return joined(parts)[:-1], []

@@ -208,3 +208,14 @@ def test_a_fault_in_a_large_module_is_the_first_one_at_its_place(irtool):
     Path("large.tir").write_text("".join(map(function, "abcdef", (8, 8, 8, 2000, 8, 3000))) + "#" * 200_000)
     assert irtool("emit", "large.tir") == irtool("emit", "large.tir", "--function", "d")
     assert irtool("emit", "large.tir")[0] == 1
+
+
+@pytest.mark.parametrize("color", ["always", "never"])
+@pytest.mark.parametrize("command", ["lower a.tir --diff", "diff a.tir b.tir"])
+def test_the_diffs_of_large_files_are_those_of_small_ones(irtool, command, color):
+    def shown(padding):
+        Path("a.tir").write_text(Path(SOFTMAX).read_text() + padding)
+        Path("b.tir").write_text(irtool("lower", "a.tir", "--stop-after", "simplify")[1] + padding)
+        return irtool(*command.split(), "--color", color)
+
+    assert shown("#" * 200_000) == shown("")
