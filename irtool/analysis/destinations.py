@@ -1,5 +1,7 @@
 """The buffers that composite reductions go into: the kind of each, the types of its state, and where that is kept."""
 
+from collections import Counter
+
 from irtool.analysis.composites import (
     MAX_FLOAT32_STEPS,
     Update,
@@ -15,11 +17,12 @@ from irtool.analysis.reducers import Fold
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.accesses import targets
+from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, Tile, While
 from irtool.ir.ops import STATE, is_composite
 from irtool.ir.target import CPU, Target
 from irtool.ir.tiles import REDUCTIONS
-from irtool.ir.traverse import paths, replace, walk
+from irtool.ir.traverse import body_of, paths, reads_memory, replace, walk
 from irtool.ir.types import FLOAT64, DType
 
 
@@ -35,9 +38,29 @@ def _merged(call: Call) -> Access | None:
     return None
 
 
-def merged_buffers(body: Body) -> set[Buffer]:
-    """Return the destinations whose states are read."""
-    return {partial.buffer for stmt in walk(body) if (call := call_of(stmt)) and (partial := _merged(call))}
+def lasting_buffers(body: Body) -> set[Buffer]:
+    """Return the destinations whose states outlast an update's loops: `T.state` reads them, or another update goes on."""
+    updates = [(stmt, call, above) for stmt, above in paths(body) if (call := call_of(stmt))]
+    counts = Counter(targets(stmt)[0].buffer for stmt, _, _ in updates)
+    return {partial.buffer for _, call, _ in updates if (partial := _merged(call))} | {
+        buffer
+        for stmt, _, above in updates
+        if counts[buffer := targets(stmt)[0].buffer] > 1 and not _has_own_start(stmt, above, body)
+    }
+
+
+def _has_own_start(update: Stmt, above: Body, top: Body) -> bool:
+    """Tell whether a store surely starts an update's element, with no other update to its buffer in between."""
+    (target,) = targets(update)
+    for stmt, parent in zip((update, *above[::-1]), (*above[::-1], None), strict=True):
+        body = body_of(stmt, parent) if parent else top
+        for earlier in body[body.index(stmt) :: -1]:
+            others = (each for each in walk((earlier,)) if call_of(each) and each is not update)
+            if any(targets(each)[0].buffer is target.buffer for each in others):
+                return False
+            if isinstance(earlier, Store) and earlier is not update and same_expr(earlier.target, target):
+                return not any(map(reads_memory, target.indices))
+    return False
 
 
 def _runs(above: Body, is_serial: bool = False) -> int | None:

@@ -42,7 +42,7 @@ from collections.abc import Set
 from math import inf
 from typing import Annotated, Final
 
-from irtool.analysis.destinations import merged_buffers
+from irtool.analysis.destinations import lasting_buffers
 from irtool.analysis.kernels import GPU_AXES, kernels
 from irtool.analysis.pending import is_unscheduled
 from irtool.diagnostics import UsageError
@@ -83,7 +83,7 @@ def schedule_reductions(
     plain = as_plain_loops(function, target) if is_unscheduled(function) else None
     if plain is None:
         return function
-    scheduler = _Scheduler(plain, target, choices, fuse, merged_buffers(plain.body))
+    scheduler = _Scheduler(plain, target, choices, fuse, set())
     body = scheduler.run()
     if not any(isinstance(stmt, For) and stmt.thread for stmt in walk(body)):
         return function
@@ -92,15 +92,15 @@ def schedule_reductions(
 
 
 class _Scheduler:
-    def __init__(self, function: Function, target: Target, choices: Choices, fuses: bool, merged: Set[Buffer]) -> None:
+    def __init__(self, function: Function, target: Target, choices: Choices, fuses: bool, lasting: Set[Buffer]) -> None:
         self.function = function
         self.target = target
         self.choices = choices
         self.fuses = fuses
-        self.merged = merged
+        self.lasting = {*lasting, *lasting_buffers(function.body)}  # of the code around it, and its own
         self.nests = Nests(function)
         self.temporaries = (
-            {stmt.buffer for stmt in self.nests.body if isinstance(stmt, Alloc)} - self.nests.viewed - self.merged
+            {stmt.buffer for stmt in self.nests.body if isinstance(stmt, Alloc)} - self.nests.viewed - self.lasting
         )
         self.depends_on_target = False
 
@@ -128,12 +128,12 @@ class _Scheduler:
         return tuple(stmt for stmt in body if not isinstance(stmt, Alloc) or stmt.buffer in used)
 
     def _is_regular(self, nest: Nest) -> bool:
-        return program_of(with_workspaces(nest)[0], self.nests, set(), self.merged) is not None
+        return program_of(with_workspaces(nest)[0], self.nests, set(), self.lasting) is not None
 
     def _kernels(self, nest: Nest, private: set[Buffer]) -> Body:
         spread, own = with_workspaces(nest)
         private = (private & nest.buffers) | set(own)
-        program = program_of(spread, self.nests, private, self.merged)
+        program = program_of(spread, self.nests, private, self.lasting)
         if program is None or (not program.rows and (build.int_value(count_of(program.line)) or 2) < 2):
             if (rows := build.int_value(count_of(nest.rows)) or _FEW_ROWS) < _FEW_ROWS:
                 hosted = unless_same(statements := nest.statements, [self._on_host(each, rows) for each in statements])
@@ -175,7 +175,7 @@ class _Scheduler:
             if (body := in_global_memory(getattr(stmt, name))) is None:
                 return stmt
             inner = _Scheduler(
-                replace(self.function, sizes=sizes, body=body), self.target, self.choices, self.fuses, self.merged
+                replace(self.function, sizes=sizes, body=body), self.target, self.choices, self.fuses, self.lasting
             )
             bodies[name] = inner.run()
             self.depends_on_target |= inner.depends_on_target

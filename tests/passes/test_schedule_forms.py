@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_values, kernel, whole_numbers
+from helpers import assert_values, indent, kernel, whole_numbers
 
 from irtool import api
 from irtool.ir.nodes import Alloc
@@ -276,3 +276,44 @@ def test_a_composite_goes_on_across_the_launches_of_a_loop(run):
                 J[0] = T.reduce_argmax(J[0], B[k, 199 - i], k * 200 + i)
     """
     assert_values(run(body, {"A": A}, A=(5, 200), B=(5, 200), J=((1,), "int32")), {"J": [A.argmax()]})
+
+
+def variance_of(row):
+    return f"for i in range(200):\n    V[0] = T.reduce_variance(V[0], A[{row}, i])\n"
+
+
+MIRROR = "for i in range(200):\n    B[t, i] = B[t, i] + B[(t + 1) % 5, 199 - i]\n"
+
+
+@pytest.mark.parametrize(
+    ("first", "taken"),
+    [
+        (f"V[0] = 0\n{variance_of(0)}for i in range(200):\n    B[0, i] = V[0]\n", [0]),
+        (f"V[0] = 0\n{variance_of(0)}for t in range(2):\n{indent(MIRROR + variance_of('t + 1'))}", [0, 1, 2]),
+        (f"for t in range(3):\n{indent(MIRROR)}    V[0] = 0\n{indent(variance_of('t'))}", [2]),
+    ],
+    ids=["stage", "into_a_loop", "out_of_a_loop"],
+)
+def test_a_later_stage_goes_on_with_a_composite(run, first, taken):
+    results = run(first + variance_of(4), {"A": A, "B": A}, A=(5, 200), B=(5, 200), V=(1,))
+    assert_values(results, {"V": [A[[*taken, 4]].var()]}, 1e-5)
+
+
+def test_threads_share_composites_that_each_start_afresh(run):
+    body = f"V[0] = 0\n{variance_of(0)}B[0] = V[0]\nV[0] = 0\n{variance_of(1)}"
+    results = run(body, {"A": A}, A=(5, 200), B=(1,), V=(1,))
+    assert_values(results, {"B": [A[0].var()], "V": [A[1].var()]}, 1e-5)
+    assert results.stats.events["shuffles"] > 0
+
+
+@pytest.mark.parametrize("scope", ["local", "global"])
+def test_a_state_that_a_step_declares_can_be_merged(run, scope):
+    step = f"""
+        P = T.alloc_buffer((1,), scope="{scope}")
+        P[0] = 0
+        for i in range(200):
+            P[0] = T.reduce_variance(P[0], A[t, i])
+        V[0] = T.reduce_variance(V[0], T.state(P[0]))
+    """
+    body = f"V[0] = 0\nfor t in range(5):\n{indent(MIRROR)}{indent(step)}"
+    assert_values(run(body, {"A": A, "B": A}, A=(5, 200), B=(5, 200), V=(1,)), {"V": [A.var()]}, 1e-5)

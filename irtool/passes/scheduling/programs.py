@@ -86,15 +86,15 @@ def position_in(loops: tuple[For, ...]) -> Expr:
     return position
 
 
-def program_of(nest: Nest, nests: Nests, private: Set[Buffer], merged: Set[Buffer]) -> Program | None:
-    """Nothing else uses the `private` buffers. The states of the `merged` ones are read, so their updates must stay."""
+def program_of(nest: Nest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> Program | None:
+    """Nothing else uses the `private` buffers. The states of the `lasting` ones are needed, so their updates must stay."""
     with suppress(Irregular, Diagnostic):
-        return _Reader(nest, nests, private, merged).read()
+        return _Reader(nest, nests, private, lasting).read()
     return None
 
 
 class _Reader:
-    def __init__(self, nest: Nest, nests: Nests, private: Set[Buffer], merged: Set[Buffer]) -> None:
+    def __init__(self, nest: Nest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> None:
         self.nest = nest
         self.nests = nests
         self.private = private
@@ -103,7 +103,7 @@ class _Reader:
         self.registers: list[Buffer] = []
         self.steps: list[Stmt | tuple[Visit, ...]] = []
         updated = [targets(stmt)[0].buffer for stmt in walk(nest.body) if call_of(stmt)]
-        if nest.buffers & merged or len(set(updated)) < len(updated):
+        if nest.buffers & lasting or len(set(updated)) < len(updated):
             raise Irregular
 
     def read(self) -> Program:
