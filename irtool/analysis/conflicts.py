@@ -12,7 +12,7 @@ from irtool.analysis.arithmetic import Arithmetic, Bounds
 from irtool.analysis.linear import Linear
 from irtool.analysis.uniformity import UNIFORM, Axes
 from irtool.ir.layout import flat_index
-from irtool.ir.nodes import Expr, Var
+from irtool.ir.nodes import Call, Expr, Var
 from irtool.ir.types import INT64
 
 
@@ -65,7 +65,22 @@ class _Solver:
             known = len(self.equal)
             for left, right in equations:
                 self._equate(left, right)
+            if known == len(self.equal):
+                self._join_digits()
         return self.equal
+
+    def _join_digits(self) -> None:
+        """If `x % c` and `x // c` are equal then so is `x`, in whichever dimensions they stand."""
+        arithmetic = self.arithmetic
+        for atom in [each for each in self.equal if isinstance(each, Call) and each.op == "%"]:
+            op, whole, base = arithmetic.parts.get(atom, ("", Linear({}), Linear({})))
+            quotients = []
+            for site in self.sites if op else ():
+                arithmetic.facts = site.facts
+                quotients.append(arithmetic.divide(whole, base, atom.dtype))
+            is_same = op and quotients[0].key() == quotients[1].key()
+            if is_same and all(map(self._is_equal, (*base.terms, *quotients[0].terms))):
+                self._equate(whole, whole)
 
     def _equations(self) -> list[tuple[Linear, Linear]]:
         a, b = self.sites

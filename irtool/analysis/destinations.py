@@ -39,7 +39,7 @@ def _merged(call: Call) -> Access | None:
 
 
 def lasting_buffers(body: Body) -> set[Buffer]:
-    """Return the destinations whose states outlast an update's loops: `T.state` reads them, or another update goes on."""
+    """Return the destinations whose states must last: `T.state` reads them, or another update goes on with them."""
     updates = [(stmt, call, above) for stmt, above in paths(body) if (call := call_of(stmt))]
     counts = Counter(targets(stmt)[0].buffer for stmt, _, _ in updates)
     return {partial.buffer for _, call, _ in updates if (partial := _merged(call))} | {

@@ -240,6 +240,22 @@ def test_loops_over_outputs_may_reach_one_twice(thread, update, meaning):
     assert_values(api.run(api.parse(text), {"A": a}), {"B": [meaning(each) for each in (a[0], both, a[1])]})
 
 
+@pytest.mark.parametrize(
+    ("row", "column", "where"),
+    [
+        ("(b * 4 + s) % 3", "(b * 4 + s) // 3", "b * 4 + s < 15"),
+        ("b % 3", "b // 3 * 3 + s", "s < 3 and b // 3 * 3 + s < 5"),
+    ],
+    ids=["reordered_fused_and_split", "split_twice"],
+)
+def test_blocks_that_a_schedule_keeps_apart_are_not_refused(row, column, where):
+    axes = f"vi = T.axis.spatial(3, {row})\nvj = T.axis.spatial(5, {column})\nvk = T.axis.reduce(8, j * 4 + k)\n"
+    update = block("B[vi, vj] = 0", "B[vi, vj] = B[vi, vj] + A[vi, vj, vk]", f"{axes}T.where({where})\n")
+    loops = [("b", 6, "blockIdx.x"), ("j", 2, ""), ("k", 4, "threadIdx.x"), ("s", 4, "")]
+    a = whole_numbers((3, 5, 8))
+    check(kernel(nest(loops, update), A=a.shape, B=(3, 5)), {"A": a}, {"B": a.sum(2)})
+
+
 def test_a_histogram_takes_a_table():
     axes = "vi = T.axis.spatial(4, K[ko * 48 + tx])\nvk = T.axis.reduce(144, ko * 48 + tx)\n"
     text = kernel(nest(ROWS[1:], block("B[vi] = 0", "B[vi] = B[vi] + 1", axes)), K=((144,), "int32"), B=(4,))

@@ -213,7 +213,12 @@ class Outputs:
         reduction, arithmetic = self.reduction, self.reduction.arithmetic
         values = tuple(reduction.values[axis.var] for axis in reduction.spatial_axes)
         element = Access(Buffer("output", INT32, tuple(axis.stop for axis in reduction.spatial_axes)), values)
-        site = Site(element, True, reduction.block, (), (), tuple(map(arithmetic.form, values)))
+        forms, outer = tuple(map(arithmetic.form, values)), arithmetic.facts
+        for test in map(self._inlined, conditions(self.path, reduction.block) + build.clauses(reduction.block.where)):
+            if not reduction.reduced & test.uses:  # such as the guard of a ragged split
+                arithmetic.assume(test)
+        site = Site(element, True, reduction.block, (), arithmetic.facts, forms)
+        arithmetic.facts = outer
         fixed = {var for var in element.uses if isinstance(var, Var)} - others - loops.keys()
         return conflict(arithmetic, site, site, loops, fixed)
 
