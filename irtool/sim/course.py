@@ -11,14 +11,15 @@ from irtool.sim.numerics import Array
 
 _FIRST_LOOK: Final = 64  # steps, so that a short loop pays nothing
 _STRETCH_STEPS: Final = 256
-_STRETCH_WORK: Final = 1 << 27
+_STRETCH_WORK: Final = 1 << 32  # a loop that waits for a flag or a sentinel shows no progress until it ends
+_MOST_STEPS: Final = 100_000
 
 ValueOf = Callable[[Expr, Array], Array]
 """Evaluates an expression where a mask holds."""
 
 
 class Course:
-    """One run of a loop, in stretches. Each has some steps and some work, or else `patience` steps."""
+    """One run of a loop, in stretches. Each has some steps and some work, or else many steps, or `patience` steps."""
 
     def __init__(self, budget: Budget, test: Expr) -> None:
         self.steps = 0
@@ -34,7 +35,7 @@ class Course:
         if self.steps <= _FIRST_LOOK:
             return self.steps == _FIRST_LOOK
         steps, work = self.steps - self._start[0], self._budget.spent - self._start[1]
-        return steps == self.patience or (steps >= _STRETCH_STEPS and work >= _STRETCH_WORK)
+        return steps in (self.patience, _MOST_STEPS) or (steps >= _STRETCH_STEPS and work >= _STRETCH_WORK)
 
     def astray(self, mask: Array, value_of: ValueOf) -> Array:
         """Return the points at which no comparison closes in fast enough to end the loop within the budget."""

@@ -98,6 +98,13 @@ def test_a_while_that_is_nearing_its_end_goes_on(run, test, wait):
     assert run(counting(test, "B[tx] += 1", wait)) == [900] * 64
 
 
+@pytest.mark.parametrize(("blocks", "steps"), [(1, 25_000), (1024, 1000)], ids=["long", "wide"])
+def test_a_while_may_run_until_a_flag_is_set(run, blocks, steps):
+    loop = f"i = 0\ndone = 0\nwhile done == 0:\n    i = i + 1\n    if i == {steps}:\n        done = 1\n"
+    text = kernel(nest([("b", blocks, "blockIdx.x")], f"{LAUNCH}{loop}if b == 0:\n    B[tx] = i"), B=OUT)
+    assert run(text) == [steps] * 64
+
+
 def test_looking_at_a_while_adds_no_traffic():
     stats = api.run(api.parse(counting("B[tx] < 100", "B[tx] += 1", "alone")), stats=True).stats
     assert {each.verb: each.bytes for each in stats.traffic} == {"reads": 199 * 256, "writes": 100 * 256}
