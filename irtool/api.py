@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from itertools import pairwise
 from os import PathLike
 from pathlib import Path
@@ -211,9 +212,11 @@ def lowered_text(module: Module, passes: str | None = None, target: str | None =
 
 def _in_shares(work: Callable[[Module], _T], module: Module, jobs: int) -> list[_T]:
     functions, jobs = module.functions, jobs_for(module.source, jobs)
-    count = min(len(functions), 4 * jobs) if jobs > 1 else 1  # several each, since some take longer
-    ends = pairwise(len(functions) * at // count for at in range(count + 1))
-    return list(spread(work, [replace(module, functions=functions[start:end]) for start, end in ends], jobs))
+    if jobs > 1 and (count := min(len(functions), 4 * jobs)) > 1:  # several each, since some take longer
+        ends = pairwise(len(functions) * at // count for at in range(count + 1))
+        with suppress(Diagnostic):  # which of several faults comes first must not depend on the shares
+            return list(spread(work, [replace(module, functions=functions[start:end]) for start, end in ends], jobs))
+    return [work(module)]
 
 
 def targets(module: Module, target: str | None) -> set[Target]:

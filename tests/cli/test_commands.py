@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CHAIN, SAMPLES, kernel, nest, one_module
+from helpers import CHAIN, SAMPLES, fault, kernel, nest, one_module
 from kernels import DOUBLE
 
 from irtool import api
@@ -208,6 +208,13 @@ def test_a_fault_in_a_large_module_is_the_first_one_at_its_place(irtool):
     Path("large.tir").write_text("".join(map(function, "abcdef", (8, 8, 8, 2000, 8, 3000))) + "#" * 200_000)
     assert irtool("emit", "large.tir") == irtool("emit", "large.tir", "--function", "d")
     assert irtool("emit", "large.tir")[0] == 1
+
+
+def test_which_fault_comes_first_does_not_depend_on_the_processes():
+    unlowered = Path(SOFTMAX).read_text()
+    too_wide = kernel('tx = T.launch_thread("threadIdx.x", 2000)\nA[tx] = 0', A=(2000,))
+    module = api.parse(api.text(one_module([unlowered, too_wide])) + "#" * 200_000)
+    assert fault(api.emit, module, "simplify", jobs=2) == fault(api.emit, module, "simplify")
 
 
 @pytest.mark.parametrize("color", ["always", "never"])
