@@ -16,6 +16,7 @@ from irtool.syntax.scopes import Binding, Place, Scopes, dotted_name, is_decorat
 from irtool.syntax.tree import Syntax
 
 _WORD: Final = re.compile(r"[^\W\d]\w*")
+_AT: Final = re.compile(r"\s*@")
 _SAVE: Final = "save the kernel's `.script()` to a file"
 
 
@@ -87,7 +88,10 @@ class _File:
 
     def _piece(self, place: Place) -> tuple[Syntax, Surroundings]:
         statement = place.statement
-        first = min(each.lineno for each in (statement, *getattr(statement, "decorator_list", ())))
+        decorators = getattr(statement, "decorator_list", ())
+        first = min(each.lineno for each in (statement, *decorators))
+        while decorators and first > 2 and not _AT.match(self.source.text, self.source.line_start(first - 1)):
+            first -= 1  # a decorator may start on a line after its `@`
         # The source's text has a line before the file's first.
         span = (self.source.line_start(first - 1) - 1, self.source.line_start(statement.end_lineno or first))
         try:

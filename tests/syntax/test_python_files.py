@@ -210,3 +210,8 @@ def test_a_python_file_has_goldens(irtool):
     assert Path("model.golden").read_text() == store(8)
     assert irtool("golden", ".")[:2] == (0, "1 passed\n")
     assert irtool("golden", "unrelated.py")[0] == 2
+
+
+@pytest.mark.parametrize("decorator", ["@\\\nT.prim_func(s_tir=True)", "@(\n    T.prim_func(s_tir=True)\n)"])
+def test_a_decorator_may_start_on_the_line_after_its_sign(decorator):
+    assert read("N = 8\n" + K.replace("@T.prim_func(s_tir=True)", decorator)) == store(8)
