@@ -47,10 +47,19 @@ from irtool.analysis.kernels import GPU_AXES, kernels
 from irtool.analysis.pending import is_unscheduled
 from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.loops import steps_of
-from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, If, Let, Stmt, View
+from irtool.ir.loops import perfect_nest, steps_of
+from irtool.ir.nodes import NOTHING, Alloc, Body, Buffer, Call, Expr, For, Function, If, Let, Stmt, Symbols, View
 from irtool.ir.target import MAX_THREADS, Target, with_target
-from irtool.ir.traverse import body_uses, children, expressions, replace, unless_same, walk
+from irtool.ir.traverse import (
+    body_uses,
+    children,
+    expressions,
+    reads_memory,
+    replace,
+    subexpressions,
+    unless_same,
+    walk,
+)
 from irtool.passes.scheduling.fusion import fused, goes_before
 from irtool.passes.scheduling.launches import Launches
 from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
@@ -156,11 +165,11 @@ class _Scheduler:
                 (If(build.binary("<=", count_of(program.line), plan.bound), made, body, span),) if plan.bound else made
             )
         workspaces = [*own, *(each for fields in launches.workspaces.values() for each in fields)]
-        return (
+        declared = (
             *(Alloc(each, span) for each in workspaces),
             *(View(each, span) for each in launches.views.values()),
-            *body,
         )
+        return build.guarded(_reaches_divisions(nest), (*declared, *body), span)
 
     def _on_host(self, stmt: Stmt, least: int) -> Stmt:
         """Schedule what is inside a serial loop or a branch, if the host can run that and it gives more threads than `least`."""
@@ -195,6 +204,23 @@ class _Scheduler:
             return sum(2 + bool(each.storing) for each in streams if each.follows(loop.var))
 
         return replace(program, **{name: tuple(sorted(getattr(program, name), key=weight))})
+
+
+def _reaches_divisions(nest: Nest) -> Expr:
+    """The host works out every bound at once, though a divisor in one may be 0 when a loop around it is empty."""
+
+    def divisors(loop: For) -> Symbols:
+        calls = (each for each in subexpressions(loop.stop) if isinstance(each, Call) and each.op in build.DIVISIONS)
+        return NOTHING.union(*(each.args[1].uses for each in calls))
+
+    first, *rest = statements = nest.statements
+    dividing = NOTHING.union(*(divisors(stmt) for stmt in walk(statements) if isinstance(stmt, For)))
+    loops = perfect_nest(first)[0] if isinstance(first, For) and not rest else []
+    return build.all_of(
+        build.binary("<", loop.start, loop.stop)
+        for loop in loops
+        if loop.stop.uses & dividing and not divisors(loop) and not any(map(reads_memory, (loop.start, loop.stop)))
+    )
 
 
 def _work(body: Body) -> float:

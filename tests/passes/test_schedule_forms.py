@@ -317,3 +317,15 @@ def test_a_state_that_a_step_declares_can_be_merged(run, scope):
     """
     body = f"V[0] = 0\nfor t in range(5):\n{indent(MIRROR)}{indent(step)}"
     assert_values(run(body, {"A": A, "B": A}, A=(5, 200), B=(5, 200), V=(1,)), {"V": [A.var()]}, 1e-5)
+
+
+@pytest.mark.parametrize("loops", ["T.grid(t * 40, 200 // t)", "T.grid(t, 200 // t)"])
+@pytest.mark.parametrize("target", ["B[t, i]", "B[t, k]"])
+def test_a_bound_inside_an_empty_loop_may_divide_by_zero(run, loops, target):
+    body = f"for t in range(5):\n{indent(MIRROR)}    for i, k in {loops}:\n        {target} += A[t, k]"
+    want = A.copy()
+    for t in range(5):
+        want[t] += want[(t + 1) % 5, ::-1]
+        for i, k in np.ndindex(t * 40 if "40" in loops else t, 200 // max(t, 1)):
+            want[t, i if target == "B[t, i]" else k] += A[t, k]
+    assert_values(run(body, {"A": A, "B": A}, A=(5, 200), B=(5, 200)), {"B": want})
