@@ -1,22 +1,17 @@
 """Spreads work over processes. They are forked, so they have its input, and the passes that were loaded."""
 
-from __future__ import annotations
-
 import os
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any, Final, NoReturn, TypeVar
+from typing import Any, Final, TypeVar
 
 from irtool.diagnostics import Source
-
-if TYPE_CHECKING:
-    from multiprocessing.connection import Connection
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 _LARGE: Final = 100_000  # characters
+_inherited: list[Callable[[int], Any]] = []
 
 
 def cores() -> int:
@@ -31,89 +26,39 @@ def jobs_for(source: Source | None, most: int) -> int:
 def spread(work: Callable[[_Item], _Result], items: Sequence[_Item], jobs: int, batch: int = 1) -> Iterator[_Result]:
     """Yield the results in order. A process takes a `batch` of items at a time, and only results are pickled.
 
-    Whatever a process fails to do is done here. So an error is raised with its cause and its traceback, and a process
-    that is killed, or cannot be started, only costs time.
+    From the first failure on, the work is done here. So an error is raised with its cause and its traceback, and a
+    process that is killed only costs time.
     """
-    if (jobs := min(jobs, len(items) // batch)) < 2 or not hasattr(os, "fork"):
-        yield from map(work, items)
-        return
-    batches = [items[first : first + batch] for first in range(0, len(items), batch)]
-    pool = _Pool(lambda at: map(work, batches[at]), len(batches))
-    try:
-        with suppress(OSError):
-            for _ in range(jobs):
-                pool.fork()
-        for at, own in enumerate(batches):
-            yield from (made := pool.results_of(at))
-            yield from map(work, own[len(made) :])
-    finally:
-        pool.close()
+    done = 0
+    if (jobs := min(jobs, len(items) // batch)) > 1 and hasattr(os, "fork"):
+        from concurrent.futures import ProcessPoolExecutor
+        from multiprocessing import get_context
 
-
-class _Pool:
-    """Unlike the standard library's, it needs no thread, and its processes end when their parent does."""
-
-    def __init__(self, work: Callable[[int], Iterator[Any]], count: int) -> None:
-        self._work = work
-        self._waiting = iter(range(count))
-        self._processes: dict[Connection, int] = {}
-        self._busy: dict[Connection, int] = {}
-        self._results: dict[int, list[Any]] = {}
-
-    def fork(self) -> None:
-        from multiprocessing.connection import Pipe
-
-        near, far = Pipe()
-        _flush()
-        if not (process := os.fork()):
-            self._serve(far, near)
-        self._processes[near] = process
-        far.close()
-        self._give_work(near)
-
-    def results_of(self, batch: int) -> list[Any]:
-        """Return those before the first item that failed."""
-        from multiprocessing.connection import wait
-
-        while batch not in self._results and self._busy:
-            ready = wait(list(self._busy))
-            for pipe in [each for each in self._busy if each in ready]:
-                self._results[at := self._busy.pop(pipe)] = []
-                with suppress(EOFError, OSError):
-                    self._results[at] = pipe.recv()
-                    self._give_work(pipe)
-        return self._results.pop(batch, [])
-
-    def close(self) -> None:
-        from signal import SIGKILL
-
-        for pipe, process in self._processes.items():
-            pipe.close()
-            with suppress(OSError):
-                os.kill(process, SIGKILL)
-                os.waitpid(process, 0)
-
-    def _give_work(self, pipe: Connection) -> None:
-        if (batch := next(self._waiting, None)) is not None:
-            self._busy[pipe] = batch
-            pipe.send(batch)
-
-    def _serve(self, pipe: Connection, parents_end: Connection) -> NoReturn:
+        pool = ProcessPoolExecutor(jobs, get_context("fork"), _start, (lambda at: work(items[at]),))
         try:
-            for each in (parents_end, *self._processes):  # or no pipe would tell that the parent has gone
-                each.close()
-            while True:
-                results, made = self._work(pipe.recv()), list[Any]()
-                with suppress(Exception):
-                    made.extend(results)
-                _flush()
-                pipe.send(made)
+            with suppress(Exception):
+                for result in pool.map(_work_on, range(len(items)), chunksize=batch):
+                    yield result
+                    done += 1
         finally:
-            os._exit(0)
+            pool.shutdown(cancel_futures=True)
+    yield from map(work, items[done:])
 
 
-def _flush() -> None:
-    """A user's pass may print, and a forked process has a copy of what is not yet written."""
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError, ValueError):
-            stream.flush()
+def _start(work: Callable[[int], Any]) -> None:
+    import signal
+    from multiprocessing import parent_process
+    from threading import Thread
+
+    def end_with_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    Thread(target=end_with_parent, daemon=True).start()
+    _inherited.append(work)
+
+
+def _work_on(at: int) -> Any:
+    return _inherited[-1](at)
