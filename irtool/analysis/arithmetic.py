@@ -213,7 +213,8 @@ class Arithmetic:
     def fits(self, form: Linear, dtype: DType) -> bool:
         low, high = self.bounds(form)
         if high - low == inf:
-            return not self.strict and all(abs(coefficient) <= _LARGEST_STRIDE for coefficient in form.terms.values())
+            has_room = abs(form.constant) <= dtype.highest // 2
+            return has_room and not self.strict and all(abs(each) <= _LARGEST_STRIDE for each in form.terms.values())
         return dtype.lowest <= low and high <= dtype.highest
 
     def wrapped_form(self, expr: Expr) -> Linear:

@@ -11,7 +11,7 @@ from irtool.sim.numerics import Array
 
 _FIRST_LOOK: Final = 64  # steps, so that a short loop pays nothing
 _STRETCH_STEPS: Final = 256
-_STRETCH_WORK: Final = 1 << 32  # a loop that waits for a flag or a sentinel shows no progress until it ends
+_STRETCH_WORK: Final = 1 << 29  # a loop that waits for a flag or a sentinel shows no progress until it ends
 _MOST_STEPS: Final = 100_000
 
 ValueOf = Callable[[Expr, Array], Array]

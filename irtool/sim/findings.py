@@ -5,17 +5,23 @@ from typing import Final
 from irtool.diagnostics import Diagnostic
 
 MAX_ERRORS: Final = 10
+_MAX_REPEATS: Final = 2000  # runs of a statement that are at fault; counting more only delays the report
 
 
 class Findings:
     def __init__(self) -> None:
         self._found: dict[tuple[str, bool, object], Diagnostic] = {}
+        self._repeats = 0
 
     def add(self, finding: Diagnostic, times: int = 1) -> None:
-        """Take note of a fault after which the run can go on. Too many different ones end it."""
+        """Take note of a fault after which the run can go on. Too many end it."""
         key = (finding.code, finding.is_warning, frozenset(span for span, _ in finding.labels))
         if key in self._found:
             self._found[key].times += times
+            self._repeats += not finding.is_warning
+            if self._repeats > _MAX_REPEATS:
+                self.errors[0].notes.append("the run was stopped there, so there may be more")
+                raise self.errors[0]
             return
         finding.times = times
         if not finding.is_warning and len(self.errors) == MAX_ERRORS - 1:

@@ -49,7 +49,7 @@ class Host(Machine):
     def integer(self, expr: Expr, span: Span | None) -> int:
         if not all(symbol in self.world.variables for symbol in expr.uses):
             raise Diagnostic("unsupported", "this size must be known before the kernel starts", span)
-        return int(self.evaluate(expr, self.alone).data[0])
+        return int(self.poisons.forbid(self.evaluate(expr, self.alone), self.alone, span, "a size")[0])
 
     def count(self, buffer: Buffer, span: Span | None) -> int:
         """Return how many scalars a buffer's memory holds."""

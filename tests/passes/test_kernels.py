@@ -206,3 +206,10 @@ def test_offsets_are_as_wide_as_the_buffer_needs(shape, dtype):
 )
 def test_what_no_launch_can_do_is_refused(body, code, message):
     assert fault(api.lower, api.parse(kernel(body, A=(4, 64))))[:2] == (code, message)
+
+
+@pytest.mark.parametrize("target", ["c", "cuda"])
+def test_a_guard_near_the_end_of_its_type_wraps(target):
+    body = 'if tx + (T.min_value("int32") - 2 * n) < 5:\n    B[tx] = 7'
+    text = kernel(nest([("tx", 8, "threadIdx.x")], body), B=((8,), "int32"), n="int32")
+    check(text, {"B": np.zeros(8, "int32"), "n": np.array(3)}, {"B": [0] * 6 + [7] * 2}, target=target)

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import check, fault, indent, kernel, whole_numbers
+from helpers import check, fault, indent, kernel, nest, whole_numbers
 
 from irtool import api
 
@@ -155,3 +155,18 @@ def test_a_fault_in_lowered_code_points_at_the_users_line():
 def test_a_run_too_large_is_refused():
     assert fault(api.run, api.parse(kernel("B[0] = 1", B=(1 << 30,))))[0] == "limit"
     assert fault(api.run, api.parse(kernel("for i, j in T.grid(9999, 9999):\n    B[0] = 1", B=(1,))))[0] == "limit"
+
+
+def test_a_grid_may_not_divide_by_zero():
+    text = kernel(nest([("b", "8 // n", "blockIdx.x")], "B[b] = 1"), B=(8,), n="int32")
+    assert fault(api.run, api.parse(text), {"n": np.array(0)})[:2] == (
+        "uninitialized",
+        "an undefined value reaches a size",
+    )
+
+
+def test_a_fault_that_keeps_repeating_ends_the_run():
+    text = kernel("B[0] = 0\nfor k in range(1000000):\n    B[0] = B[0] * 2 + A[k]", A=(4,), B=(1,))
+    with pytest.raises(api.Diagnostic, match=r"A\[4\] is outside") as caught:
+        api.run(api.parse(text))
+    assert (caught.value.times, caught.value.notes) == (2002, ["the run was stopped there, so there may be more"])
