@@ -125,3 +125,22 @@ def test_a_layout_is_drawn_by_thread(show):
     page.keyboard.press("t")
     tips = page.locator(".grid").first.locator("i").evaluate_all("all => all.map(i => i.title)")
     assert tips == [f"thread {element // 4}" for element in range(4 * 128)]
+
+
+def test_a_long_diff_is_drawn_in_parts_that_follow_the_selection(show, irtool):
+    body = "\n".join(f"B[tx] = B[tx] + {at}.5" for at in range(1200))
+    Path("long.tir").write_text(kernel(nest([("tx", 4, "threadIdx.x")], body), B=(4,)))
+    page = show("lower", "long.tir", "-p", "insert-barriers")
+    page.keyboard.press("f")
+
+    def ends():
+        numbers = [int(each) for each in page.locator("#code tr td:nth-child(3)").all_inner_texts() if each]
+        return numbers[0], numbers[-1]
+
+    assert ends()[0] == 1 < ends()[1] <= 500
+    first_end = ends()[1]
+    page.get_by_text("later rows").click()
+    assert ends()[0] == first_end + 1
+    page.keyboard.press("k")
+    assert page.locator(".selected").inner_text().endswith("T.float32(1199.5)")
+    assert ends()[1] == irtool("lower", "long.tir", "-p", "insert-barriers")[1].count("\n")

@@ -3,6 +3,7 @@
 const data = JSON.parse(document.getElementById("data").textContent);
 const stages = data.stages;
 const CONTEXT = 3;
+const WINDOW = 500; // rows in the table at once; a browser takes seconds to lay out ten thousand
 const LINKS = ["same", "renamed", "changed"];
 const byId = (id) => document.getElementById(id);
 
@@ -13,7 +14,7 @@ stages.forEach((stage, at) => {
   Object.assign(stage, { texts, depths, origins, isIdle: true, links: texts.map((_, line) => [line, line, 0]) });
 });
 
-const state = { left: 0, right: 0, folds: true, opened: new Set(), selected: null, query: "", showsPictures: false };
+const state = { left: 0, right: 0, first: 0, folds: true, opened: new Set(), selected: null, query: "", showsPictures: false };
 let rows = [];
 
 function make(tag, properties = {}, ...children) {
@@ -130,6 +131,7 @@ function cells(row, side, isTraced) {
 
 const isEdit = (row) => ["changed", "removed", "added"].includes(row.kind);
 const sidesOf = (row) => [[state.left, row.lines[0]], [state.right, row.lines[1]]].filter(([, line]) => line >= 0);
+const isSelected = ([stage, line]) => stage === state.selected?.stage && line === state.selected.line;
 const hasHit = (row) => sidesOf(row).some(([stage, line]) => hitsIn(textOf(stage, line)).length);
 
 function tally(some) {
@@ -138,7 +140,8 @@ function tally(some) {
   return [...counts].map(([kind, count]) => `${count} ${kind === "same" ? "the same" : kind}`).join(", ");
 }
 
-function drawCode(isTraced) {
+// If it `follows` the selection, the rows that are drawn move to take it in.
+function drawCode(isTraced, follows) {
   const marked = stages.map((stage) => new Set(stage.findings.flatMap(({ marks }) => marks.map(([line]) => line))));
   const folds = state.folds && (rows.some(isEdit) || marked[state.right].size > 0);
   const shown = rows.map((_, at) => !folds || state.opened.has(at));
@@ -149,19 +152,23 @@ function drawCode(isTraced) {
   const width = `${String(Math.max(...[state.left, state.right].map((at) => stages[at].texts.length))).length + 4}ch`;
   const table = byId("code");
   table.replaceChildren(make("colgroup", {}, ...[width, "", width, ""].map((each) => make("col", { style: `width:${each}` }))));
-  for (let at = 0; at < rows.length; ) {
-    let end = at;
+  const runs = [];
+  for (let at = 0, end = 0; at < rows.length; at = end) {
     while (end < rows.length && !shown[end]) end++;
-    if (end - at > 1) {
-      const numbers = Array.from({ length: end - at }, (_, step) => at + step);
-      const onclick = () => update({ opened: new Set([...state.opened, ...numbers]) });
-      table.append(make("tr", { className: "fold", onclick }, make("td", { colSpan: 4 }, `⋯ ${tally(rows.slice(at, end))}`)));
-      at = end;
-    } else {
-      table.append(make("tr", {}, ...cells(rows[at], 0, isTraced), ...cells(rows[at], 1, isTraced)));
-      at++;
-    }
+    runs.push([at, (end = Math.max(end, at + 1))]);
   }
+  const chosen = follows ? runs.findIndex(([at]) => sidesOf(rows[at]).some(isSelected)) : -1;
+  if (chosen >= 0 && (chosen < state.first || chosen >= state.first + WINDOW)) state.first = chosen - WINDOW / 2;
+  const first = (state.first = Math.max(0, Math.min(state.first, runs.length - WINDOW)));
+  const fold = (text, onclick) => table.append(make("tr", { className: "fold", onclick }, make("td", { colSpan: 4 }, `⋯ ${text}`)));
+  const turn = (way) => () => (update({ first: first + way * WINDOW }), (byId("scroll").scrollTop = way > 0 ? 0 : table.offsetHeight));
+  if (first) fold(`${first} earlier rows`, turn(-1));
+  for (const [at, end] of runs.slice(first, first + WINDOW)) {
+    const open = () => update({ opened: new Set([...state.opened, ...Array.from({ length: end - at }, (_, step) => at + step)]) });
+    if (end - at > 1) fold(tally(rows.slice(at, end)), open);
+    else table.append(make("tr", {}, ...cells(rows[at], 0, isTraced), ...cells(rows[at], 1, isTraced)));
+  }
+  if (first + WINDOW < runs.length) fold(`${runs.length - first - WINDOW} later rows`, turn(1));
 }
 
 function drawStages(isTraced) {
@@ -208,7 +215,7 @@ function update(changes) {
   Object.assign(state, changes);
   const isTraced = tracer();
   drawStages(isTraced);
-  drawCode(isTraced);
+  drawCode(isTraced, "selected" in changes);
   if (state.showsPictures && !byId("pictures").children.length) drawPictures();
   [byId("left").value, byId("right").value] = [state.left, state.right];
   const isAlike = stages[state.left].language === stages[state.right].language;
@@ -226,7 +233,7 @@ function update(changes) {
 
 function compare(left, right) {
   rows = rowsOf(left, right);
-  update({ left, right, opened: new Set(), showsPictures: false });
+  update({ left, right, first: 0, opened: new Set(), showsPictures: false });
   byId("scroll").scrollTop = 0;
 }
 
@@ -239,7 +246,6 @@ function select(stage, line) {
 
 // Selects the next row, going one way and round the end, that passes a test.
 function move(way, test) {
-  const isSelected = ([stage, line]) => stage === state.selected?.stage && line === state.selected.line;
   const found = rows.findIndex((row) => sidesOf(row).some(isSelected));
   const from = found < 0 && way < 0 ? 0 : found;
   for (let step = 1; step <= rows.length; step++) {
