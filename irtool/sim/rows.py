@@ -4,8 +4,17 @@ from functools import partial
 from typing import Final, TypeGuard
 
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Axis, Body, Buffer, Expr, For, Function, Let, Stmt, Store, View
-from irtool.ir.traverse import loads, own_expressions, reads_memory, replace, rewrite_accesses, walk
+from irtool.ir.nodes import Access, Alloc, Axis, Body, Buffer, Expr, For, Function, If, Let, Stmt, Store, View
+from irtool.ir.traverse import (
+    loads,
+    map_parts,
+    own_expressions,
+    reads_memory,
+    replace,
+    rewrite_accesses,
+    unless_same,
+    walk,
+)
 
 _AXES: Final = {"blockIdx.x": 1 << 30, "blockIdx.y": 65535, "blockIdx.z": 65535}
 _MAX_VARIABLE: Final = 16  # elements
@@ -30,6 +39,11 @@ def keeps_to_rows(loop: For) -> bool:
 
 def with_variables_by_row(function: Function) -> Function:
     """In a function with no threads, give each step of an outer nest its own row of its small variables."""
+    return replace(function, body=_by_row(function.body))
+
+
+def _by_row(statements: Body) -> Body:
+    """A nest may also stand in a branch, or among others in a loop over time."""
     made: list[Stmt] = []
 
     def spread(stmt: Stmt, loops: tuple[For, ...]) -> Stmt:
@@ -49,9 +63,10 @@ def with_variables_by_row(function: Function) -> Function:
             body = rewrite_accesses(body, [old], partial(_in_row, new, row))
         return replace(stmt, body=body)
 
-    for stmt in function.body:
-        made.append(spread(stmt, ()))
-    return replace(function, body=tuple(made))
+    for stmt in statements:
+        known, new = len(made), spread(stmt, ())
+        made.append(map_parts(stmt, None, _by_row) if len(made) == known and isinstance(stmt, (For, If)) else new)
+    return unless_same(statements, made)
 
 
 def with_rows_as_blocks(function: Function) -> Function:

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from cases import CASES
-from helpers import kernel, nest
+from helpers import assert_values, kernel, nest, whole_numbers
 
 from irtool import api
 from irtool.runtime.arguments import given_arguments
@@ -95,3 +95,22 @@ def test_steps_that_depend_on_each_other_run_in_order():
     for i, j in np.ndindex(3, 7):
         a[i, j + 1] = a[i, j] * 2 + a[i - 1, j]
     assert got.tolist() == a.tolist()
+
+
+def test_rows_inside_a_loop_over_time_keep_their_own_variables():
+    body = """
+        for t in range(3):
+            if t != 1:
+                for i in range(4 - t):
+                    own = T.alloc_buffer((1,), scope="local")
+                    own[0] = A[i, 0]
+                    for k in range(5):
+                        own[0] = own[0] + A[i, k]
+                        A[i, k] = own[0]
+    """
+    module, a = api.parse(kernel(body, A=(4, 5))), whole_numbers((4, 5))
+    want = a.copy()
+    for rows in (4, 2):
+        want[:rows] = want[:rows, :1] + want[:rows].cumsum(1)
+    assert api.check(module, {"A": a})[0].error is None
+    assert_values(api.run(module, {"A": a}, "none"), {"A": want})
