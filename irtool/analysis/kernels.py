@@ -87,6 +87,8 @@ def _find_bindings(body: Body, found: dict[str, list[For]], around: tuple[str, .
         if type(stmt) is For and stmt.thread in GPU_AXES:
             if build.int_value(stmt.start) != 0 or (build.int_value(stmt.stop) or 0) < 0:
                 raise Diagnostic("unsupported", "a loop over threads must count up from 0", stmt.span)
+            if has_warp_call(stmt.stop):
+                raise Diagnostic("unsupported", "a number of threads cannot come from a warp's lanes", stmt.span)
             if stmt.thread not in around:
                 found.setdefault(stmt.thread, []).append(stmt)
             _find_bindings(stmt.body, found, (*around, stmt.thread))
@@ -116,7 +118,7 @@ def divide(body: Body) -> list[Kernel | Stmt]:
             loose.append((stmt, on_host))
             continue
         own = [] if is_bound(stmt) else own_expressions(stmt)
-        if on_device & uses(stmt) or isinstance(stmt, While) or any(map(reads_memory, own)):
+        if on_device & uses(stmt) or isinstance(stmt, While) or any(map(reads_memory, own)) or has_warp_call(*own):
             message = "this kernel is launched with, or under, a value that is read from the device's memory"
             raise Diagnostic("unsupported", message, stmt.span, help="read the value inside the kernel")
         parts += _single_blocks(loose, on_device)

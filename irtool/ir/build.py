@@ -23,6 +23,7 @@ def const(value: float, dtype: DType) -> Expr:
     """Return a number as a value of any type, vectors included."""
     if dtype.lanes > 1:
         return broadcast(const(value, dtype.scalar), dtype.lanes)
+    value = value if value == value else math.nan  # the text of a NaN has no sign
     return Const(compute("cast", [value], dtype), dtype)
 
 

@@ -45,6 +45,7 @@ from irtool.analysis.layouts import value_of
 from irtool.analysis.operations import Operation, Survey
 from irtool.analysis.placements import best_placement
 from irtool.analysis.simplifier import Simplifier
+from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.crews import Crews
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Function, Stmt, Tile, Var
@@ -146,6 +147,9 @@ def _in_slots(body: Body, fragments: Fragments) -> Body:
     }
 
     def in_slot(access: Access) -> Expr:
+        if access.dtype.lanes > access.buffer.dtype.lanes:
+            message = "the elements of a fragment lie in many threads, and cannot be taken as a vector"
+            raise Diagnostic("unsupported", message, access.span, help="use a T.parallel loop")
         layout = fragments.allocs[access.buffer].layout
         assert layout is not None
         indices = dict(zip(layout.indices, (build.cast(index, INT32) for index in access.indices), strict=True))

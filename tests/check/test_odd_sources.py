@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import fault, indent, kernel, nest, whole_numbers
+from helpers import FRAGMENT, fault, indent, kernel, nest, reread, tiles, whole_numbers
 
 from irtool import api
 
@@ -136,3 +136,19 @@ def test_an_empty_reduction_in_a_branch_that_is_not_taken_hides_nothing():
 
     inputs = {"A": whole_numbers(*PARAMS["A"]), "m": np.array(5)}
     assert blamed(text("B[vi] = 1"), inputs=inputs, against=api.parse(text("B[vi] = 0"))) == ("lowering", "mismatch")
+
+
+@pytest.mark.parametrize("kind", ["", "blockIdx.x"])
+def test_the_host_has_no_warp(kind):
+    loops = [("i", "T.tvm_warp_activemask()", kind), ("b", 2, "blockIdx.y")]
+    assert fault(api.emit, api.parse(kernel(nest(loops, "B[b] = 1"), B=(2,))))[0] == "unsupported"
+
+
+def test_a_fragment_is_no_vector():
+    text = tiles(f"x = T.alloc_buffer((16,), {FRAGMENT})\nT.copy(A, x)\nx[0:16] += 1\nT.copy(x, A)", 1, A=(16,))
+    assert fault(api.lower, api.parse(text))[::2] == ("unsupported", "x[0:16]")
+
+
+def test_a_nan_that_python_s_arithmetic_makes_reads_back():
+    module = reread(api.parse(kernel("B[0] = 1e999 % 3\nB[0] = B[0] + 1e999 % 3", B=(1,))))
+    assert np.isnan(api.run(module).arrays["B"][0])
