@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
-from irtool.ir.nodes import Function, Module, Var
+from irtool.ir.nodes import Function, Module
 from irtool.ir.target import Target, parse_target, target_of
 from irtool.ir.traverse import bind_sizes, replace
 from irtool.ir.types import SCALARS
@@ -19,7 +19,7 @@ from irtool.runtime.backends import TIME_LIMIT, Backend, Job, find_backend
 from irtool.syntax.coercion import literal
 from irtool.syntax.context import Definitions
 from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
-from irtool.syntax.printer import print_module
+from irtool.syntax.printer import print_module, text_of
 from irtool.syntax.reader import read_module, require_function
 from irtool.workers import jobs_for, spread
 
@@ -123,13 +123,8 @@ def select(module: Module, name: str) -> Module:
     return replace(module, functions=(module.functions[names.index(require_function(name, names))],))
 
 
-def _variables(function: Function) -> list[Var]:
-    """Return the symbolic sizes and scalar parameters."""
-    return [each for each in (*function.sizes, *function.params) if isinstance(each, Var)]
-
-
 def _symbolic_names(module: Module) -> set[str]:
-    return {var.name for function in module.functions for var in _variables(function)}
+    return {var.name for function in module.functions for var in function.scalars}
 
 
 def bind(module: Module, sizes: Sizes) -> Module:
@@ -145,7 +140,7 @@ def bind(module: Module, sizes: Sizes) -> Module:
 
 
 def _bound(function: Function, numbers: Mapping[str, float]) -> Function:
-    own = [var for var in _variables(function) if var.name in numbers]
+    own = [var for var in function.scalars if var.name in numbers]
     try:
         values = {var: literal(numbers[var.name], var.dtype, (0, 0)) for var in own}
     except Diagnostic as error:
@@ -228,7 +223,7 @@ def targets(module: Module, target: str | None) -> set[Target]:
 def emit(module: Module, passes: str | None = None, target: str | None = None, *, jobs: int = 1) -> str:
     """Lower a module, and return it as one source file: CUDA, or C for the target c."""
     from irtool.codegen.emitting import joined, language_of, stems_of
-    from irtool.codegen.program import Piece, text_of
+    from irtool.codegen.program import INDENT, Piece
     from irtool.passes.order import require_lowered
 
     machine, *others = targets(module, target)
@@ -243,7 +238,7 @@ def emit(module: Module, passes: str | None = None, target: str | None = None, *
                 require_lowered(function, machine)
             return language.write(functions, stems, machine)[0]
 
-    return text_of(language.file_of(joined(_in_shares(piece_of, module, jobs)), machine))
+    return text_of(language.file_of(joined(_in_shares(piece_of, module, jobs)), machine), INDENT)
 
 
 def run(

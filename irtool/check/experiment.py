@@ -10,6 +10,7 @@ from irtool.check.matching import match_arguments
 from irtool.check.trials import Trials, one_trial
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.ir.nodes import Buffer, Function, Store, Var
+from irtool.ir.ops import ceil_div
 from irtool.ir.target import Target
 from irtool.ir.traverse import walk
 from irtool.progress import advance
@@ -84,7 +85,7 @@ class Experiment:
                     raise alone from None
             raise
         for warning in findings:
-            warning.times = -(-warning.times // taken)
+            warning.times = ceil_div(warning.times, taken)
         errors, stored = Errors(), written(stage.body)
         for param, (own, _) in match.params.items():
             if param not in self.expected and own not in stored:

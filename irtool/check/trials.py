@@ -11,6 +11,7 @@ from irtool.analysis.indices import index_params
 from irtool.check.patterns import PATTERNS, Rows, patterns_for
 from irtool.check.sizes import block_size
 from irtool.ir.nodes import Buffer, Function, Let, Store, Var
+from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import loads, walk
 from irtool.runtime.arguments import Arguments
 from irtool.runtime.drawing import draw_indices, shapes_to_draw
@@ -71,7 +72,7 @@ def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, cou
     threads = block_size(function)
     _, length, rows = max(layouts.values(), key=lambda layout: layout[1] * layout[2], default=([], 1, 1))
     work = max(1, sum(map(prod, shapes.values())), rows * min(threads, 4 * length))
-    wanted = len(once) + len(repeated) * -(-length // max(1, rows))
+    wanted = len(once) + len(repeated) * ceil_div(length, max(1, rows))
     fits = min(_ELEMENTS // work // (1 + bool(scalars)), _MAX_TRIALS)
     # A large input holds all the patterns in its rows, and needs no more than one trial.
     is_mixed = count is None and fits < len(once) and rows >= 8 * len(once)

@@ -142,7 +142,7 @@ def compare(
         raise api.UsageError("only one of the two files can be standard input")
     sources = [options.load_source(console, file) for file in (first, second)]
     read = partial(api.read, **selection)
-    before, after, notes = comparable(sources, read, ignore_names, min(map(jobs_for, sources, (cores(), cores()))))
+    before, after, notes = comparable(sources, read, ignore_names, min(jobs_for(each, cores()) for each in sources))
     console.notes(notes)
     style = console.diff_style(context, side_by_side)
     console.result(pieces := show_diff(f"{first} → {second}", (first, second), before, after, style))

@@ -1,13 +1,15 @@
 """An emitted file, with what a caller must know of it."""
 
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from irtool.analysis.accesses import written
 from irtool.codegen.dialect import Dialect
 from irtool.diagnostics import Diagnostic
 from irtool.ir.nodes import Assert, Buffer, Expr, Function, Stmt, Var, node
 from irtool.ir.traverse import needed_scalars
-from irtool.syntax.printer import Line
+from irtool.syntax.printer import Line, text_of
+
+INDENT: Final = "  "
 
 
 @node
@@ -54,11 +56,7 @@ class Program:
 
     @property
     def text(self) -> str:
-        return text_of(self.lines)
-
-
-def text_of(lines: list[Line]) -> str:
-    return "".join([f"{'  ' * line.depth}{line.text}\n" for line in lines])
+        return text_of(self.lines, INDENT)
 
 
 def paragraphs(*parts: str | list[Line]) -> list[Line]:

@@ -8,6 +8,8 @@ from typing import Final
 
 from rapidfuzz.distance import LCSseq
 
+from irtool.ir.ops import ceil_div
+
 _MAX_CELLS: Final = 1 << 22  # of one table. Longer lists are first cut at lines that each has once.
 _MAX_UNCUT: Final = 1 << 14
 
@@ -32,7 +34,7 @@ def common_runs(a: Sequence[Hashable], b: Sequence[Hashable]) -> list[Run]:
 
 def _runs(a: list[int], b: list[int]) -> Iterator[Run]:
     """With nothing to cut at, very long lists are matched part by part."""
-    parts = -(-max(len(a), len(b), 1) // _MAX_UNCUT)
+    parts = ceil_div(max(len(a), len(b), 1), _MAX_UNCUT)
     for part in range(parts):
         (i, i_end), (j, j_end) = ((len(side) * part // parts, len(side) * (part + 1) // parts) for side in (a, b))
         for at, other, length in LCSseq.editops(a[i:i_end], b[j:j_end]).as_matching_blocks()[:-1]:

@@ -11,6 +11,7 @@ from irtool.analysis.indices import IndexUse, index_params
 from irtool.ir.accesses import sources, targets
 from irtool.ir.evaluate import evaluate
 from irtool.ir.nodes import NOTHING, Buffer, Function, Var
+from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import needed_scalars, walk
 from irtool.runtime.arguments import (
     Arguments,
@@ -94,7 +95,7 @@ def draw_indices(
     limit = min(limit, int(param.dtype.highest) + 1)
     values: Array = np.resize(random.permutation(limit), prod(shape))
     if repeats:
-        values = random.choice(values[: -(-len(values) // 2)], len(values))
+        values = random.choice(values[: ceil_div(len(values), 2)], len(values))
     if param.dtype.is_float:
         values = values + random.integers(0, 4, len(values)) / 4
     return convert(np.sort(values) if use.rises else values, param.dtype).reshape(shape)

@@ -15,6 +15,7 @@ from irtool.analysis.limits import check_bindings, check_instructions, check_sco
 from irtool.analysis.pending import is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Var, View
+from irtool.ir.ops import ceil_div
 from irtool.ir.target import Target, is_bound_by_tvm
 from irtool.ir.traverse import paths, walk
 from irtool.progress import part
@@ -206,7 +207,7 @@ class _Simulation(Host):
             if world.tally:
                 world.tally.enter(grid)
             machine = Machine(world, self.reductions, races)
-            with part(first // batch, -(-blocks // batch)):
+            with part(first // batch, ceil_div(blocks, batch)):
                 if holders:
                     Scheduler(machine, kernel.body, holders).run(everyone)
                 else:

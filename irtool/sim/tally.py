@@ -7,6 +7,7 @@ import numpy as np
 
 from irtool.ir.layout import ALIGNMENT
 from irtool.ir.nodes import Access, Buffer
+from irtool.ir.ops import ceil_div
 from irtool.sim.addresses import Address, is_wide
 from irtool.sim.numerics import Array
 from irtool.sim.threads import Grid, Threads
@@ -53,7 +54,7 @@ class _Meter:
     def __init__(self, traffic: Traffic, size: int, unit: int) -> None:
         self.traffic = traffic
         self.unit = unit
-        self.touched = np.zeros(-(-size // SECTOR) * SECTOR // unit, np.bool_)
+        self.touched = np.zeros(ceil_div(size, SECTOR) * SECTOR // unit, np.bool_)
         self.keys: list[Array] = []
 
     def add(self, starts: Array, width: int, threads: Threads) -> None:
@@ -83,7 +84,7 @@ class Tally:
     def enter(self, grid: Grid) -> None:
         """Begin a batch of blocks."""
         self._stats.launches += not grid.start
-        self._stats.warps += grid.blocks * -(-grid.block_size // grid.warp_size)
+        self._stats.warps += grid.blocks * ceil_div(grid.block_size, grid.warp_size)
         for meter in self._meters.values():
             meter.end_blocks()
 

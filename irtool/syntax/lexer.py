@@ -1,4 +1,4 @@
-"""Lark's lexer for the grammar's terminals, at three times its speed: one scan, and no count of lines and columns."""
+"""Lark's lexer for the grammar's terminals, made faster: one scan, and no count of lines and columns."""
 
 import re
 from collections.abc import Iterator

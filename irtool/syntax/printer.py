@@ -33,8 +33,8 @@ def print_module(module: ir.Module) -> str:
     return text_of(module_lines(module))
 
 
-def text_of(lines: Iterable[Line]) -> str:
-    return "".join([f"{'    ' * line.depth}{line.text}\n" for line in lines])
+def text_of(lines: Iterable[Line], indent: str = "    ") -> str:
+    return "".join([f"{indent * line.depth}{line.text}\n" for line in lines])
 
 
 def print_function(function: ir.Function) -> str:

@@ -4,6 +4,7 @@ from typing import Any, Final
 
 import numpy as np
 
+from irtool.ir.ops import ceil_div
 from irtool.ir.types import DType
 from irtool.sim.composites import States
 from irtool.sim.numerics import FOLDS, Array
@@ -38,7 +39,7 @@ class Cells:
         self.packing = packing
         self.dtype = dtype.scalar
         self.is_recast = is_recast
-        self.pitch = -(-size * self.dtype.bytes // 8) * 8 if is_recast else size * self.dtype.bytes
+        self.pitch = ceil_div(size * self.dtype.bytes, 8) * 8 if is_recast else size * self.dtype.bytes
         """The bytes from one copy to the next."""
         self.size = size
         count = max(8, self.pitch * copies * (not packing) // (1 if is_recast else self.dtype.bytes))

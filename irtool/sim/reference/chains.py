@@ -12,9 +12,10 @@ from typing import Final
 import numpy as np
 
 from irtool.ir import build
+from irtool.ir.accesses import accesses_in
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Call, Expr, If, Let, Store, Var
-from irtool.ir.traverse import expressions, loads, substitute, uses, walk
+from irtool.ir.traverse import substitute, uses, walk
 from irtool.sim.numerics import FOLDS, Array
 from irtool.sim.reference.cells import chosen
 from irtool.sim.reference.composites import run_composites, without_composites
@@ -84,7 +85,7 @@ class _Chains:
     def __init__(self, space: Space, body: Body, mask: Array, steps: Array, order: Sequence[Array]) -> None:
         self.space = space
         self.body = body
-        accesses = loads(*(expr for stmt in walk(body) for expr in expressions(stmt)))
+        accesses = accesses_in(walk(body))
         symbols = {symbol for stmt in body for symbol in uses(stmt)} - {
             stmt.var for stmt in walk(body) if isinstance(stmt, Let)
         }

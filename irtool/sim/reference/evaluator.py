@@ -11,7 +11,7 @@ from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.layout import footprint, strides_of
-from irtool.ir.ops import is_composite
+from irtool.ir.ops import ceil_div, is_composite
 from irtool.ir.traverse import children, uses, walk
 from irtool.progress import advance
 from irtool.sim import numerics
@@ -244,7 +244,7 @@ class _Evaluator(Space):
         if (is_nest or loop in self.survey.rows) and len(self.steps) < self.rank - 5:
             around = self.blocks * self.threads * prod(self.steps) * self._volume(loop.body)
             chunk = max(1, most if self.is_ordered else _POINTS // max(1, around))
-        self.budget.foresee(loop.body, -(-most // chunk), self._width() * min(chunk, most), loop.span)
+        self.budget.foresee(loop.body, ceil_div(most, chunk), self._width() * min(chunk, most), loop.span)
         self.budget.repeats *= max(1, most // chunk)
         for first in range(0, most, chunk):
             if outer[1] == 1 and self.block_positions is None:
