@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+GPU_PYTHON := .venv-gpu/bin/python
+GPU_TESTS := $(GPU_PYTHON) -m pytest -m gpu --require-gpu --numprocesses=auto --maxprocesses=6
 
-.PHONY: demo test test-runner lint bench bench-counts bench-tiles picture gpu-test gpu-bench wheels clean
+.PHONY: demo test test-runner lint bench bench-counts bench-tiles picture gpu-smoke gpu-test gpu-bench wheels wheels-all clean
 
 demo: .venv/with-irtool
 	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
@@ -41,15 +43,24 @@ bench-tiles:
 picture: .venv/with-dev
 	$(BIN)/python scripts/picture.py docs/page.png
 
+gpu-smoke: .venv-gpu/ready
+	$(GPU_TESTS) tests/backends/test_smoke.py
+	$(GPU_PYTHON) benchmarks/at_bandwidth.py --smoke --again --seconds 100
+
 gpu-test: .venv-gpu/ready
-	.venv-gpu/bin/python -m pytest -m gpu --require-gpu --numprocesses=auto --maxprocesses=6
+	$(GPU_TESTS)
 
+# For example, OPTIONS='softmax --seconds 60'.
 gpu-bench: .venv-gpu/ready
-	.venv-gpu/bin/python benchmarks/on_gpu.py
-	.venv-gpu/bin/python benchmarks/at_bandwidth.py
+	$(GPU_PYTHON) benchmarks/at_bandwidth.py $(OPTIONS)
+	$(GPU_PYTHON) benchmarks/on_gpu.py $(OPTIONS)
 
-# All that the two need, for a GPU machine with no network. PYTHON must have that machine's version.
-wheels:
+# What those three need on a GPU machine with no network, if it has PyTorch for CUDA 13. PYTHON must have its version.
+wheels: wheels-all
+	rm wheels/numpy-* wheels/cuda_* wheels/nvidia_*
+
+wheels-all:
+	rm -rf wheels
 	scripts/pycuda-wheel.sh $(PYTHON) wheels
 	$(PYTHON) -m pip download --quiet --find-links wheels --prefer-binary --dest wheels setuptools '.[cuda,test]'
 
@@ -67,12 +78,6 @@ $(BIN)/python:
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
 
-# It also sees PYTHON's own packages, so only what the machine lacks is installed: from wheels/, if that exists.
-.venv-gpu/ready: export PIP_NO_INDEX = $(if $(wildcard wheels),1,0)
-.venv-gpu/ready: export PIP_FIND_LINKS = $(wildcard $(CURDIR)/wheels)
 .venv-gpu/ready: pyproject.toml
-	$(PYTHON) -m venv --without-pip .venv-gpu
-	$(PYTHON) -c 'import site; print(*site.getsitepackages(), sep="\n")' > "$$(echo .venv-gpu/lib/*/site-packages)/machine.pth"
-	.venv-gpu/bin/python -m pip install --quiet 'setuptools>=70.1'
-	.venv-gpu/bin/python -m pip install --quiet --no-build-isolation --editable '.[cuda,test]'
+	$(PYTHON) scripts/gpu_venv.py .venv-gpu
 	touch $@

@@ -1,126 +1,78 @@
 """Times irtool's CUDA beside TVM's, for the same schedules, on a GPU. Every result is checked before it is timed."""
 
-import argparse
 import re
 import sys
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
-from statistics import geometric_mean, median
-from typing import Any, NamedTuple
+from statistics import geometric_mean
 
-import numpy as np
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from schedules import ELEMENTS, OPERATIONS, SCHEDULES, THREADS, Schedule, tvm_kernels
+import gpu_runs
+from gpu_runs import Row
+from gpu_trials import Card, Input, Output, Program, checked_rows, compile_text, line_of, rate, speed_up
+from schedules import OPERATIONS, SCHEDULES, Schedule, tvm_kernels
 
-from irtool import api
-from irtool.runtime import device, nvrtc
-from irtool.runtime.messages import Unavailable
+from irtool.runtime import nvrtc
+from irtool.runtime.messages import Call
 
-CHECKED_ROWS = 64
-TIME_LIMIT = 30
+SHORT = 1024  # the longest row for which the mean has a target
 
 
-class Kernel(NamedTuple):
-    cubin: bytes
-    threads: int
-    parameters: list[str]
+def input_of(schedule: Schedule) -> Input:
+    return Input((schedule.rows, schedule.length), "float32")
 
 
-class Result(NamedTuple):
-    seconds: float
-    is_right: bool
-
-
-def compile_both(sm: int, schedule: Schedule, theirs: str) -> list[Kernel]:
+def prepare(sm: int, schedule: Schedule) -> tuple[dict[str, Program], list[Output]]:
     """Each gets the flags that its own compiler gives NVRTC. TVM's make `exp` and `/` approximate."""
-    ours = api.emit(api.parse(schedule.text), target=f"cuda:sm_{sm}")
-    kernels = []
-    for text, cubin in (
-        (ours, nvrtc.compile_cuda(ours, sm)),
-        (theirs, nvrtc.compile_cuda(theirs, sm, ["--use_fast_math"])),
-    ):
-        ((threads, parameters),) = re.findall(r"__launch_bounds__\((\d+)\) main_kernel\((.*)\)", text)
-        kernels.append(Kernel(cubin, int(threads), [each.split()[-1][0] for each in parameters.split(",")]))
-    return kernels
-
-
-class Bench:
-    """One input and one set of outputs, which stay on the device for all the kernels."""
-
-    def __init__(self, elements: int) -> None:
-        self.driver = device.find_driver()
-        self.input = np.random.default_rng(0).standard_normal(elements, np.float32)
-        self.memories = {name: self.driver.mem_alloc(self.input.nbytes) for name in "ABCJ"}
-        self.driver.memcpy_htod(self.memories["A"], self.input)
-
-    def measure(self, schedule: Schedule, kernel: Kernel) -> Result:
-        function = self.driver.module_from_buffer(kernel.cubin).get_function("main_kernel")
-        function.prepare("P" * len(kernel.parameters))
-        rows = self.input.reshape(-1, schedule.length)
-        arguments = [int(self.memories[name]) for name in kernel.parameters]
-        launch = partial(function.prepared_call, (len(rows), 1, 1), (kernel.threads, 1, 1), *arguments)
-        for name in OPERATIONS[schedule.operation].outputs:
-            self.driver.memset_d8(self.memories[name], 0xFF, self.input.nbytes)
-        launch()
-        starts = np.linspace(0, max(0, len(rows) - CHECKED_ROWS), 3, dtype=int)
-        is_right = all(self._matches(schedule, rows[start : start + CHECKED_ROWS], int(start)) for start in starts)
-        return Result(median(device.time_steps(lambda: None, [launch], TIME_LIMIT)), is_right)
-
-    def _matches(self, schedule: Schedule, rows: Any, start: int) -> bool:
-        for name, want in OPERATIONS[schedule.operation].meaning(rows.astype(float)).items():
-            got = np.empty(want.shape, np.int32 if name == "J" else np.float32)
-            self.driver.memcpy_dtoh(got, int(self.memories[name]) + start * got[:1].nbytes)
-            if not np.allclose(got, want, rtol=0 if name == "J" else 1e-3, atol=min(0.5, 1e-4 * np.abs(want).max())):
-                return False
-        return True
-
-
-def report(results: dict[Schedule, list[Result]], elements: int) -> Table:
-    table = Table("operation", "row", *(f"{threads} threads" for threads in THREADS), box=box.MARKDOWN)
-    rows: dict[tuple[str, int], list[str]] = {}
-    for schedule, (ours, theirs) in results.items():
-        moved = 4 * sum(
-            elements if name in "AC" else elements // schedule.length
-            for name in "A" + OPERATIONS[schedule.operation].outputs
-        )
-        cell = f"{theirs.seconds / ours.seconds:.2f}x, {moved / ours.seconds / 1e9:,.0f}"
-        rows.setdefault(schedule[:2], []).append(cell + " WRONG" * (not ours.is_right) + " *" * (not theirs.is_right))
-    for (operation, length), cells in rows.items():
-        table.add_row(operation, f"{length:,}", *cells)
-    return table
-
-
-def compare(schedules: list[Schedule], elements: int, compile_all: Any) -> int:
-    (name, sm), peer = device.describe(), tvm_kernels()
-    nvrtc.require_compiler(sm)
-    compiled = compile_all(partial(compile_both, sm), schedules, [peer["kernels"][each.text] for each in schedules])
-    bench, results = Bench(elements), {}
-    for schedule, kernels in zip(schedules, list(compiled), strict=True):
-        results[schedule] = [bench.measure(schedule, kernel) for kernel in kernels]
-    ratios = {schedule: theirs.seconds / ours.seconds for schedule, (ours, theirs) in results.items()}
-    short, worst = (
-        [ratio for schedule, ratio in ratios.items() if schedule.length <= 1024],
-        min(ratios, key=ratios.__getitem__),
+    operation, rows, theirs = (
+        OPERATIONS[schedule.operation],
+        checked_rows(schedule.rows),
+        tvm_kernels()["kernels"][schedule.text],
     )
-    Console(width=140, markup=False, highlight=False).print(
-        report(results, elements),
-        "Each cell is TVM's time over irtool's, then irtool's GB/s. * marks a wrong result from TVM.",
-        f"{name}, apache-tvm {peer['version']}; a copy moves {device.copy_bandwidth(TIME_LIMIT) / 1e9:,.0f} GB/s.",
-        f"Geometric mean: {geometric_mean(short):.2f}x on rows of 1,024 or fewer, "
-        f"{geometric_mean(ratios.values()):.2f}x on all.",
-        f"Worst: {ratios[worst]:.2f}x, for {worst}.",
-        sep="\n",
-    )
-    return int(not all(ours.is_right for ours, _ in results.values()))
+    ((threads, parameters),) = re.findall(r"__launch_bounds__\((\d+)\) main_kernel\((.*)\)", theirs)
+    buffers = tuple(("A" + operation.outputs).index(each.split()[-1][0]) for each in parameters.split(","))
+    call = Call("main_kernel", (schedule.rows, 1, 1), (int(threads), 1, 1), 0, buffers)
+    programs = {
+        "irtool": compile_text(schedule.text, sm),
+        "TVM": Program(nvrtc.compile_cuda(theirs, sm, ["--use_fast_math"]), [call], []),
+    }
+    wanted = operation.meaning(input_of(schedule).values(rows))
+    return programs, [
+        Output((schedule.rows, *wanted[name].shape[1:]), "int32" if name == "J" else "float32", rows, wanted[name])
+        for name in operation.outputs
+    ]
+
+
+class SameSchedules:
+    line = staticmethod(line_of)
+
+    def __init__(self) -> None:
+        self.card = Card()
+        self.setting = f"{self.card.name}, apache-tvm {tvm_kernels()['version']}"
+        self.prepare = partial(prepare, self.card.sm)
+
+    def measure(self, schedule: Schedule, prepared: tuple[dict[str, Program], list[Output]]) -> Row:
+        (programs, outputs), inputs = prepared, [input_of(schedule)]
+        results = {name: self.card.trial(program, inputs, outputs) for name, program in programs.items()}
+        return self.card.row(results, sum(each.bytes for each in (*inputs, *outputs)))
+
+    def summary(self, rows: dict[Schedule, Row]) -> str:
+        ratios = {schedule: speed_up(row, "TVM") for schedule, row in rows.items()}
+
+        def cells(name: str, own: list[Schedule]) -> list[str]:
+            short, worst = [ratios[each] for each in own if each.length <= SHORT], min(own, key=ratios.__getitem__)
+            return [
+                name,
+                f"{geometric_mean(short):.2f}x" if short else "-",
+                f"{geometric_mean(ratios[each] for each in own):.2f}x",
+                f"{ratios[worst]:.2f}x ({worst.length:,}, {worst.threads:,})",
+                f"{max(rate(rows[each]) for each in own) / 1e9:,.0f}",
+            ]
+
+        groups = {name: [each for each in rows if each.operation == name] for name in OPERATIONS} | {"all": list(rows)}
+        header = ["Kernel", f"Rows up to {SHORT:,}", "All rows", "Worst (row, threads)", "Best GB/s"]
+        return gpu_runs.markdown(header, [cells(name, own) for name, own in groups.items() if own])
 
 
 if __name__ == "__main__":
-    argparse.ArgumentParser(description=__doc__).parse_args()
-    try:
-        with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
-            sys.exit(compare(SCHEDULES, ELEMENTS, pool.map))
-    except (Unavailable, api.UsageError) as error:
-        sys.exit(f"error: {error}")
+    arguments = gpu_runs.options("on_gpu", __doc__).parse_args()
+    with gpu_runs.workers() as map_all:
+        sys.exit(gpu_runs.run(SameSchedules(), SCHEDULES, arguments, map_all))

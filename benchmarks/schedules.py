@@ -4,6 +4,7 @@ import itertools
 import json
 import lzma
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from textwrap import indent
 from typing import Any, NamedTuple
@@ -76,9 +77,13 @@ class Schedule(NamedTuple):
         return f"{self.operation}, rows of {self.length}, {self.threads} threads"
 
     @property
+    def rows(self) -> int:
+        return ELEMENTS // self.length
+
+    @property
     def text(self) -> str:
         (outputs, stages, _), length, threads = OPERATIONS[self.operation], self.length, self.threads
-        rows = ELEMENTS // length
+        rows = self.rows
         matrix, column = f'T.Buffer(({rows}, {length}), "float32")', f'T.Buffer(({rows},), "float32")'
         types = {"A": matrix, "B": column, "C": matrix, "J": column.replace("float", "int")}
         body = 'T.func_attr({"tirx.noalias": True})\n'
@@ -102,6 +107,7 @@ class Schedule(NamedTuple):
 SCHEDULES = [Schedule(*each) for each in itertools.product(OPERATIONS, LENGTHS, THREADS)]
 
 
+@cache
 def tvm_kernels(path: Path = TVM_KERNELS) -> dict[str, Any]:
     """Return TVM's version, and under "kernels" what it made of each text."""
     return dict(json.loads(lzma.decompress(path.read_bytes())))

@@ -2,7 +2,7 @@
 //
 // It is as strict as the driver about contexts, sizes, shared memory and the bytes of a launch's arguments, and a
 // fault stays until the process ends. Its clock is made up: it moves 1 ns for each byte copied and 5 us for a launch,
-// which are halved if the launch follows another with its inputs still in the cache.
+// which are halved if its inputs are still in the cache, and doubled if a memset has left the cache dirty.
 #include <dlfcn.h>
 #include <setjmp.h>
 #include <signal.h>
@@ -20,6 +20,7 @@ enum Result { OK, INVALID = 1, NO_MEMORY = 2, STUB = 34, NO_DEVICE = 100, BAD_IM
 
 struct Kernel {
   bool (*launch)(dim3, dim3, size_t, size_t, char*, size_t);
+  bool evicts;
   size_t allowed = 48 * 1024;
 };
 
@@ -29,7 +30,7 @@ static int contexts;
 static Result fault;
 static sigjmp_buf escape;
 static double now;
-static bool is_cached;
+static bool is_cached, is_dirty;
 
 static int setting(const char* name, int otherwise) { return getenv(name) ? atoi(getenv(name)) : otherwise; }
 
@@ -99,7 +100,7 @@ int cuMemcpyDtoD_v2(char* to, char* from, size_t bytes) {
 }
 int cuMemsetD8_v2(char* to, unsigned char value, size_t bytes) {
   REQUIRE(is_allocated(to, bytes), INVALID);
-  return memset(to, value, bytes), now += 1, is_cached &= bytes < L2, OK;
+  return memset(to, value, bytes), now += 1, is_cached &= bytes < L2, is_dirty = true, OK;
 }
 
 // tests/stand_in.py puts the path of the emulator's build, and a NUL, in front of the cubin.
@@ -112,7 +113,7 @@ int cuModuleUnload(void* module) { return dlclose(module), OK; }
 int cuModuleGetFunction(Kernel** kernel, void* module, const char* name) {
   void* const found = dlsym(module, (std::string("stand_in_") + name).c_str());
   REQUIRE(found, NOT_FOUND);
-  return *kernel = new Kernel{(decltype(Kernel::launch))found}, OK;
+  return *kernel = new Kernel{(decltype(Kernel::launch))found, !strcmp(name, "evict")}, OK;
 }
 int cuFuncSetBlockShape(Kernel*, int, int, int) { return OK; }
 int cuFuncSetAttribute(Kernel* kernel, int which, int value) {
@@ -126,7 +127,8 @@ int cuLaunchKernel(Kernel* kernel, unsigned gx, unsigned gy, unsigned gz, unsign
   if (const char* started = getenv("STAND_IN_STARTED")) fclose(fopen(started, "w"));
   signal(SIGSEGV, [](int) { siglongjmp(escape, BAD_ADDRESS); });
   if (const int result = sigsetjmp(escape, 1)) return fault = (Result)result, OK;  // it shows at the next call
-  now += is_cached ? 2.5e-3 : 5e-3;
+  now += is_cached ? 2.5e-3 : is_dirty ? 10e-3 : 5e-3;
+  if (kernel->evicts) is_cached = is_dirty = false;
   const size_t size = *(size_t*)extra[3];
   return kernel->launch({gx, gy, gz}, {bx, by, bz}, shared, kernel->allowed, (char*)extra[1], size) ? OK : INVALID;
 }

@@ -4,6 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import gpu_runs
 import numpy as np
 import pytest
 from helpers import assert_values
@@ -14,17 +15,30 @@ from irtool import api
 from irtool.analysis.kernels import kernels
 
 # TVM's text uses a few names that irtool's never does. With 32 threads, all lanes are active.
-SCRIPT = r"""
-import sys, on_gpu, pytest, stand_in
-from schedules import Schedule, tvm_kernels
+SCHEDULES_SCRIPT = r"""
+import sys, gpu_runs, on_gpu, pytest, schedules, stand_in
 
 stand_in.install(pytest.MonkeyPatch())
-peer = tvm_kernels()
-for source, text in peer["kernels"].items():
+chosen = [schedules.Schedule(name, 64, 32) for name in schedules.OPERATIONS]
+kernels = schedules.tvm_kernels()["kernels"]
+texts = [kernels[each.text] for each in chosen]
+schedules.ELEMENTS = 64 * 200
+for each, text in zip(chosen, texts):
     text = text.replace("__activemask()", "~0u").replace("max(", "fmaxf(").replace("alignas(64)", "")
-    peer["kernels"][source] = text.replace("step < 2", "step < 1") if "rsqrt" in text else text
-on_gpu.tvm_kernels = lambda: peer
-sys.exit(on_gpu.compare([Schedule(name, 64, 32) for name in on_gpu.OPERATIONS], 64 * 200, map))
+    kernels[each.text] = text.replace("step < 2", "step < 1") if "rsqrt" in text else text
+sys.exit(gpu_runs.run(on_gpu.SameSchedules(), chosen, gpu_runs.options("test", "").parse_args()))
+"""
+PLAIN_SCRIPT = r"""
+import sys, at_bandwidth, gpu_runs, pytest, stand_in
+from plain_kernels import DLIGHT_KERNELS, HAND_WRITTEN, OPERATIONS, Case
+
+stand_in.install(pytest.MonkeyPatch())
+cases = [Case(name, ("float32", "bfloat16")[at % 2], 40, 100) for at, name in enumerate(OPERATIONS | HAND_WRITTEN)]
+cases.append(Case("softmax", "float32", 40, 100, is_symbolic=True))
+source = 'extern "C" __global__ void lazy(float* A, float* B) { B[threadIdx.x] = A[threadIdx.x * 100]; }'
+lazy = {"source": source, "launches": [["lazy", [1, 1, 1], [40, 1, 1], ["A", "B"]]]}
+at_bandwidth.tvm_kernels(DLIGHT_KERNELS)["kernels"][cases[0].text] = lazy
+sys.exit(gpu_runs.run(at_bandwidth.PlainLoops(False), cases, gpu_runs.options("test", "").parse_args()))
 """
 
 
@@ -46,38 +60,74 @@ def test_the_schedules_compute_what_they_are_checked_against(operation, length, 
     assert kernels(api.lower(module).module.functions[0].body)[0].extent("threadIdx.x").value == launched
 
 
-def table_of(script, monkeypatch):
-    root = Path(__file__).parent.parent
-    monkeypatch.setenv("PYTHONPATH", f"{root / 'tests'}:{root / 'benchmarks'}")
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    rows = ([cell.strip() for cell in line.split("|")[1:]] for line in done.stdout.splitlines())
-    return {row[0]: row for row in rows if row}
-
-
-def test_a_run_reports_ratios_and_marks_a_wrong_result(fake_gpu, monkeypatch):
-    cells = {name: row[2] for name, row in table_of(SCRIPT, monkeypatch).items()}
-    assert [cells[name] for name in OPERATIONS] == ["1.00x, 10", "1.00x, 10", "1.00x, 11", "1.00x, 20", "1.00x, 20 *"]
-
-
-PLAIN_SCRIPT = r"""
-import sys, at_bandwidth, pytest, stand_in
-from plain_kernels import OPERATIONS, Case
-
-stand_in.install(pytest.MonkeyPatch())
-cases = [Case(name, ("float32", "bfloat16")[at % 2], 40, 100) for at, name in enumerate(OPERATIONS)]
-source = 'extern "C" __global__ void lazy(float* A, float* B) { B[threadIdx.x] = A[threadIdx.x * 100]; }'
-lazy = {"source": source, "launches": [["lazy", [1, 1, 1], [40, 1, 1], ["A", "B"]]]}
-kernels = {case.text: lazy if case.operation == "sum" else None for case in cases}
-at_bandwidth.tvm_kernels = lambda path: {"version": "0", "kernels": kernels}
-sys.exit(at_bandwidth.compare(cases, False, map))
-"""
-
-
 def test_dlight_s_kernels_are_for_today_s_cases():
     assert list(tvm_kernels(DLIGHT_KERNELS)["kernels"]) == [case.text for case in CASES]
 
 
-def test_plain_kernels_are_checked_and_a_peer_s_wrong_result_is_marked(fake_gpu, monkeypatch):
-    rows = table_of(PLAIN_SCRIPT, monkeypatch)
-    assert [row[3] for name, row in rows.items() if "40 x 100" in name] == ["1.00x *", *"-" * 9]
+def rows_of(script, folder, monkeypatch):
+    root = Path(__file__).parent.parent
+    monkeypatch.setenv("PYTHONPATH", f"{root / 'tests'}:{root / 'benchmarks'}")
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, cwd=folder)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return gpu_runs.saved_rows(folder / "build" / "test.jsonl", {}), done.stdout
+
+
+def test_a_run_reports_ratios_and_marks_a_wrong_result(fake_gpu, tmp_path, monkeypatch):
+    rows, printed = rows_of(SCHEDULES_SCRIPT, tmp_path, monkeypatch)
+    assert [row["wrong"] for row in rows.values()] == [[], [], [], [], ["TVM"]]
+    assert printed.splitlines()[5].split()[-8:] == ["5.0", "us", "20", "GB/s", "1024%", "TVM", "1.00x", "(wrong)"]
+    assert printed.splitlines()[-1].startswith("| all | 1.00x | 1.00x | 1.00x")
+
+
+def test_plain_kernels_are_checked_and_a_peer_s_wrong_result_is_marked(fake_gpu, tmp_path, monkeypatch):
+    rows, _ = rows_of(PLAIN_SCRIPT, tmp_path, monkeypatch)
+    assert [row["wrong"] for row in rows.values()] == [["dlight"], *[[]] * 14]
+
+
+class Counting:
+    """A benchmark whose every case takes ten seconds on its own clock."""
+
+    setting = "a card"
+    prepare = staticmethod(str.upper)
+
+    def __init__(self, monkeypatch, folder):
+        self.measured, self.path = [], folder / "rows.jsonl"
+        monkeypatch.setattr(gpu_runs, "monotonic", lambda: 10 * len(self.measured))
+
+    def measure(self, case, prepared):
+        self.measured.append(prepared)
+        return {"wrong": ["irtool"] * (case == "bad max")}
+
+    def line(self, case, row):
+        return case
+
+    def summary(self, rows):
+        return f"{len(rows)} rows"
+
+    def __call__(self, *words):
+        arguments, start = gpu_runs.options("", "").parse_args([*words, "--rows", str(self.path)]), len(self.measured)
+        return gpu_runs.run(self, ["row sum", "column sum", "bad max"], arguments), self.measured[start:]
+
+
+@pytest.fixture
+def counting(monkeypatch, tmp_path):
+    return Counting(monkeypatch, tmp_path)
+
+
+def test_a_run_keeps_to_its_budget_and_the_next_goes_on(counting, capsys):
+    assert counting("--seconds", "15") == (0, ["ROW SUM", "COLUMN SUM"])
+    assert "Out of time, with 2 of 3 kernels measured" in capsys.readouterr().out
+    assert counting() == (1, ["BAD MAX"])
+    assert capsys.readouterr().out == "a card\nrow sum\ncolumn sum\nbad max\n\n3 rows\n"
+    assert counting() == (1, [])
+    assert counting("sum", "col", "--again") == (0, ["COLUMN SUM"])
+
+
+def test_rows_of_other_code_or_another_card_or_a_killed_run_are_measured_again(counting, monkeypatch):
+    counting("sum")
+    counting.path.write_text(counting.path.read_text()[:-9])
+    assert (counting("sum")[1], counting("sum")[1]) == (["COLUMN SUM"], [])
+    counting.setting = "another card"
+    assert counting("row")[1] == ["ROW SUM"]
+    monkeypatch.setattr(gpu_runs, "code_digest", lambda: "changed")
+    assert counting("row")[1] == ["ROW SUM"]

@@ -12,16 +12,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache, partial
-from statistics import median
-from time import perf_counter
 from typing import Any, Final
 
 from irtool.runtime.messages import Call, Device, DriverFault, Unavailable, Work
 
 _FORMATS: Final = {1: "B", 2: "H", 4: "I", 8: "Q"}  # PyCUDA takes a scalar of any type as the bits of an unsigned
-_WARM_UP_SECONDS: Final = 0.025
-_TIMED_SECONDS: Final = 0.1
-_COPY_BYTES: Final = 512 << 20
 
 
 @cache
@@ -62,7 +57,7 @@ def _at(call: int | None) -> Iterator[None]:
 
 
 @contextmanager
-def _within(seconds: float) -> Iterator[None]:
+def within(seconds: float) -> Iterator[None]:
     """End the process if the block takes longer. That works in the driver's own code too, and without irtool."""
     signal.setitimer(signal.ITIMER_REAL, seconds)
     yield
@@ -75,29 +70,23 @@ def describe() -> Device:
     return Device(device.name(), major * 10 + minor)
 
 
-class Loaded:
-    """Work that is on the device. PyCUDA frees its memory and its module with it."""
+class Launches:
+    """A cubin's calls, ready to be made on the buffers at some addresses. PyCUDA unloads the cubin with it."""
 
-    def __init__(self, work: Work) -> None:
+    def __init__(self, cubin: bytes, calls: list[Call], addresses: list[int]) -> None:
         driver = find_driver()
         try:
-            self.module = driver.module_from_buffer(work.cubin)
+            self.module = driver.module_from_buffer(cubin)
         except driver.Error as error:
             raise Unavailable(
                 f"the driver refuses NVRTC's code ({error}): update it, or install the NVRTC of its version"
             ) from None
-        self.sizes = [each if isinstance(each, int) else len(each) for each in work.buffers]
-        self.memories = [driver.mem_alloc(max(1, size)) for size in self.sizes]
-        for memory, contents in zip(self.memories, work.buffers, strict=True):
-            if contents and isinstance(contents, int):
-                driver.memset_d8(memory, work.poison, contents)
-            elif contents:
-                driver.memcpy_htod(memory, contents)
+        self.addresses = addresses
         self.kernels: dict[str, Any] = {}
-        for call in sorted(work.calls, key=lambda call: -call.shared_bytes):
+        for call in sorted(calls, key=lambda call: -call.shared_bytes):
             if call.kernel not in self.kernels:
                 self.kernels[call.kernel] = self._kernel(call)
-        self.launches = list(map(self._launch, work.calls))
+        self.steps = list(map(self._launch, calls))
 
     def _kernel(self, largest: Call) -> Any:
         kernel = self.module.get_function(largest.kernel)
@@ -107,7 +96,7 @@ class Loaded:
 
     def _launch(self, call: Call) -> Callable[[], object]:
         values = [
-            int(self.memories[each]) if isinstance(each, int) else int.from_bytes(each, sys.byteorder)
+            self.addresses[each] if isinstance(each, int) else int.from_bytes(each, sys.byteorder)
             for each in call.arguments
         ]
         return partial(
@@ -116,11 +105,26 @@ class Loaded:
 
     def run_once(self, time_limit: float) -> None:
         """Wait after each launch, so that a fault names its own."""
-        with _within(time_limit):
-            for number, launch in enumerate(self.launches):
+        with within(time_limit):
+            for number, launch in enumerate(self.steps):
                 with _at(number):
                     launch()
                     find_driver().Context.synchronize()
+
+
+class Loaded:
+    """Work that is on the device. PyCUDA frees its memory with it."""
+
+    def __init__(self, work: Work) -> None:
+        driver = find_driver()
+        self.sizes = [each if isinstance(each, int) else len(each) for each in work.buffers]
+        self.memories = [driver.mem_alloc(max(1, size)) for size in self.sizes]
+        for memory, contents in zip(self.memories, work.buffers, strict=True):
+            if contents and isinstance(contents, int):
+                driver.memset_d8(memory, work.poison, contents)
+            elif contents:
+                driver.memcpy_htod(memory, contents)
+        self.launches = Launches(work.cubin, work.calls, list(map(int, self.memories)))
 
     def fetch(self, number: int) -> bytearray:
         contents = bytearray(self.sizes[number])
@@ -132,68 +136,8 @@ class Loaded:
 def execute(work: Work, time_limit: float) -> list[bytearray]:
     """Run the calls, and return the outputs."""
     loaded = Loaded(work)
-    loaded.run_once(time_limit)
+    loaded.launches.run_once(time_limit)
     return list(map(loaded.fetch, work.outputs))
-
-
-def measure(work: Work, changed: list[int], time_limit: float) -> list[float]:
-    """Return the seconds that the calls took in each timed run. The inputs in `changed` are put back before each."""
-    driver, loaded = find_driver(), Loaded(work)
-    originals = {number: driver.to_device(work.buffers[number]) for number in changed if loaded.sizes[number]}
-
-    def restore() -> None:
-        for number, original in originals.items():
-            driver.memcpy_dtod(loaded.memories[number], original, loaded.sizes[number])
-
-    loaded.run_once(time_limit)
-    return time_steps(restore, loaded.launches, time_limit)
-
-
-@cache
-def copy_bandwidth(time_limit: float) -> float:
-    """Return the bytes that a copy within the device reads and writes in a second."""
-    driver = find_driver()
-    size = min(_COPY_BYTES, driver.mem_get_info()[0] // 4)
-    source, target = driver.mem_alloc(size), driver.mem_alloc(size)
-    driver.memcpy_htod(source, os.urandom(min(size, 1 << 20)))
-    filled = 1 << 20
-    while filled < size:  # not zeros, which a device may move faster
-        driver.memcpy_dtod(int(source) + filled, source, min(filled, size - filled))
-        filled *= 2
-    return float(
-        2 * size / median(time_steps(lambda: None, [partial(driver.memcpy_dtod, target, source, size)], time_limit))
-    )
-
-
-def time_steps(restore: Callable[[], None], steps: list[Callable[[], object]], time_limit: float) -> list[float]:
-    """Time some steps with events, after a warm-up.
-
-    Before each run, a write of twice the L2 cache's size drives the inputs out of it. That also keeps the GPU busy
-    while the launches are queued, so Python's own time stays out of the figure.
-    """
-    driver = find_driver()
-    size = 2 * max(1 << 20, driver.Device(0).get_attribute(driver.device_attribute.L2_CACHE_SIZE))
-    sweep, start, end = driver.mem_alloc(size), driver.Event(), driver.Event()
-
-    def sample() -> float:
-        with _within(time_limit):
-            restore()
-            driver.memset_d8(sweep, 0x5A, size)
-            start.record()
-            for step in steps:
-                step()
-            end.record()
-            end.synchronize()
-        return float(end.time_since(start)) / 1e3
-
-    def repeat(seconds: float, least: int) -> list[float]:
-        samples, deadline = list[float](), perf_counter() + seconds
-        while len(samples) < least or perf_counter() < deadline:
-            samples.append(sample())
-        return samples
-
-    repeat(_WARM_UP_SECONDS, 1)
-    return repeat(_TIMED_SECONDS, 9)
 
 
 def serve() -> None:

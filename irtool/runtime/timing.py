@@ -4,7 +4,7 @@ from statistics import quantiles
 from typing import NamedTuple
 
 from irtool.analysis.accesses import read, written
-from irtool.runtime import cuda, device, images, remote
+from irtool.runtime import cuda, images, nvrtc, remote, stopwatch
 from irtool.runtime.backends import Job
 
 
@@ -30,15 +30,19 @@ class Timing(NamedTuple):
     share_of_copy: float
 
 
+def eviction_cubin(sm: int) -> bytes:
+    return nvrtc.compile_cuda(stopwatch.EVICTION_SOURCE, sm)
+
+
 def time_job(job: Job, chosen: dict[str, float], is_checked: bool) -> Timing:
     compiled, function = cuda.Compiled(job), job.function
     given = images.images_of(job, images.POISONS[0])
     stored = written(function.body)
     inputs = read(function.body) & job.arrays.keys()
     changed = [at for at, param in enumerate(compiled.params) if param in inputs & stored]
+    work, eviction = compiled.work(given, images.POISONS[0]), eviction_cubin(cuda.find_device().sm)
     with compiled.diagnosed():
-        samples = remote.call(device.measure, compiled.work(given, images.POISONS[0]), changed, job.time_limit)
-        copy = remote.call(device.copy_bandwidth, job.time_limit)
+        samples, copy = remote.call(stopwatch.measure, work, changed, eviction, job.time_limit)
     low, seconds, high = quantiles(samples, method="inclusive")
     moved = sum(image.size * ((param in inputs) + (param in stored)) for param, image in given.items())
     rate = moved / seconds if seconds else 0.0
