@@ -6,6 +6,7 @@ from random import Random
 
 import generators
 import numpy as np
+import pytest
 from helpers import SAMPLES, kernel, seeds, whole_numbers
 from kernels import CORNERS
 from plain_loops import plain_loops
@@ -14,6 +15,7 @@ from tile_programs import handover, tile_program
 from irtool import api
 from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
 from irtool.ir.types import SCALARS
+from irtool.runtime import cuda
 from irtool.runtime.drawing import drawn_arguments
 
 FLOATS = [name for name in SCALARS if "float" in name]
@@ -234,3 +236,19 @@ CASES = {
 def uses_warps(text):
     """Tell whether a text is for GPUs only."""
     return "T.tvm_warp_" in text or "__reduce_" in text or "shared.barrier" in text
+
+
+def is_too_new(text):
+    """Return why irtool refuses, for the GPU at hand, a text that it emits for sm_90."""
+    if (sm := cuda.find_device().sm) != 90:
+        api.emit(api.parse(text), target="cuda:sm_90")
+        try:
+            api.emit(api.parse(text), target=f"cuda:sm_{sm}")
+        except api.Diagnostic as error:
+            return error.message
+    return None
+
+
+def skip_if_too_new(text, backend):
+    if backend == "cuda" and (reason := is_too_new(text)):
+        pytest.skip(reason)

@@ -10,6 +10,11 @@ LAUNCH = 'tx = T.launch_thread("threadIdx.x", 64)\n'
 ZEROS = {"A": np.zeros(64, "int32")}
 
 
+def far(body, request):
+    """A GPU faults only on an address that nothing is mapped at, and its driver maps many megabytes around a buffer."""
+    return body.replace("65536", "33554432") if request.node.get_closest_marker("gpu") else body
+
+
 def module(body, dtype="int32"):
     return api.parse(kernel(body, A=((64,), "int32"), B=((64,), dtype)))
 
@@ -34,8 +39,9 @@ def compiled(request):
     ],
     ids=["address", "assertion", "hang", "unwritten", "sum_of_poison", "max_of_poison"],
 )
-def test_a_fault_is_reported_and_forgotten(body, code, compiled):
-    assert fault(api.run, module(LAUNCH + body), ZEROS, backend=compiled, time_limit=0.5)[0] == code
+def test_a_fault_is_reported_and_forgotten(body, code, compiled, request):
+    limit = 0.5 if code == "limit" else 60  # a GPU that others share can take a second to report a fault
+    assert fault(api.run, module(LAUNCH + far(body, request)), ZEROS, backend=compiled, time_limit=limit)[0] == code
     assert api.run(module(LAUNCH + "B[tx] = A[tx] + tx"), ZEROS, backend=compiled).arrays["B"].tolist() == [*range(64)]
 
 
@@ -58,7 +64,7 @@ def test_a_fault_points_at_its_own_kernel(name, request):
         f'for {var} in T.thread_binding(64, thread="blockIdx.x"):\n    B[{index}] = 1\n'
         for var, index in (("i", "i"), ("j", "j * 65536 + A[j]"), ("k", "k"))
     ]
-    code, _, place = fault(api.run, module("".join(loops)), ZEROS, backend=request.getfixturevalue(name))
+    code, _, place = fault(api.run, module(far("".join(loops), request)), ZEROS, backend=request.getfixturevalue(name))
     assert (code, place.startswith("for j")) == ("out-of-bounds", True)
 
 

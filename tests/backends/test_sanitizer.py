@@ -16,13 +16,14 @@ CHOSEN = (
 )
 SCRIPT = """
 import sys
-from cases import CASES
+from cases import CASES, is_too_new
 from helpers import assert_values
 from irtool import api
 
 for name in sys.argv[1:]:
     text, inputs, expected, tolerance = CASES[name]()
-    assert_values(api.run(api.parse(text), inputs, backend="cuda"), expected, tolerance)
+    if not is_too_new(text):
+        assert_values(api.run(api.parse(text), inputs, backend="cuda"), expected, tolerance)
 print("all ran")
 """
 RACY = 'tx = T.launch_thread("threadIdx.x", 64)\nS = T.alloc_shared((64,))\nS[tx] = A[tx]\nB[tx] = S[63 - tx]'

@@ -1,7 +1,7 @@
 """One kernel of each kind on a GPU, compared with the simulator. `make gpu-smoke` starts with these."""
 
 import pytest
-from cases import CASES, simulated
+from cases import CASES, simulated, skip_if_too_new
 from helpers import assert_values
 
 from irtool import api
@@ -14,4 +14,5 @@ CHOSEN = [*KINDS.values(), "sample-softmax", "sample-tile_pipeline", "corner-muc
 @pytest.mark.parametrize("name", sorted(set(CHOSEN)))
 def test_the_gpu_agrees_with_the_simulator(name, gpu):
     text, inputs, _, tolerance = CASES[name]()
+    skip_if_too_new(text, gpu)
     assert_values(api.run(api.parse(text), inputs, backend=gpu), simulated(text, inputs)[2], tolerance)
