@@ -29,8 +29,8 @@ bench: .venv/with-bench
 	$(BIN)/python benchmarks/goldens.py
 	$(BIN)/python benchmarks/checking.py
 
-# It needs nvcc and nvdisasm.
-bench-counts: .venv/with-irtool
+# It needs nvcc.
+bench-counts: .venv/with-counts
 	$(BIN)/python benchmarks/counted.py
 
 # TileLang brings PyTorch, and a TVM of its own.

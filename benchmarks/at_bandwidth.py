@@ -143,9 +143,8 @@ class PlainLoops:
         for label, figures, mark in (("a copy, on 256 MB", large, 0.9), ("the fastest peer", best, 0.95)):
             if figures:
                 worst, count = min(figures, key=figures.__getitem__), sum(each >= mark for each in figures.values())
-                lines.append(
-                    f"Against {label}: {count} of {len(figures)} reach {mark}. The worst is {figures[worst]:.2f}: {worst}."
-                )
+                lines.append(f"Against {label}: {count} of {len(figures)} reach {mark}.")
+                lines.append(f"  The worst is {figures[worst]:.2f}: {worst}.")
         lines += [
             f"Geometric mean over {peer}: {geometric_mean(own.values()):.2f}x, on {len(own)} kernels."
             for peer, own in ratios.items()

@@ -1,39 +1,51 @@
-"""Counts what can be known without a GPU of the plain kernels: their traffic, their loads and their registers."""
+"""Counts what can be known without a GPU of the plain kernels: their traffic, and their machine code for sm_90."""
 
-import re
-import subprocess
 import sys
-import tempfile
 from concurrent.futures import ProcessPoolExecutor
-from pathlib import Path
+from math import prod
 from typing import NamedTuple
 
-from plain_kernels import CASES, ITEM_BYTES, OPERATIONS, TARGETED, Case
-from rich import box
-from rich.console import Console
-from rich.table import Table
+import machine_code
+import numpy as np
+from gpu_runs import markdown
+from gpu_trials import planned
+from plain_kernels import AWKWARD, CASES, FEW_ROWS, ITEM_BYTES, OPERATIONS, Case
 
 from irtool import api
 
-TARGET = "cuda:sm_90"
+SM = 90
 SIMULATED = 1 << 23  # elements: enough rows to fill the GPU, and so for the plan that the whole input gets
+LONG = 50_000
 
 
 class Counts(NamedTuple):
     """Traffic is over the least that the input and the result need. Weights stay in the cache, and are left out."""
 
+    reads: float
     bytes: float
     sectors: float
     wide: float
     conflicts: int
+    instructions: float
+    in_flight: int
+    divisions: int
+    registers: int
+    stack: int
 
 
-def count(case: Case) -> Counts:
-    stats = api.run(api.parse(case.text), target=TARGET, stats=True).stats
+def traffic(case: Case) -> tuple[float, float, float, float, int]:
+    elements = SIMULATED * (8 if case.operation == "column sum" else 1)  # its workspace does not grow with the rows
+    case = case._replace(rows=max(elements // case.length, 128 * (case.length < 100_000)))
+    inputs = {"A": np.ones((case.rows, case.length), "float32")}
+    inputs |= {f"W{at}": np.ones(case.length, "float32") for at in range(case.definition.weights)}
+    if case.definition.is_ragged:
+        inputs["N"] = case.length - np.arange(case.rows, dtype="int32") % 64
+    stats = api.run(api.parse(case.text), inputs, target=f"cuda:sm_{SM}", stats=True).stats
     assert stats
-    moved = [each for each in stats.traffic if not each.buffer.startswith("W")]
+    moved = [each for each in stats.traffic if each.buffer[0] not in "WN"]
     needed = [each for each in moved if each.buffer in "AB"]
-    return Counts(
+    return (
+        needed[0].bytes / needed[0].least_bytes,
         sum(each.bytes for each in moved) / sum(each.least_bytes for each in needed),
         sum(each.block_sectors for each in moved) / sum(each.least_sectors for each in needed),
         needed[0].wide_bytes / needed[0].bytes,
@@ -41,37 +53,58 @@ def count(case: Case) -> Counts:
     )
 
 
-def machine_code(case: Case) -> tuple[int, int, bool]:
-    """Return the most registers of a kernel, the bytes of stack that spills would take, and if a load has 128 bits."""
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "k.cu").write_text(api.emit(api.parse(case.text), target=TARGET))
-        steps = "nvcc -cubin -arch=sm_90 --fmad=false -Xptxas=-v k.cu 2>&1 && nvdisasm k.cubin"
-        report = subprocess.check_output(steps, shell=True, cwd=folder, text=True)
-    registers, stack = (max(map(int, re.findall(each, report))) for each in (r"(\d+) registers", r"(\d+) bytes stack"))
-    return registers, stack, bool(re.search(r"LDG\.E\S*\.128", report))
+def code(case: Case) -> tuple[float, int, int, int, int]:
+    """Instructions, loads and divisions are those of the kernels that read the input."""
+    text, plan = planned(case.text, SM, case.sizes)
+    kernels = machine_code.compiled(text)
+    reading = [(kernels[call.kernel], prod(call.grid + call.block)) for call in plan.calls if 0 in call.arguments]
+    elements, size = case.rows * case.length, ITEM_BYTES[case.dtype]
+    return (
+        sum(kernel.instructions_for_each(size, elements / threads) for kernel, threads in reading),
+        min(kernel.bytes_in_flight for kernel, _ in reading),
+        sum(kernel.divisions_in_loops for kernel, _ in reading),
+        max(kernel.registers for kernel in kernels.values()),
+        max(kernel.stack for kernel in kernels.values()),
+    )
 
 
-def measure(case: Case) -> tuple[Counts, int, int, bool]:
-    elements = SIMULATED * (8 if case.operation == "column sum" else 1)  # its workspace does not grow with the rows
-    return count(case._replace(rows=elements // case.length)), *machine_code(case)
+def measure(case: Case) -> Counts:
+    return Counts(*traffic(case), *code(case))
+
+
+def kind_of(case: Case) -> str:
+    if case.is_symbolic or case.operation not in OPERATIONS:
+        return "symbolic" if case.is_symbolic else case.operation
+    if case.length > LONG:
+        return f"rows of {case.length:,}"
+    return "unaligned rows" if case.length * ITEM_BYTES[case.dtype] % 16 else "aligned rows"
+
+
+def cells(kind: str, own: list[Counts]) -> list[str]:
+    worst = Counts(*map(max, zip(*own, strict=True)))
+    least = Counts(*map(min, zip(*own, strict=True)))
+    return [
+        kind,
+        str(len(own)),
+        *(f"{each:.2f}" for each in worst[:3]),
+        f"{least.wide:.0%}",
+        f"{worst.conflicts:,}",
+        *(" to ".join(dict.fromkeys(f"{each[at]:.0f}" for each in (least, worst))) for at in (5, 6)),
+        *map(str, worst[-3:]),
+    ]
 
 
 if __name__ == "__main__":
-    cases = [case for case in CASES if case.length <= TARGETED and all(word in str(case) for word in sys.argv[1:])]
+    cases = [
+        case
+        for case in CASES + AWKWARD
+        if (case.rows, case.length) != FEW_ROWS and all(word in str(case) for word in sys.argv[1:])
+    ]
+    kinds: dict[str, list[Counts]] = {}
     with ProcessPoolExecutor() as pool:
-        results = dict(zip(cases, pool.map(measure, cases), strict=True))
-    table = Table("kernel", "bytes", "sectors by block", "128-bit", "conflicts", "registers", "stack", box=box.MARKDOWN)
-    for operation in OPERATIONS:
-        if own := {case: each for case, each in results.items() if case.operation == operation}:
-            counts, registers, stacks, _ = zip(*own.values(), strict=True)
-            aligned = [each for case, each in own.items() if case.length * ITEM_BYTES[case.dtype] % 16 == 0]
-            table.add_row(
-                operation,
-                f"{max(each.bytes for each in counts):.3f}",
-                f"{max(each.sectors for each in counts):.3f}",
-                f"{min((each[0].wide * each[3] for each in aligned), default=0):.0%}",
-                f"{max(each.conflicts for each in counts):,}",
-                str(max(registers)),
-                str(max(stacks)),
-            )
-    Console(width=140).print(table, f"Each cell is the worst of its kernels, of which there are {len(cases)} in all.")
+        for case, counts in zip(cases, pool.map(measure, cases), strict=True):
+            print(f"{case!s:52}", *cells("", [counts])[2:], sep="  ", flush=True)
+            kinds.setdefault(kind_of(case), []).append(counts)
+    header = ["Kernels", "Count", "Reads", "Bytes", "Sectors", "128-bit", "Conflicts"]
+    header += ["Instructions", "In flight", "Divisions", "Registers", "Stack"]
+    print("\n" + markdown(header, [cells(*each) for each in kinds.items()]))

@@ -15,7 +15,7 @@ from irtool.ir.types import find_dtype
 from irtool.runtime import device, nvrtc
 from irtool.runtime.backends import Job
 from irtool.runtime.messages import Call
-from irtool.runtime.plan import plan_launches
+from irtool.runtime.plan import Plan, plan_launches
 from irtool.runtime.stopwatch import Stopwatch
 from irtool.runtime.timing import eviction_cubin
 from irtool.sim.numerics import as_memory, from_memory, memory_type
@@ -91,14 +91,18 @@ def checked_rows(count: int) -> Any:
     return np.unique(np.linspace(0, count - 1, CHECKED_ROWS, dtype=int))
 
 
-def compile_text(text: str, sm: int, sizes: dict[str, int] | None = None, passes: str | None = None) -> Program:
-    """Return irtool's program. Symbolic `sizes` are arguments of its kernels."""
+def planned(text: str, sm: int, sizes: dict[str, int] | None = None, passes: str | None = None) -> tuple[str, Plan]:
+    """Return irtool's CUDA, and its launches. Symbolic `sizes` are arguments of the kernels."""
     target = Target("cuda", sm)
     (function,) = api.lower(api.parse(text), passes, target=str(target)).module.functions
     emitted = emit_program([function], target)
     scalars = {var: (sizes or {})[var.name] for var in function.scalars}
-    plan = plan_launches(Job(function, target, scalars, {}), emitted.entries[0])
-    return Program(nvrtc.compile_cuda(emitted.text, sm), plan.calls, plan.workspace_bytes)
+    return emitted.text, plan_launches(Job(function, target, scalars, {}), emitted.entries[0])
+
+
+def compile_text(text: str, sm: int, sizes: dict[str, int] | None = None, passes: str | None = None) -> Program:
+    source, plan = planned(text, sm, sizes, passes)
+    return Program(nvrtc.compile_cuda(source, sm), plan.calls, plan.workspace_bytes)
 
 
 class Card:

@@ -80,9 +80,13 @@ class _Program:
 
     def _term(self):
         (a, x), (b, y) = self.random.choice(self.terms), self.terms[-1]
-        return self.random.choice(
-            [(b, y), (f"({a} - {b})", x - y), (f"({self.terms[0][0]} + {b})", self.terms[0][1] + y)]
-        )
+        first, values = self.terms[0]
+        axis, zero = self.random.choice(self.axes), f"T.{self.dtype}(0)"
+        cut, index = self.random.randint(0, self.shape[axis]), np.indices(self.shape)[axis]
+        masks = [(f"i{axis} < {cut}", index < cut), (f"i{axis} % 3 > 0", index % 3 > 0), (f"{a} > {zero}", x > 0)]
+        (p, first_mask), (q, second_mask) = self.random.choices(masks, k=2)
+        masked = f"T.if_then_else({p} and {q}, {first}, {b})", np.where(first_mask & second_mask, values, y)
+        return self.random.choice([(b, y), (f"({a} - {b})", x - y), (f"({first} + {b})", values + y), masked])
 
     def _result(self, axes, values, is_last, dtype=None):
         """Declare a stage's buffer, and let later stages read it: small again, and sometimes at a neighbour's place."""

@@ -144,7 +144,7 @@ class Sizes:
         if self.sizes:
             even = dict.fromkeys(self.sizes, 32 if len(self.sizes) <= _MAX_VARIED else 8) | {self.sizes[-1]: threads}
             found.append(self._affordable(even, threads))
-        for name, edge in sorted({each for stage in stages for each in _edges(stage) if each[1] > 2 * threads}):
+        for name, edge in sorted({each for stage in stages for each in _edges(stage) if each[1] > max(_SMALL)}):
             found += [self._affordable({var: edge + 5}, threads) for var in self.sizes if var.name == name]
         flags: _Values = {var: 0 for var in self.open if var.dtype.is_bool}
         floats = {var: -base[var] / 2 for var in self.open if var.dtype.is_float}

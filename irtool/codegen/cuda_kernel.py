@@ -92,8 +92,8 @@ class KernelWriter(ThreadWriter):
         kind, name = self.dialect.type(symbol.dtype), self.names.of[symbol]
         if isinstance(symbol, ir.Var):
             return f"{kind} {name}"
-        # __restrict__ would let the compiler keep an element in a register while other threads change it.
-        is_exchanged = has_barrier and symbol in stored and symbol in self.loaded
+        # __restrict__ would let the compiler move a load or a store of it across a barrier.
+        is_exchanged = has_barrier and symbol in stored
         is_apart = self.source.attrs.get("tirx.noalias") or symbol not in self.source.params
         return (
             f"{'const ' * (symbol not in stored)}{kind}*{' __restrict__' * bool(is_apart and not is_exchanged)} {name}"

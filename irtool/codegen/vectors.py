@@ -73,7 +73,7 @@ def wide_start(access: Access, arithmetic: Simplifier) -> Access | None:
     if access.dtype is not buffer.dtype:
         match flat_index(access):
             case Call("ramp", (base, Const(1))):
-                remainder = arithmetic.form(base).split(lanes // buffer.dtype.lanes)[1]
+                remainder = arithmetic.wrapped_form(base).split(lanes // buffer.dtype.lanes)[1]
                 if remainder.terms or remainder.constant:
                     return None
             case _:

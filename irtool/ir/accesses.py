@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from irtool.ir import build
 from irtool.ir.nodes import Access, Allreduce, Call, Expr, Stmt, Store, Tile
 from irtool.ir.ops import LAZY
-from irtool.ir.traverse import expressions, loads, operands, own_expressions
+from irtool.ir.traverse import expressions, loads, operands, own_expressions, reads_memory, subexpressions
 
 
 def tests_of(stmt: Stmt) -> list[Expr]:
@@ -49,3 +49,8 @@ def sure_loads(stmt: Stmt) -> list[Access]:
     own = targets(stmt)
     found = ((expr, *each) for expr in expressions(stmt) for each in guarded_loads(expr))
     return [load for expr, load, tests in found if not tests and (expr not in own or load is not expr)]
+
+
+def may_fault(expr: Expr) -> bool:
+    divisions = [each for each in subexpressions(expr) if isinstance(each, Call) and each.op in build.DIVISIONS]
+    return reads_memory(expr) or any(each.dtype.is_int and not build.int_value(each.args[1]) for each in divisions)

@@ -1,8 +1,8 @@
 """Nests of loops: finding them, counting their steps, and putting bodies in them."""
 
 from irtool.ir import build
-from irtool.ir.nodes import Body, Buffer, Expr, For, Var
-from irtool.ir.traverse import Substitution, replace, substitute, substitute_body, unless_same
+from irtool.ir.nodes import Alloc, Body, Buffer, Expr, For, Let, Stmt, Var
+from irtool.ir.traverse import Substitution, map_parts, replace, substitute, substitute_body, substitute_in, unless_same
 
 
 def repeat_loops(loops: list[For], body: Body) -> Body:
@@ -13,6 +13,24 @@ def repeat_loops(loops: list[For], body: Body) -> Body:
         start, stop = substitute(loop.start, fresh), substitute(loop.stop, fresh)
         body = (replace(loop, var=fresh[loop.var], start=start, stop=stop, body=body, annotations={}),)
     return body
+
+
+def with_own_definitions(body: Body) -> Body:
+    """Copy a body with new symbols for its lets, loops and allocations, so that one function can hold both."""
+    fresh: Substitution = {}
+
+    def copy(stmt: Stmt) -> Stmt:
+        if isinstance(stmt, (Let, For)):
+            fresh[stmt.var] = Var(stmt.var.name, stmt.var.dtype)
+            stmt = replace(stmt, var=fresh[stmt.var])
+        stmt = substitute_in(stmt, fresh)
+        if isinstance(stmt, Alloc):
+            own = replace(stmt.buffer, hints=dict(stmt.buffer.hints))
+            fresh.update({old: own for old, new in fresh.items() if new is stmt.buffer} | {stmt.buffer: own})
+            stmt = replace(stmt, buffer=own)
+        return map_parts(stmt, None, lambda inner: tuple(map(copy, inner)))
+
+    return tuple(map(copy, body))
 
 
 def enclose(nest: list[For], body: Body) -> Body:
@@ -35,6 +53,16 @@ def parallel_nest(loop: For) -> list[For]:
 def steps_of(loop: For) -> Expr:
     steps = build.ceil_div(build.sub(loop.stop, loop.start), loop.step)
     return build.binary("max", steps, 0) if not steps.uses else steps
+
+
+def extent_of(loop: For) -> Expr:
+    """Return how many steps a loop from 0 takes. Its bound may be negative."""
+    value = build.int_value(loop.stop)
+    return (
+        loop.stop
+        if value is not None and value >= 0
+        else build.apply("max", loop.stop, build.const(0, loop.stop.dtype))
+    )
 
 
 def perfect_nest(loop: For) -> tuple[list[For], Body]:

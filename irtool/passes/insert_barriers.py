@@ -31,10 +31,11 @@ It needs thread bindings to be lifted and allreduces lowered first. It refuses t
 which no barrier can put in order.
 """
 
+from collections.abc import Set
 from itertools import groupby
 from typing import Annotated
 
-from irtool.analysis.accesses import find_sites, written
+from irtool.analysis.accesses import Site, find_sites, written
 from irtool.analysis.barriers import Level, Planner, is_update
 from irtool.analysis.collisions import refuse_collision
 from irtool.analysis.kernels import THREAD_AXES, Kernel, map_kernels, outer_threads
@@ -43,7 +44,22 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
 from irtool.ir import build
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Body, Expr, For, Function, Let, Stmt, Store, Var, While
+from irtool.ir.nodes import (
+    SELF_SYNCHRONIZED,
+    Access,
+    Alloc,
+    Attr,
+    Body,
+    Buffer,
+    Expr,
+    For,
+    Function,
+    Let,
+    Stmt,
+    Store,
+    Var,
+    While,
+)
 from irtool.ir.target import Target, with_target
 from irtool.ir.traverse import map_body, map_parts, reads_memory, replace, walk
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest
@@ -69,7 +85,7 @@ def insert_barriers(
     def synchronize(kernel: Kernel) -> Body:
         nest, body = require_thread_nest(kernel)
         storages = {buffer for buffer in written(body) if buffer.space != "local"} - exempt
-        sites = find_sites(kernel.body, arithmetic, storages) if nest else []
+        sites = _shared_sites(kernel, arithmetic, storages) if nest else []
         for _, (*loads, last) in groupby(sites, key=lambda site: site.stmt):
             if any(is_update(load, last) for load in loads):
                 refuse_collision(arithmetic, last, fixed)
@@ -83,13 +99,19 @@ def insert_barriers(
             if planner.barriers:
                 body = _with_barriers(planner, nest, body)
                 kernel = replace(kernel, body=enclose(nest, body))
-                sites = find_sites(kernel.body, arithmetic, storages) if role else []
+                sites = _shared_sites(kernel, arithmetic, storages) if role else []
         return enclose(
             [replace(loop, kind="launch_thread") if loop.kind != "launch_thread" else loop for loop in nest], body
         )
 
     synchronized = map_kernels(function, synchronize, on_host)
     return with_target(synchronized, target) if Level.WARP in levels else synchronized
+
+
+def _shared_sites(kernel: Kernel, arithmetic: Simplifier, storages: Set[Buffer]) -> list[Site]:
+    """Leave out the accesses that are declared to need no barrier."""
+    sites = find_sites(kernel.body, arithmetic, storages)
+    return [site for site in sites if not any(type(s) is Attr and s.key == SELF_SYNCHRONIZED for s in site.above)]
 
 
 def _with_barriers(planner: Planner, nest: list[For], body: Body) -> Body:

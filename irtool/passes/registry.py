@@ -33,13 +33,15 @@ DEFAULT_CHAIN: Final = (
     "simplify",
     "privatize-buffers",
     "compact-buffers",
+    "hoist-divisions",
     "lower-thread-allreduce",
     "insert-barriers",
+    "peel-loops",
     "flatten-buffers",
     "vectorize-loops",
     "serialize-threads",
 )
-GPU_ONLY: Final = ("schedule-reductions", "privatize-buffers", "vectorize-loops")
+GPU_ONLY: Final = ("schedule-reductions", "privatize-buffers", "hoist-divisions", "peel-loops", "vectorize-loops")
 CPU_ONLY: Final = ("serialize-threads",)
 
 _STEP: Final = re.compile(r"\s*([\w-]+)\s*(?:\{([^{}]*)\})?\s*(?:,|$)")

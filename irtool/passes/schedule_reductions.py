@@ -63,10 +63,11 @@ from irtool.ir.traverse import (
 from irtool.passes.scheduling.fusion import fused, goes_before
 from irtool.passes.scheduling.launches import Launches
 from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
+from irtool.passes.scheduling.online import merged_sweeps
 from irtool.passes.scheduling.plain import as_plain_loops, in_global_memory
-from irtool.passes.scheduling.plans import Choices, plans_for
+from irtool.passes.scheduling.plans import Choices, Plan, Planner, ragged_length
 from irtool.passes.scheduling.programs import Program, Visit, count_of, program_of
-from irtool.passes.scheduling.streams import find_streams, recomputed
+from irtool.passes.scheduling.streams import Stream, find_streams, recomputed
 from irtool.passes.simplify import simplify
 
 _LEAST_WORK: Final = 256  # statements; one thread runs fewer sooner than a launch starts
@@ -137,12 +138,21 @@ class _Scheduler:
         return tuple(stmt for stmt in body if not isinstance(stmt, Alloc) or stmt.buffer in used)
 
     def _is_regular(self, nest: Nest) -> bool:
-        return program_of(with_workspaces(nest)[0], self.nests, set(), self.lasting) is not None
+        return self._program(with_workspaces(nest)[0], set()) is not None
+
+    def _streams(self, program: Program) -> list[Stream]:
+        return find_streams(program, self.nests.arithmetic, self.nests.fixed | self.nests.inputs)
+
+    def _program(self, nest: Nest, private: set[Buffer]) -> Program | None:
+        program = program_of(nest, self.nests, private, self.lasting)
+        if program and program.is_ragged and not ragged_length(program, self._streams(program), self.nests.arithmetic):
+            return None
+        return program
 
     def _kernels(self, nest: Nest, private: set[Buffer]) -> Body:
         spread, own = with_workspaces(nest)
         private = (private & nest.buffers) | set(own)
-        program = program_of(spread, self.nests, private, self.lasting)
+        program = self._program(spread, private)
         if program is None or (not program.rows and (build.int_value(count_of(program.line)) or 2) < 2):
             if (rows := build.int_value(count_of(nest.rows)) or _FEW_ROWS) < _FEW_ROWS:
                 hosted = unless_same(statements := nest.statements, [self._on_host(each, rows) for each in statements])
@@ -151,25 +161,37 @@ class _Scheduler:
             spread, own = with_workspaces(nest, only_large=True)
             program = Program((), nest.rows, (), ((Visit(spread.body),),))
         program = self._in_memory_order(program)
-        arithmetic, fixed, span = self.nests.arithmetic, self.nests.fixed, nest.statements[-1].span
-        streams = find_streams(program, arithmetic, fixed)
-        launches, body = Launches(arithmetic, self.target.warp_size), Body()
-        for at, plan in reversed(list(enumerate(plans_for(program, streams, private, self.choices, self.target)))):
-            version, moving = program, streams
-            if plan.home != "local" and (version := recomputed(program, private)).steps != program.steps:
-                moving = find_streams(version, arithmetic, fixed)
-                plan = plans_for(version, moving, private, self.choices, self.target)[at]
+        span, launches, body = nest.statements[-1].span, Launches(self.nests.arithmetic, self.target.warp_size), Body()
+        for version, streams, plan in reversed(self._versions(program, private)):
             self.depends_on_target |= plan.home == "shared" or any(sweep[0].is_scan for sweep in version.sweeps)
-            made = launches.write(version, moving, plan, private, span)
+            made = launches.write(version, streams, plan, private, span)
             body = (
                 (If(build.binary("<=", count_of(program.line), plan.bound), made, body, span),) if plan.bound else made
             )
-        workspaces = [*own, *(each for fields in launches.workspaces.values() for each in fields)]
-        declared = (
-            *(Alloc(each, span) for each in workspaces),
-            *(View(each, span) for each in launches.views.values()),
-        )
+        declared = (*(Alloc(each, span) for each in own), *(View(each, span) for each in launches.views.values()))
         return build.guarded(_reaches_divisions(nest), (*declared, *body), span)
+
+    def _versions(self, program: Program, private: set[Buffer]) -> list[tuple[Program, list[Stream], Plan]]:
+        """A row that does not stay in registers gets as few sweeps, and as little to keep, as it can."""
+
+        def planned(version: Program) -> tuple[Program, list[Stream], Planner]:
+            streams = self._streams(version)
+            return (
+                version,
+                streams,
+                Planner(version, streams, private, self.choices, self.target, self.nests.arithmetic),
+            )
+
+        _, streams, planner = planned(program)
+        lean = recomputed(program, private)
+        lean, lean_streams, lean_planner = planned(lean if planner.is_across else merged_sweeps(lean))
+        made = []
+        for bound in (*planner.bounds(lean_planner), 0):
+            plan = planner.plan(bound)
+            made.append(
+                (program, streams, plan) if plan.home == "local" else (lean, lean_streams, lean_planner.plan(bound))
+            )
+        return made
 
     def _on_host(self, stmt: Stmt, least: int) -> Stmt:
         """Schedule what is inside a serial loop or a branch, if the host can run that and it gives more threads than `least`."""
@@ -196,7 +218,7 @@ class _Scheduler:
     def _in_memory_order(self, program: Program) -> Program:
         """Put last the row, or if there is none the loop of a map, that goes through neighbouring elements."""
         name = "rows" if program.rows else "line"
-        streams = find_streams(program, self.nests.arithmetic, self.nests.fixed)
+        streams = self._streams(program)
         if name == "line" and any(each.fold for sweep in program.sweeps for each in sweep):
             return program
 

@@ -24,13 +24,13 @@ from typing import Final
 
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import sources, targets
+from irtool.ir.accesses import may_fault, sources, targets
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import flat_index
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
 from irtool.ir.ops import LAZY, OPERATORS
 from irtool.ir.target import Target
-from irtool.ir.traverse import map_body, reads_memory, replace, subexpressions, substitute, walk
+from irtool.ir.traverse import map_body, reads_memory, replace, substitute, walk
 from irtool.ir.types import INT32
 from irtool.passes.order import require_blocks_lowered
 
@@ -46,7 +46,7 @@ def vectorize_loops(function: Function, target: Target) -> Function:
     require_blocks_lowered(function)
     if not any(type(stmt) is For and stmt.kind == "vectorized" for stmt in walk(function.body)):
         return function
-    arithmetic = Simplifier(function)
+    arithmetic, spelling = Simplifier(function), Simplifier(function, sees_through_lets=False)
 
     def statement(stmt: Stmt) -> Body:
         stmt = arithmetic.descend(stmt, inside)
@@ -55,7 +55,7 @@ def vectorize_loops(function: Function, target: Target) -> Function:
         is_short = (build.int_value(stmt.stop) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
         scalar = replace(stmt, kind="unroll" if is_short else "serial")
         try:
-            return _Vectorizer(scalar, arithmetic).run()
+            return _Vectorizer(scalar, arithmetic, spelling).run()
         except _Scalar:
             return (scalar,)
 
@@ -66,11 +66,14 @@ def vectorize_loops(function: Function, target: Target) -> Function:
 
 
 class _Vectorizer:
-    def __init__(self, loop: For, arithmetic: Simplifier) -> None:
+    """`spelling` writes indices. It leaves lets alone, whose values would otherwise be worked out again at each access."""
+
+    def __init__(self, loop: For, arithmetic: Simplifier, spelling: Simplifier) -> None:
         self.loop = loop
         self.var = loop.var
         self.lanes = build.int_value(loop.stop) or 0
         self.arithmetic = arithmetic
+        self.spelling = spelling
         self.lets: dict[Var, Expr] = {}
         self.vectors: dict[Expr, Var] = {}
 
@@ -184,7 +187,7 @@ class _Vectorizer:
         is_lanewise = op in ("select", "cast", "reinterpret") or (
             op in OPERATORS and OPERATORS[op].operands != "special"
         )
-        if any(map(_may_fault, args[1:])) if is_lazy else not is_lanewise:
+        if any(map(may_fault, args[1:])) if is_lazy else not is_lanewise:
             raise _Scalar
         return Call("select" if op == "if_then_else" else op, tuple(map(self._vector, args)), dtype)
 
@@ -194,19 +197,14 @@ class _Vectorizer:
         if not access.indices or not self.vectors.keys().isdisjoint(access.uses):
             raise _Scalar
         *outer, last = access.indices
-        form = self.arithmetic.form(last)
+        form = self.arithmetic.wrapped_form(last)
         stride = form.terms.get(self.var, 0)
         is_linear = stride and not any(self._varies(each) for each in (*outer, *form.terms) if each is not self.var)
-        offset = self.arithmetic.form(self._at(flat_index(access), 0)).split(self.lanes)[1]
+        offset = self.arithmetic.wrapped_form(self._at(flat_index(access), 0)).split(self.lanes)[1]
         is_aligned = not offset.terms and not offset.constant and not access.buffer.strides
         if is_linear and (is_aligned or stride != 1 or access.buffer.space == "local"):
-            lanes = build.ramp(self.arithmetic.index(self._at(last, 0)), Const(stride, INT32), self.lanes)
+            lanes = build.ramp(self.spelling.index(self._at(last, 0)), Const(stride, INT32), self.lanes)
             return Access(access.buffer, (*outer, lanes), access.span)
         return build.pick(
-            tuple(self.arithmetic.simplify(self._at(access, lane)) for lane in range(self.lanes)), range(self.lanes)
+            tuple(self.spelling.simplify(self._at(access, lane)) for lane in range(self.lanes)), range(self.lanes)
         )
-
-
-def _may_fault(expr: Expr) -> bool:
-    divisions = [each for each in subexpressions(expr) if isinstance(each, Call) and each.op in build.DIVISIONS]
-    return reads_memory(expr) or any(each.dtype.is_int and not build.int_value(each.args[1]) for each in divisions)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from cases import CASES
 from helpers import SAMPLES, fault, kernel, nest, one_module
+from kernels import CORNERS
 from tile_programs import tile_program
 
 from irtool import api
@@ -48,6 +49,12 @@ def test_the_manual_s_program_runs(gpu, tmp_path):
 @needs_nvcc
 def test_the_manual_s_program_links(tmp_path):
     assert nvcc(api.emit(api.load(ROOT / "samples/row_sum_symbolic.tir")) + manual_program(), tmp_path, "-arch=sm_80")
+
+
+@needs_nvcc
+def test_nvcc_keeps_stores_on_their_side_of_a_barrier(tmp_path):
+    ptx = nvcc(api.emit(api.parse(CORNERS["stores_across_barriers"])), tmp_path, "-ptx", "-arch=sm_90").decode()
+    assert re.findall(r"\b(st|bar)\.", ptx.replace("barrier.", "bar.")) == ["st", "bar"] * 4 + ["st"]
 
 
 @needs_nvcc

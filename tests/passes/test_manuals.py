@@ -43,10 +43,11 @@ def test_a_pass_run_too_early_names_the_one_that_it_needs(done, early, needed):
 
 
 def test_emitting_too_early_names_the_pass_that_it_needs():
-    assert fault(api.emit, api.load(SOFTMAX), ",".join(CHAIN[:9]))[1] == "emitting must come after insert-barriers"
+    assert fault(api.emit, api.load(SOFTMAX), ",".join(CHAIN[:10]))[1] == "emitting must come after insert-barriers"
 
 
 def test_the_two_reduction_passes_work_without_the_others():
     module = api.load(SOFTMAX)
     early = api.run(module, passes="lower-cross-thread-reduction,lower-thread-allreduce")
-    assert (early.arrays["B"] == api.run(module).arrays["B"]).all()
+    chain = ",".join(name for name in CHAIN if name not in ("hoist-divisions", "serialize-threads"))
+    assert (early.arrays["B"] == api.run(module, passes=chain).arrays["B"]).all()

@@ -18,11 +18,12 @@ def scheduled(text, passes=None, target=H100):
 
 def run_case(case, passes=None):
     """Return the stats of a benchmark's kernel, once its result has been compared."""
-    inputs = [whole_numbers(shape, seed=at) / 4 for at, shape in enumerate(case.inputs)]
+    shapes = [(case.rows, case.length), *[(case.length,)] * case.definition.weights]
+    inputs = [whole_numbers(shape, seed=at) / 4 for at, shape in enumerate(shapes)]
     results = api.run(
         api.parse(case.text), dict(zip(("A", "W0", "W1"), inputs, strict=False)), passes, H100, stats=True
     )
-    want = OPERATIONS[case.operation].meaning(*(each.astype(float) for each in inputs))
+    want = case.definition.meaning(*(each.astype(float) for each in inputs))
     assert_values(results, {"B": want}, 1e-4 if case.dtype == "float32" else 1e-2)
     return results.stats
 
@@ -47,7 +48,8 @@ def test_a_row_is_read_once_in_one_kernel_with_wide_loads(operation, dtype, rows
 
 
 @pytest.mark.parametrize(
-    ("operation", "launches"), [("sum", 2), ("argmax", 2), ("softmax", 3), ("full sum", 2), ("cumsum", 2)]
+    ("operation", "launches"),
+    [("sum", 2), ("argmax", 2), ("softmax", 2), ("layer norm", 2), ("full sum", 2), ("cumsum", 2)],
 )
 def test_few_long_rows_are_split_among_blocks(operation, launches):
     stats = run_case(Case(operation, "float32", 2, 70_001))
@@ -67,7 +69,7 @@ def test_a_row_too_long_for_registers_stays_in_shared_memory():
     assert (reads.buffer, reads.bytes) == ("A", reads.least_bytes)
 
 
-@pytest.mark.parametrize("length", [0, 1, 255, 256, 257, 4096, 4097])
+@pytest.mark.parametrize("length", [0, 1, 3, 255, 256, 257, 1024, 1025, 4097, 16384, 16385])
 def test_a_symbolic_length_picks_its_kernel(length):
     body = """
         n = T.int32()
@@ -81,7 +83,13 @@ def test_a_symbolic_length_picks_its_kernel(length):
     A = whole_numbers((5, length))
     results = api.run(api.parse(kernel(body, A=(5, "n"), B=(5,), C=(5, "n"))), {"A": A}, stats=True)
     assert_values(results, {"B": A.sum(1), "C": A - A.sum(1, keepdims=True)})
-    assert sum(each.bytes for each in results.stats.traffic if each.buffer == "A") == A.nbytes * (1 + (length > 4096))
+    assert sum(each.bytes for each in results.stats.traffic if each.buffer == "A") == A.nbytes * (1 + (length > 16384))
+
+
+@pytest.mark.parametrize(("length", "times"), [(20_001, 1), (57_600, 1), (57_601, 2)])
+def test_a_symbolic_row_stays_in_shared_memory_while_it_fits(length, times):
+    reads = run_case(Case("softmax", "float32", 2, length, is_symbolic=True)).traffic[0]
+    assert (reads.buffer, reads.bytes) == ("A", reads.least_bytes * times)
 
 
 def test_steps_that_depend_on_each_other_stay_in_order():

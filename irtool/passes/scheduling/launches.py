@@ -4,20 +4,22 @@ If a line is split among blocks, each sweep is a kernel that leaves its folds' p
 joins those again, in the same order, and so works out the same registers.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Set
+from itertools import chain
 
 from irtool.analysis.groups import Digit, ThreadGroup
 from irtool.analysis.reducers import Fold, finished
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
-from irtool.ir.ops import ceil_div
+from irtool.ir.loops import with_own_definitions
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, Var
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
-from irtool.ir.types import INT32
+from irtool.ir.types import INT32, DType
 from irtool.passes.reducing.folding import fold_into, joined_across, results_of, started
+from irtool.passes.scheduling import plans
 from irtool.passes.scheduling.holding import Holding
-from irtool.passes.scheduling.places import Place
+from irtool.passes.scheduling.places import Division, Place, Segment
 from irtool.passes.scheduling.plans import Plan
 from irtool.passes.scheduling.programs import Program, Visit, count_of
 from irtool.passes.scheduling.streams import Stream
@@ -26,7 +28,7 @@ from irtool.passes.warps.teams import Team
 
 
 class Launches:
-    """`workspaces` and `views` gather what must be declared before the kernels."""
+    """`views` gathers what must be declared before the kernels."""
 
     def __init__(self, arithmetic: Simplifier, warp_size: int) -> None:
         self.arithmetic = arithmetic
@@ -37,34 +39,49 @@ class Launches:
     def write(
         self, program: Program, streams: list[Stream], plan: Plan, private: Set[Buffer], span: Span | None
     ) -> Body:
-        def kernel(is_split: bool) -> _Kernel:
-            place = Place(program, plan, self.arithmetic, is_split, span)
-            return _Kernel(self, program, place, Holding(program, streams, place, private, self.arithmetic, self.views))
+        division, self.workspaces = Division(program, plan, span), {}
+
+        def kernel(plan: Plan, is_split: bool) -> _Kernel:
+            place = Place(program, plan, division, self.arithmetic, is_split)
+            holdings = {
+                each: Holding(program, streams, place, each, private, self.arithmetic, self.views)
+                for each in place.segments
+            }
+            return _Kernel(self, program, place, holdings)
 
         if plan.parts == 1:
-            return kernel(False).whole()
+            return kernel(plan, False).whole()
         made: Body = ()
         for number, sweep in enumerate(program.sweeps):
-            made += kernel(True).part(number)
-            made += kernel(True).part(number, is_scan=True) if sweep[0].is_scan else ()
-        return made + (kernel(False).part(len(program.sweeps)) if program.results else ())
+            made += kernel(plan, True).part(number)
+            made += kernel(plan, True).part(number, is_scan=True) if sweep[0].is_scan else ()
+        if program.results:  # no other kernel joins the parts of a lone sweep, so this one may do it in its own order
+            is_alone = len(program.sweeps) == 1 and not program.sweeps[0][0].is_scan
+            made += kernel(plan.for_joining() if is_alone else plan, False).part(len(program.sweeps))
+        return (*division.lets, *(Alloc(each, span) for own in self.workspaces.values() for each in own), *made)
 
 
 class _Kernel:
-    def __init__(self, launches: Launches, program: Program, place: Place, holding: Holding) -> None:
+    def __init__(self, launches: Launches, program: Program, place: Place, holdings: dict[Segment, Holding]) -> None:
         self.launches = launches
         self.program = program
         self.place = place
-        self.holding = holding
+        self.holdings = holdings
         self.span = place.span
-        self.own: list[Buffer] = []
+        self.own = [buffer for each in holdings.values() for buffer in each.buffers]
         self.registers = {each: self._register(each.name, each) for each in program.registers}
         self.is_first = build.binary("==", place.thread, 0)
 
+    def _array(self, name: str, dtype: DType, size: int) -> Buffer:
+        self.own.append(Buffer(name, dtype, (build.const(size, INT32),), "local"))
+        return self.own[-1]
+
     def _register(self, name: str, like: Buffer | Var) -> Access:
         """Return a thread's place for one value of each of its rows."""
-        self.own.append(Buffer(name, like.dtype, (build.const(self.place.across, INT32),), "local"))
-        return Access(self.own[-1], (self.place.lane if self.place.plan.is_across else build.ZERO,), self.span)
+        plan = self.place.plan
+        return Access(
+            self._array(name, like.dtype, plan.across), (self.place.lane if plan.is_across else build.ZERO,), self.span
+        )
 
     def _named(self, body: Body) -> Body:
         return rewrite_accesses(body, self.registers, lambda access: self.registers[access.buffer])
@@ -72,7 +89,7 @@ class _Kernel:
     def _launched(self, body: Body) -> Body:
         used = body_uses(body)
         allocs = (Alloc(each, self.span) for each in self.own if each in used)
-        return self.place.launched((*self.holding.allocations(body), *allocs, *body))
+        return self.place.launched((*allocs, *body))
 
     def whole(self) -> Body:
         body, number = list[Stmt](), 0
@@ -129,36 +146,62 @@ class _Kernel:
         states = {}
         for fold in (each.fold for each in sweep if each.fold):
             states[fold] = tuple(self._register(f"{name}_total", var) for name, var in _fields(fold))
-            body += self.place.over_lanes(started(fold, states[fold], self.span), lanes=self.place.across)
+            body += self.place.over_lanes(started(fold, states[fold], self.span), self.place.plan.across)
         return states
 
-    def _along_line(self, number: int, each_step: Body, stores: bool = True) -> Body:
-        holding, place = self.holding, self.place
-        each_step = (*holding.fetches(number, is_common=True), *each_step, *(holding.stores(number) if stores else ()))
-        return place.over_chunks(
-            (*place.over_steps(holding.fetches(number, is_common=False)), *place.over_steps(each_step))
-        )
+    def _along_line(
+        self, number: int, work: Callable[[Segment], Body], is_scan: bool = False, stores: bool = True
+    ) -> Body:
+        """Do some work at each vector. The loads of the line's ends go first, and their work last if its order is free."""
+        place = self.place
+        loads, rest = dict[Segment, Body](), dict[Segment, Body]()
+        for segment, holding in self.holdings.items():
+            loads[segment] = place.over_steps(segment, holding.fetches(number, is_common=False))
+            each_step = (*holding.fetches(number, is_common=True), *work(segment))
+            rest[segment] = place.over_steps(segment, each_step + (holding.stores(number) if stores else ()))
+        main = loads.pop(place.main)
+        if build.int_value(place.main.chunks) == 1:
+            return place.over_chunks((*chain(*loads.values()), *main, *chain(*rest.values())))
+        main += rest[place.main]
+        # A copy for full chunks loses its guards, behind which loads would wait for each other. A scan needs all threads in one.
+        if plans._SPLIT and place.plan.steps > 1 and (not is_scan or place.plan.rows == 1):
+            main = (If(build.all_of([place.is_row, place.is_full]), main, with_own_definitions(main), self.span),)
+        rest[place.main] = place.over_chunks(main)
+        order = sorted(rest, key=lambda segment: not is_scan and segment is not place.main)
+        return (*chain(*loads.values()), *(stmt for segment in order for stmt in rest[segment]))
 
-    def _at_elements(self, body: Body, number: int) -> Body:
-        return self.place.at_elements(self._named(self.holding.held(body, number)))
+    def _at_elements(self, segment: Segment, body: Body, number: int) -> Body:
+        return self.place.at_elements(segment, self._named(self.holdings[segment].held(body, number)))
 
     def _sweep(
         self, sweep: tuple[Visit, ...], number: int, states: dict[Fold, tuple[Access, ...]], stores: bool = True
     ) -> Body:
-        body: Body = ()
-        for each in sweep:
-            if fold := each.fold:
-                body += build.guarded(
-                    fold.condition, fold_into(fold.stepper, states[fold], fold.operands, self.span), self.span
-                )
-            body += each.body
-        return self._along_line(number, self._at_elements(body, number), stores)
+        span = self.span
+
+        def work(segment: Segment) -> Body:
+            body, after = Body(), Body()
+            for each in sweep:
+                if (fold := each.fold) and each.summary:
+                    terms = self._array(f"{_fields(fold)[0][0]}_terms", fold.operands[0].dtype, segment.lanes)
+                    body += (Store(Access(terms, (self.place.lane,), span), fold.operands[0], span),)
+                    lets, state = each.summary(
+                        [Access(terms, (build.const(at, INT32),)) for at in range(segment.lanes)]
+                    )
+                    after += (*lets, *fold_into(fold.reducer, states[fold], state, span))
+                elif fold:
+                    body += build.guarded(
+                        fold.condition, fold_into(fold.stepper, states[fold], fold.operands, span), span
+                    )
+                body += each.body
+            return (*self._at_elements(segment, body, number), *build.guarded(segment.is_real, after, span))
+
+        return self._along_line(number, work, stores=stores)
 
     def _join(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
         if not states or self.place.plan.threads == 1:
             return ()
         allreduce = joined_across(states, (self.place.thread,), self.span)
-        return self.place.over_lanes((allreduce,), lanes=self.place.across)
+        return self.place.over_lanes((allreduce,), self.place.plan.across)
 
     def _finish(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
         body: list[Stmt] = []
@@ -173,7 +216,7 @@ class _Kernel:
 
     def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
         """Return one part's place in a fold's workspace. Neighbouring threads use neighbouring places."""
-        place, rows, parts = self.place, count_of(self.program.rows), build.const(self.place.plan.parts, INT32)
+        place, rows, parts = self.place, count_of(self.program.rows), self.place.parts
         shape, at = ((parts, rows), (part, place.row)) if place.plan.is_across else ((rows, parts), (place.row, part))
         new = tuple(Buffer(f"{name}_parts", var.dtype, shape) for name, var in _fields(fold))
         return tuple(Access(each, at, self.span) for each in self.launches.workspaces.setdefault(fold, new))
@@ -187,7 +230,7 @@ class _Kernel:
             for fold, state in states.items()
             for stmt in fold_into(fold.reducer, state, self._parts(fold, part), self.span)
         )
-        turns = ceil_div(place.plan.parts, place.plan.threads)
+        turns = build.ceil_div(place.parts, place.plan.threads)
         return (
             (build.loop(turn, turns, place.in_rows(body, build.binary("<", part, end)), self.span), *self._join(states))
             if states
@@ -209,12 +252,12 @@ class _Kernel:
 
         if place.plan.is_across or place.plan.threads == 1:
             own = self._register("running", carry.buffer)
-            return self._along_line(number, self._at_elements((*summed(carry, own), *mapped(own)), number))
-        name = carry.buffer.name.removesuffix("_total")
+            body = (*summed(carry, own), *mapped(own))
+            return self._along_line(number, lambda segment: self._at_elements(segment, body, number), is_scan=True)
+        name, plan = carry.buffer.name.removesuffix("_total"), place.plan
         total, before = (self._register(f"{name}_{role}", carry.buffer) for role in ("run", "before"))
-        self.own.append(Buffer(f"{name}_sums", carry.dtype, (build.const(place.along, INT32),), "local"))
-        cell, plan = Access(self.own[-1], (place.lane,), span), place.plan
-        count = plan.threads * plan.rows
+        cell = Access(self._array(f"{name}_sums", carry.dtype, plan.along), (place.lane,), span)
+        count, setup = plan.threads * plan.rows, list[Stmt]()
         team = Team(
             ThreadGroup(count, (Digit(1, plan.threads),), self.launches.warp_size),
             substitute(place.rank, place.absent),
@@ -222,14 +265,20 @@ class _Kernel:
         )
         for loop in place.loops:
             self.launches.arithmetic.learn(loop)
-        across = Scan(team, self.launches.arithmetic, span, is_backwards=False)
-        each_step = (
-            Store(total, build.const(0, total.dtype), span),
-            *self._at_elements(summed(total, cell), number),
-            *across.build(total, before, carry, keeps_carry=True),
-            *self._at_elements(mapped(build.add(before, cell)), number),
-        )
-        return (*across.setup, *self._along_line(number, each_step))
+
+        def work(segment: Segment) -> Body:
+            across = Scan(team, self.launches.arithmetic, span, is_backwards=False)
+            scanning = across.build(total, before, carry, keeps_carry=True)
+            setup.extend(across.setup)
+            return (
+                Store(total, build.const(0, total.dtype), span),
+                *self._at_elements(segment, summed(total, cell), number),
+                *scanning,
+                *self._at_elements(segment, mapped(build.add(before, cell)), number),
+            )
+
+        body = self._along_line(number, work, is_scan=True)
+        return (*setup, *body)
 
 
 def _fields(fold: Fold) -> list[tuple[str, Var]]:

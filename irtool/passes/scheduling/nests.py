@@ -11,10 +11,9 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.accesses import sources
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.loops import enclose, perfect_nest
+from irtool.ir.loops import enclose, extent_of, perfect_nest
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View, node
 from irtool.ir.traverse import replace, rewrite_accesses, substitute_body, uses, walk
-from irtool.passes.scheduling.plain import extent_of
 
 _MAX_SITES: Final = 256  # of one buffer; comparing more would take too long
 _MAX_LOCAL: Final = 1024  # elements that a thread keeps for a row
@@ -48,6 +47,7 @@ class Nests:
     def __init__(self, function: Function) -> None:
         self.arithmetic = Simplifier(function)
         self.fixed: set[object] = set(function.scalars)
+        self.inputs = set(function.buffer_params) - written(function.body)
         self.viewed = {stmt.buffer.storage for stmt in walk(function.body) if isinstance(stmt, View)}
         self.body = self._with_temporaries_inside(function.body)
         for stmt in self.body:

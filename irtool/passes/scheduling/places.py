@@ -1,10 +1,18 @@
-"""Where a thread of a planned kernel is: its row, its steps along the line, and the tests that they are real."""
+"""Maps thread and block indices to a row and to elements of its line, with bounds guards.
+
+A line is cut into segments: its whole, aligned vectors, and the few elements before and after them, which go one to a
+thread. So a guard is always for a whole vector, and never for a lane.
+"""
+
+from math import gcd
 
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.loops import enclose, repeat_loops
-from irtool.ir.nodes import Body, Expr, For, Let, LoopKind, Var
+from irtool.ir.accesses import may_fault
+from irtool.ir.loops import enclose, repeat_loops, with_own_definitions
+from irtool.ir.nodes import Body, Expr, For, Let, LoopKind, Var, node
+from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import Substitution, replace, substitute, substituted
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.plans import Plan
@@ -21,31 +29,71 @@ def _digits(loops: tuple[For, ...], number: Expr) -> Substitution:
     return values
 
 
-class Place:
-    """`thread` numbers those of a row. A thread's steps are counted by `chunk`, `step` and `lane`.
+@node
+class Segment:
+    """A part of the line, of which a thread takes `steps` vectors of `lanes` elements in each of `chunks` iterations.
 
-    `values` gives the program's own variables in terms of these, and `element` the position along the line.
+    `vector` numbers those from the segment's start, and `element` is a lane's position in the line. `values` gives the
+    program's own variables. A vector is there if `is_real`.
     """
 
-    def __init__(self, program: Program, plan: Plan, arithmetic: Simplifier, is_split: bool, span: Span | None) -> None:
+    name: str
+    lanes: int
+    steps: int
+    chunks: Expr
+    vector: Expr
+    element: Expr
+    values: Substitution
+    is_real: Expr
+
+
+class Division:
+    """How a plan divides the work among blocks: `parts` share a row, each with `chunks` iterations along it.
+
+    `lets` work out, on the host, what depends on symbolic sizes.
+    """
+
+    def __init__(self, program: Program, plan: Plan, span: Span | None) -> None:
+        self.span, self.lets = span, Body()
+        self.blocks = build.ceil_div(count_of(program.rows), plan.rows * plan.across)
+        length = count_of(program.line)
+        longest = build.const(plan.bound, INT32) if plan.bound and plan.home == "local" else length
+        self.chunks = build.ceil_div(build.binary("//", longest, plan.along), plan.threads * plan.steps)
+        self.parts: Expr = build.ONE
+        if not plan.parts:
+            self.parts, self.chunks = build.binary("max", self.chunks, 1), build.ONE
+        elif plan.parts > 1:
+            most: Expr = build.const(plan.parts, INT32)
+            if plan.is_for_all_rows:
+                most = build.ceil_div(most, build.binary("max", self.blocks, 1))
+            self.parts = self._named(
+                "parts", build.cast(build.binary("max", build.binary("min", self.chunks, most), 1), INT32)
+            )
+            self.chunks = self._named("chunks", build.ceil_div(self.chunks, self.parts))
+
+    def _named(self, name: str, value: Expr) -> Expr:
+        if not value.uses:
+            return value
+        self.lets += (let := Let(Var(name, value.dtype), value, self.span),)
+        return let.var
+
+
+class Place:
+    """`thread` numbers those of a row. A thread's iterations are counted by `chunk`, `step` and `lane`.
+
+    `values` gives the rows' variables in terms of these. `segments` are in the line's order, and `main` is one of them.
+    All of a chunk's vectors are there if it `is_full`.
+    """
+
+    def __init__(
+        self, program: Program, plan: Plan, division: Division, arithmetic: Simplifier, is_split: bool
+    ) -> None:
         self.plan = plan
-        self.span = span
-        self.along, self.across = (1, plan.lanes) if plan.is_across else (plan.lanes, 1)
-        count, self.length = count_of(program.rows), count_of(program.line)
-        padding = plan.lanes - divisor_of(plan.shift) if plan.shift else 0
-        longest = build.const(plan.bound, self.length.dtype) if plan.bound else self.length
-        chunks = build.ceil_div(build.ceil_div(build.add(longest, padding), self.along), plan.threads * plan.steps)
-        self.parts = build.const(plan.parts, INT32) if plan.parts else chunks
-        if plan.parts and chunks.uses:
-            self.parts = build.cast(build.apply("min", chunks, build.const(plan.parts, chunks.dtype)), INT32)
+        self.span = span = division.span
+        self.parts, count = division.parts, count_of(program.rows)
         parts = self.parts if is_split else build.ONE
-        self.chunks = build.ceil_div(chunks, plan.parts) if plan.parts else build.ONE
-        blocks = build.ceil_div(count, plan.rows * self.across)
-        block, self.part, self.chunk = (
-            Var("block", blocks.dtype),
-            Var("part", parts.dtype),
-            Var("chunk", self.chunks.dtype),
-        )
+        blocks = build.ceil_div(count, plan.rows * plan.across)
+        block, self.part = Var("block", blocks.dtype), Var("part", parts.dtype)
         own_row, self.thread, self.step, self.lane = (Var(name, INT32) for name in ("row", "thread", "step", "lane"))
 
         grid = [(var, extent) for var, extent in ((block, blocks), (self.part, parts)) if build.int_value(extent) != 1]
@@ -64,7 +112,7 @@ class Place:
             if all(var is not loop.var for loop in loops)
         }
 
-        first_row = build.mul(build.add(build.mul(block, plan.rows), own_row), self.across)
+        first_row = build.mul(build.add(build.mul(block, plan.rows), own_row), plan.across)
         self.row = build.add(first_row, self.lane) if plan.is_across else first_row
         self.rank = (
             build.add(build.mul(self.thread, plan.rows), own_row)
@@ -73,43 +121,77 @@ class Place:
         )
         self.is_row = build.binary("<", first_row, count) if program.rows and plan.rows > 1 else build.TRUE
         self.values = _digits(program.rows, self.row)
-
-        self.own_step = build.add(build.mul(self.chunk, plan.steps), self.step)
-        done = build.mul(build.mul(build.cast(self.part, self.length.dtype), self.chunks), plan.steps)
-        self.vector = build.add(build.mul(build.add(done, self.own_step), plan.threads), self.thread)
-        first = build.mul(self.vector, self.along)
-        self.element = first if plan.is_across else build.add(first, self.lane)
         self.lets: Body = ()
+        self._cut(program.line, division, arithmetic)
+
+    def _let(self, name: str, value: Expr) -> Expr:
+        """Name a value of the row, which is 0 past the last row if it could fault there."""
+        value = substitute(value, self.values)
+        if not isinstance(value, Var) and value.uses:
+            value = build.if_then_else(self.is_row, value, build.const(0, value.dtype)) if may_fault(value) else value
+            self.lets += (let := Let(Var(name, value.dtype), value, self.span),)
+            return let.var
+        return value
+
+    def _cut(self, line: tuple[For, ...], division: Division, arithmetic: Simplifier) -> None:
+        plan, length, chunks = self.plan, count_of(line), division.chunks
+        known = build.int_value(length)
+        if known is None:
+            length = build.binary("max", length, 0)
+            length = self._let("length", build.cast(length, INT32) if plan.bound else length)
+        head: Expr = build.ZERO
+        alignment = gcd(plan.along, divisor_of(plan.shift)) if plan.shift else plan.along
         if plan.shift:
-            start, skipped = substitute(arithmetic.expr(plan.shift, INT64), self.values), Var("skipped", INT32)
-            self.lets = (Let(skipped, build.cast(build.binary("%", start, plan.lanes), INT32), span),)
-            self.element = build.sub(self.element, build.cast(skipped, self.length.dtype))
-        self.values |= _digits(program.line, self.element)
-        is_whole = not plan.shift and (build.int_value(self.length) or 1) % self.along == 0
-        self.is_vector = build.all_of([self.is_row, build.binary("<", first, self.length) if is_whole else build.TRUE])
-        inside = build.in_range(self.element, self.length)
-        self.is_lane = build.TRUE if is_whole else build.all_of(inside)
+            head = build.cast(build.binary("%", arithmetic.expr(plan.shift.times(-1), INT64), plan.along), INT32)
+            if may_fault(head):
+                head = build.if_then_else(build.binary(">", length, 0), head, build.ZERO)
+            head = self._let("head", build.cast(build.binary("min", head, length), INT32))
+        vectors = self._let("vectors", build.binary("//", build.sub(length, head), plan.along))
+        if known is None and plan.parts == 1 and plan.home != "local":  # in terms of the row's own, narrow length
+            chunks = build.ceil_div(build.binary("//", length, plan.along), plan.threads * plan.steps)
+        self.chunk = Var("chunk", chunks.dtype)
 
-    def over_lanes(self, body: Body, kind: LoopKind = "unroll", lanes: int = 0) -> Body:
-        return (
-            repeat_loops([build.loop(self.lane, lanes or self.plan.lanes, (), self.span, kind)], body) if body else ()
-        )
+        def segment(name: str, lanes: int, steps: int, chunks: Expr, at: Expr, first: Expr, *tests: Expr) -> Segment:
+            element = build.add(first, self.lane) if lanes > 1 and not plan.is_across else first
+            values = self.values | _digits(line, element)
+            return Segment(name, lanes, steps, chunks, at, element, values, build.all_of([self.is_row, *tests]))
 
-    def at_elements(self, body: Body, kind: LoopKind = "unroll") -> Body:
-        """Run statements at each real element of a vector."""
-        inside = build.guarded(self.is_lane, substituted(body, self.values), self.span)
-        return build.guarded(self.is_vector, self.over_lanes(inside, kind), self.span)
+        def edge(name: str, most: int, start: Expr, end: Expr, part: Expr) -> list[Segment]:
+            at = build.add(build.mul(self.step, plan.threads), self.thread)
+            tests = build.binary("==", self.part, part), build.binary("<", first := build.add(start, at), end)
+            return [segment(name, 1, ceil_div(most, plan.threads), build.ONE, at, first, *tests)] if most else []
+
+        chunk = build.add(build.mul(build.cast(self.part, length.dtype), chunks), self.chunk)
+        at = build.add(build.mul(build.add(build.mul(chunk, plan.steps), self.step), plan.threads), self.thread)
+        first, end = (build.add(head, build.mul(each, plan.along)) for each in (at, vectors))
+        self.main = segment("own", plan.lanes, plan.steps, chunks, at, first, build.binary("<", at, vectors))
+        self.is_full = build.binary("<=", build.mul(build.add(chunk, 1), plan.steps * plan.threads), vectors)
+        last = build.sub(self.parts, 1) if self.part not in self.absent else build.ZERO
+        longest_tail = plan.along - gcd(alignment, known or 1) if plan.shift or not known else known % plan.along
+        self.segments = [
+            *edge("head", plan.along - alignment, build.ZERO, head, build.ZERO),
+            self.main,
+            *edge("tail", longest_tail, end, length, last),
+        ]
+
+    def over_lanes(self, body: Body, lanes: int, kind: LoopKind = "unroll") -> Body:
+        return repeat_loops([build.loop(self.lane, lanes, (), self.span, kind)], body) if body else ()
+
+    def at_elements(self, segment: Segment, body: Body, kind: LoopKind = "unroll") -> Body:
+        """Run statements at each element of a vector, if that is real."""
+        inside = substituted(with_own_definitions(body), segment.values)
+        return build.guarded(segment.is_real, self.over_lanes(inside, segment.lanes, kind), self.span)
 
     def in_rows(self, body: Body, test: Expr = build.TRUE, kind: LoopKind = "unroll") -> Body:
         """Run statements for each of a thread's real rows."""
-        inside = self.over_lanes(substituted(body, self.values), kind, self.across)
+        inside = self.over_lanes(substituted(body, self.values), self.plan.across, kind)
         return build.guarded(build.all_of([test, self.is_row]), inside, self.span)
 
-    def over_steps(self, body: Body) -> Body:
-        return repeat_loops([build.loop(self.step, self.plan.steps, (), self.span, "unroll")], body) if body else ()
+    def over_steps(self, segment: Segment, body: Body) -> Body:
+        return repeat_loops([build.loop(self.step, segment.steps, (), self.span, "unroll")], body) if body else ()
 
     def over_chunks(self, body: Body) -> Body:
-        return repeat_loops([build.loop(self.chunk, self.chunks, (), self.span)], body)
+        return repeat_loops([build.loop(self.chunk, self.main.chunks, (), self.span)], body)
 
     def launched(self, body: Body) -> Body:
         return enclose(self.loops, substituted((*self.lets, *body), self.absent))

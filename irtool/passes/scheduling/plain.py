@@ -2,14 +2,16 @@
 
 from typing import Final
 
+from irtool.analysis.accesses import written
 from irtool.analysis.destinations import call_of
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.accesses import sources, targets
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import without_matches
-from irtool.ir.loops import enclose, perfect_nest, steps_of
+from irtool.ir.loops import enclose, extent_of, perfect_nest, steps_of
 from irtool.ir.nodes import (
+    NOTHING,
     Access,
     Alloc,
     Attr,
@@ -45,6 +47,7 @@ from irtool.ir.traverse import (
 from irtool.ir.types import FLOAT32
 from irtool.passes.lower_blocks import lower_blocks
 from irtool.passes.lower_init_block import lower_init_block
+from irtool.passes.scheduling.online import as_two_passes
 from irtool.passes.simplify import simplify
 
 _LARGEST_INDEX: Final = 40  # nodes of a let that is written out
@@ -56,20 +59,10 @@ def as_plain_loops(function: Function, target: Target) -> Function | None:
     if any(isinstance(stmt, Block) and stmt.init and any(map(call_of, walk(stmt.body))) for stmt in walk(body)):
         return None
     function = lower_blocks(lower_init_block(replace(function, body=body), target), target)
-    function = simplify(replace(function, body=_counted(function.body, {})), target)
+    function = simplify(replace(function, body=_Counter(function).body(function.body)), target)
     function = simplify(replace(function, body=_with_running_sums(function.body, Simplifier(function))), target)
-    moved = in_global_memory(function.body)
+    moved = in_global_memory(as_two_passes(function.body))
     return None if moved is None else replace(function, body=moved)
-
-
-def extent_of(loop: For) -> Expr:
-    """Return how many steps a loop from 0 takes. Its bound may be negative."""
-    value = build.int_value(loop.stop)
-    return (
-        loop.stop
-        if value is not None and value >= 0
-        else build.apply("max", loop.stop, build.const(0, loop.stop.dtype))
-    )
 
 
 def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
@@ -120,26 +113,33 @@ def _uncast(index: Expr) -> Expr:
     return index.args[0] if isinstance(index, Call) and index.op == "cast" else index
 
 
-def _counted(body: Body, values: Substitution) -> Body:
-    """Also write out the lets that are only indices, and drop annotations, which were for other loops."""
+class _Counter:
+    """Makes loops count from 0. It also writes out the lets that are only indices or bounds, and drops annotations."""
 
-    def change(stmt: Stmt) -> Body:
-        stmt = substitute_in(stmt, values)
+    def __init__(self, function: Function) -> None:
+        self.values: Substitution = {}
+        self.changing = written(function.body)
+        loops = [stmt for stmt in walk(function.body) if isinstance(stmt, For)]
+        self.bounds = NOTHING.union(*(each.uses for loop in loops for each in (loop.start, loop.stop)))
+
+    def body(self, body: Body) -> Body:
+        return rewrite(body, self._statement)
+
+    def _statement(self, stmt: Stmt) -> Body:
+        stmt = substitute_in(stmt, self.values)
         if isinstance(stmt, Attr):
-            return _counted(stmt.body, values)
-        if isinstance(stmt, Let) and stmt.var.dtype.is_int and not reads_memory(stmt.value):
-            if not is_larger(_LARGEST_INDEX, stmt.value):
-                values[stmt.var] = stmt.value
+            return self.body(stmt.body)
+        if isinstance(stmt, Let) and stmt.var.dtype.is_int and not is_larger(_LARGEST_INDEX, stmt.value):
+            if not reads_memory(stmt.value) or (stmt.var in self.bounds and self.changing.isdisjoint(stmt.value.uses)):
+                self.values[stmt.var] = stmt.value
                 return ()
         elif isinstance(stmt, For):
             stmt = replace(stmt, kind="serial", thread="", annotations={})
-            if not reads_memory(stmt.start) and stmt.var.dtype.kind == "int" and stmt.var.dtype.bits >= 32:
+            if self.changing.isdisjoint(stmt.start.uses) and stmt.var.dtype.kind == "int" and stmt.var.dtype.bits >= 32:
                 var = Var(stmt.var.name, stmt.var.dtype)
-                values[stmt.var] = build.add(stmt.start, build.mul(var, stmt.step))
+                self.values[stmt.var] = build.add(stmt.start, build.mul(var, stmt.step))
                 stmt = build.loop(var, steps_of(stmt), stmt.body, stmt.span)
-        return (map_parts(stmt, None, lambda inner: _counted(inner, values)),)
-
-    return rewrite(body, change)
+        return (map_parts(stmt, None, self.body),)
 
 
 def _with_running_sums(body: Body, arithmetic: Simplifier) -> Body:
@@ -173,18 +173,20 @@ def _running_sum(first: Stmt, loop: Stmt, arithmetic: Simplifier) -> Body | None
             for last, term in (sides, sides[::-1]):
                 if not same_expr(at(target, build.sub(var, 1)), at(last, var)) or target.buffer.storage in term.uses:
                     continue
-                if not same_expr(at(term, before), at(first.value, var)):
-                    term = build.if_then_else(build.binary("==", ahead, 0), first.value, term)
                 total = build.register(f"{target.buffer.stem}_sum", FLOAT32 if target.dtype.is_half else target.dtype)
-                step = (
-                    Store(total, build.add(total, build.cast(term, total.dtype)), loop.span),
-                    Store(target, build.cast(total, target.dtype), loop.span),
-                )
+                add = Store(total, build.add(total, build.cast(term, total.dtype)), loop.span)
+                keep: Stmt = Store(target, build.cast(total, target.dtype), loop.span)
+                (keep,), initial = substitute_body((keep,), {var: build.sub(ahead, 1)}), build.const(0, total.dtype)
+                if same_expr(at(term, before), at(first.value, var)):
+                    step = (*substitute_body((add,), {var: build.sub(ahead, 1)}), keep)
+                else:  # an exclusive sum, whose loads then line up with its stores
+                    adding = build.guarded(build.binary("<", var, loop.stop), (add,), loop.span)
+                    step, initial = (keep, *substitute_body(adding, {var: ahead})), build.cast(first.value, total.dtype)
                 count = arithmetic.index(build.add(loop.stop, 1))
                 if not any(same_expr(count, size) for size in target.buffer.shape):  # which has room for the first
                     count = arithmetic.index(build.add(extent_of(loop), 1))
-                sums = build.loop(ahead, count, substitute_body(step, {var: build.sub(ahead, 1)}), loop.span)
-                return Alloc(total.buffer, first.span), Store(total, build.const(0, total.dtype), first.span), sums
+                sums = build.loop(ahead, count, step, loop.span)
+                return Alloc(total.buffer, first.span), Store(total, initial, first.span), sums
     return None
 
 

@@ -1,12 +1,13 @@
-"""How many threads, vectors and blocks a row program gets. The choices aim at a GPU with a hundred multiprocessors."""
+"""How many threads, vectors and blocks a row program gets. The constants were measured on an H100."""
 
 from collections.abc import Set
-from math import gcd
+from math import gcd, isqrt
 from typing import Final, Literal, NamedTuple
 
 from irtool.analysis.linear import Linear
+from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.layout import ALIGNMENT
+from irtool.ir.layout import ALIGNMENT, footprint
 from irtool.ir.nodes import Buffer, For
 from irtool.ir.ops import ceil_div
 from irtool.ir.target import MAX_THREADS, Target
@@ -14,12 +15,16 @@ from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import Stream, divisor_of
 
 _BLOCK: Final = 256
-_IN_FLIGHT: Final = 4  # vectors that a thread asks for before it uses any
+_IN_FLIGHT: Final = 4  # 16-byte vectors that a thread asks for before it uses any
+_SPLIT = 1
+_MOST_STEPS: Final = 16
 _BUSY_THREADS: Final = 1 << 17  # keep the memory busy
 _MAX_HELD: Final = 40  # elements in a thread's registers; a block of 1,024 has 64 registers a thread
 _LEAST_STEPS: Final = 8  # of a thread, for which a row is worth splitting
 _LEAST_SHIFTED: Final = 32  # a shorter row has too little between its ragged ends
-_SYMBOLIC_BOUNDS: Final = (256, 4096)
+_SYMBOLIC_BOUNDS: Final = (256, 1024, 4096, 16384)
+_SHORT_COLUMN: Final = 256  # of symbolic length, which is not split among blocks
+_RAGGED_GUESS: Final = 512
 _UNKNOWN: Final = 1 << 22
 
 Home = Literal["local", "shared", ""]
@@ -40,7 +45,8 @@ class Plan(NamedTuple):
 
     A thread takes `steps` vectors at a time. Their `lanes` lie along the line, or if `is_across` in neighbouring rows.
     They start at aligned addresses of a stream whose rows start at `shift`. A row is kept from sweep to sweep in its
-    `home`. The plan is for lines up to `bound`, if that is not 0.
+    `home`. The plan is for lines up to `bound`, if that is not 0. If it `is_for_all_rows`, whose number is symbolic,
+    `parts` counts the blocks of the whole grid.
     """
 
     is_across: bool
@@ -52,6 +58,23 @@ class Plan(NamedTuple):
     shift: Linear | None = None
     home: Home = ""
     bound: int = 0
+    is_for_all_rows: bool = False
+
+    @property
+    def along(self) -> int:
+        return 1 if self.is_across else self.lanes
+
+    @property
+    def across(self) -> int:
+        return self.lanes if self.is_across else 1
+
+    def for_joining(self) -> "Plan":
+        """Return the plan of a kernel that only joins the parts. Down columns, they are many and the rows few."""
+        if not self.is_across:
+            return self
+        parts = isqrt(self.parts) if self.is_for_all_rows else self.parts
+        threads = min(_power(ceil_div(parts, 2)), _BLOCK)
+        return self._replace(threads=threads, rows=min(self.rows, max(2, _BLOCK // threads)))
 
 
 def _power(count: int) -> int:
@@ -59,33 +82,40 @@ def _power(count: int) -> int:
     return 1 << max(0, count - 1).bit_length()
 
 
-def plans_for(
-    program: Program, streams: list[Stream], private: Set[Buffer], choices: Choices, target: Target
-) -> list[Plan]:
-    """A line of symbolic length gets several, and the host picks the first that fits."""
-    planner = _Planner(program, streams, private, choices, target)
-    if (length := build.int_value(count_of(program.line))) is not None:
-        return [planner.plan(max(1, length))]
-    bounds = _SYMBOLIC_BOUNDS if program.rows and not planner.is_across else ()
-    return [*(planner.plan(bound)._replace(bound=bound) for bound in bounds), planner.plan(_UNKNOWN, is_open=True)]
+def ragged_length(program: Program, streams: list[Stream], arithmetic: Simplifier) -> int:
+    """Guess the mean length of ragged rows. Return 0 if they are too short to share, or do not lie along memory."""
+    along = [each.access.buffer for each in streams if each.base and each.base.terms]
+    count, sizes = build.int_value(count_of(program.rows)), (build.int_value(footprint(each)) for each in along)
+    longest = arithmetic.bounds(arithmetic.form(count_of(program.line)))[1]
+    lengths = [size // count // 2 for size in sizes if size and count] or [_RAGGED_GUESS]
+    guess = int(min(longest, *lengths)) if along else 0
+    return guess if guess >= _LEAST_STEPS else 0
 
 
-class _Planner:
+class Planner:
     def __init__(
-        self, program: Program, streams: list[Stream], private: Set[Buffer], choices: Choices, target: Target
+        self,
+        program: Program,
+        streams: list[Stream],
+        private: Set[Buffer],
+        choices: Choices,
+        target: Target,
+        arithmetic: Simplifier,
     ) -> None:
         self.program = program
         self.choices = choices
         self.target = target
         self.count = build.int_value(count_of(program.rows))
+        self.length = build.int_value(count_of(program.line))
+        self.guess = ragged_length(program, streams, arithmetic) if program.is_ragged else _UNKNOWN
         self.is_scan = any(each.is_scan for sweep in program.sweeps for each in sweep)
         self.has_folds = any(each.fold for sweep in program.sweeps for each in sweep)
         moving = [each for each in streams if each.access.buffer not in private]
         rows = {loop.var for loop in program.rows}
         self.main = [each for each in moving if rows & each.offset.uses()] or moving
-        self.is_across = bool(program.rows) and self._goes_across()
+        self.is_across = bool(program.rows) and not program.is_ragged and self._goes_across()
         self.is_kept = any(len(each.using) > 1 for each in streams)
-        self.kept = [each for each in moving if len(each.using) > 1]
+        self.kept_sizes = [each.access.dtype.bytes for each in moving if len(each.using) > 1]
         self.lanes, self.shift = self._vectors(program.rows[-1] if self.is_across else program.line[-1])
 
     def _goes_across(self) -> bool:
@@ -95,58 +125,83 @@ class _Planner:
         is_long = (build.int_value(last.stop) or _UNKNOWN) >= _LEAST_STEPS
         if any(each.base or (is_long and each.follows(last.var)) for each in self.main):
             return False
-        return (build.int_value(count_of(self.program.line)) or _UNKNOWN) < 2 * _LEAST_SHIFTED
+        return (self.length or _UNKNOWN) < 2 * _LEAST_SHIFTED
 
     def _vectors(self, loop: For) -> tuple[int, Linear | None]:
         """Return the lanes that fill the widest load, as far as they can be aligned, and the shift that this takes."""
-        near = [each for each in self.main if each.follows(loop.var)]
+        near = [each for each in self.main if each.follows(loop.var) and each.has_sure_start]
         if not near:
             return 1, None
         first = min(near, key=lambda each: (each.base is None, each.access.dtype.bytes))
         lanes = self.choices.vector or ALIGNMENT // first.access.dtype.bytes
         if self.is_across or first.base is None:
             return gcd(lanes, first.alignment(loop.var), build.int_value(loop.stop) or 1), None
-        if (build.int_value(count_of(self.program.line)) or _UNKNOWN) < _LEAST_SHIFTED:
+        if (self.length or _UNKNOWN) < _LEAST_SHIFTED:
             lanes = gcd(lanes, divisor_of(first.base))
         return lanes, first.base if divisor_of(first.base) % lanes else None
 
-    def plan(self, length: int, is_open: bool = False) -> Plan:
-        """A length that `is_open` is only a guess."""
+    def bounds(self, lean: "Planner") -> list[int]:
+        """A line of symbolic length gets a plan for each of these and one for any length. The host picks the first that fits.
+
+        `lean` plans the rows that do not stay in registers.
+        """
+        if self.length is not None or not self.program.rows or self.program.is_ragged:
+            return []
+        if self.is_across:
+            return [_SHORT_COLUMN] * (self.count is None and self.has_folds and not self.is_scan)
+        most = lean.shared_room // sum(lean.kept_sizes) if lean.kept_sizes else 0
+        return [*_SYMBOLIC_BOUNDS, *[most] * (most > _SYMBOLIC_BOUNDS[-1] and bool(lean.plan(most).home))]
+
+    @property
+    def shared_room(self) -> int:
+        return self.target.shared_bytes - 2048
+
+    def plan(self, bound: int) -> Plan:
         choices, along = self.choices, 1 if self.is_across else self.lanes
-        vectors = ceil_div(length + (self.lanes - divisor_of(self.shift) if self.shift else 0), along)
-        steps = choices.unroll or (min(_IN_FLIGHT, 32 // self.lanes) if self.main else 1)
+        length = max(1, self.length) if self.length is not None else bound or self.guess
+        vectors = max(1, length // along)
+        steps = choices.unroll or self._steps()
         columns = ceil_div(self.count or _UNKNOWN, self.lanes // along)
-        threads = (
-            1
-            if self.is_across and self.is_scan
-            else choices.threads or self._threads(ceil_div(length, along), columns, steps)
-        )
+        if self.count is None and not bound and not self.program.is_ragged:
+            columns = _BLOCK  # rows this long are few
+        typical = ceil_div(vectors, 2) if bound else vectors
+        threads = 1 if self.is_across and self.is_scan else choices.threads or self._threads(typical, columns, steps)
         home: Home = ""
-        if self.is_kept and not is_open and choices.parts < 2:
+        if self.is_kept and (bound or self.length is not None) and choices.parts < 2:
             home, threads, steps = self._home(vectors, columns, threads, steps)
         steps = min(steps, ceil_div(vectors, threads))
         least = min(8, _power(columns)) if self.is_across else 1
-        rows = (
-            1
-            if home == "shared"
-            else min(max(least, (choices.block or _BLOCK) // threads), _power(columns), MAX_THREADS // threads)
-        )
-        parts = 1 if home else self._parts(vectors, columns, threads, steps)
-        return Plan(self.is_across, self.lanes, threads, rows, steps, parts, self.shift, home)
+        rows = min(max(least, (choices.block or _BLOCK) // threads), _power(columns), MAX_THREADS // threads)
+        # A scan's threads work together in each iteration, of which rows that differ in length make different numbers.
+        if home == "shared" or (self.is_scan and self.program.is_ragged):
+            rows = 1
+        plan = Plan(self.is_across, self.lanes, threads, rows, steps, 1, self.shift, home, bound)
+        if home or bound or self.program.is_ragged or (self.is_scan and (self.is_across or self.count is None)):
+            return plan
+        if self.count is None:
+            parts = choices.parts or 2 * _BUSY_THREADS // (threads * rows)
+            return plan._replace(parts=parts, is_for_all_rows=not choices.parts)
+        return plan._replace(parts=self._parts(vectors, columns, threads, steps))
+
+    def _steps(self) -> int:
+        """Narrow vectors need more of them in flight."""
+        if not self.main:
+            return 1
+        width = self.lanes * min(each.access.dtype.bytes for each in self.main)
+        wanted = _IN_FLIGHT * max(1, ALIGNMENT // width) if len(self.main) == 1 and self.has_folds else _IN_FLIGHT
+        return min(wanted, 32 // self.lanes, _MOST_STEPS)
 
     def _home(self, vectors: int, columns: int, threads: int, steps: int) -> tuple[Home, int, int]:
         """Return where a row can stay, with the threads and the steps that this takes."""
         is_settled = self.choices.threads or (self.is_across and self.is_scan)
         most = threads if is_settled else MAX_THREADS // (8 if self.is_across else 1)
-        sizes = [each.access.dtype.bytes for each in self.kept]
-        held, fitting = self.lanes * max(1, sum(ceil_div(size, 4) for size in sizes)), threads
+        held, fitting = self.lanes * max(1, sum(ceil_div(size, 4) for size in self.kept_sizes)), threads
         while fitting < most and ceil_div(vectors, fitting) * held > _MAX_HELD * 4 // 5:
             fitting *= 2
         if ceil_div(vectors, fitting) * held <= _MAX_HELD:
             return "local", fitting, ceil_div(vectors, fitting)
-        room = ceil_div(vectors, fitting * steps) * fitting * steps * self.lanes * sum(sizes)
         is_busy = fitting >= _BLOCK and columns * fitting >= _BUSY_THREADS
-        if not self.is_across and is_busy and 0 < room <= self.target.shared_bytes - 2048:
+        if not self.is_across and is_busy and 0 < vectors * self.lanes * sum(self.kept_sizes) <= self.shared_room:
             return "shared", fitting, steps
         return "", threads, steps
 
@@ -160,8 +215,6 @@ class _Planner:
         return min(max(enough, wanted, 8), _power(vectors), _BLOCK)
 
     def _parts(self, vectors: int, columns: int, threads: int, steps: int) -> int:
-        if self.count is None or (self.is_scan and self.is_across):
-            return 1
         if not self.has_folds and not self.choices.parts and len(self.program.sweeps) == 1 and not self.program.rows:
             return 0
         wanted = min(2 * _BUSY_THREADS // (columns * threads), vectors // (threads * _LEAST_STEPS))

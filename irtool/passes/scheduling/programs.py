@@ -4,8 +4,9 @@ Every element that is fixed for a row, and stored to, becomes a register. A pass
 its own elements, or a fold into registers, or a running sum with a map that reads it.
 """
 
-from collections.abc import Set
+from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
+from typing import TypeAlias
 
 from irtool.analysis.accesses import may_overlap, read, written
 from irtool.analysis.arithmetic import INDEX_TYPES
@@ -17,13 +18,22 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.accesses import sources, sure_loads, targets
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.loops import perfect_nest
+from irtool.ir.loops import extent_of, perfect_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, node
 from irtool.ir.ops import STATE
-from irtool.ir.traverse import Substitution, children, map_parts, replace, rewrite_accesses, substitute_body, uses, walk
+from irtool.ir.traverse import (
+    Substitution,
+    children,
+    map_parts,
+    reads_memory,
+    replace,
+    rewrite_accesses,
+    substitute_body,
+    uses,
+    walk,
+)
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.nests import Nest, Nests
-from irtool.passes.scheduling.plain import extent_of
 
 
 class Irregular(Exception):
@@ -32,11 +42,15 @@ class Irregular(Exception):
 
 @node
 class Visit:
-    """With both a `fold` and a `body`, the body reads the running sum: with its own step's term if `is_inclusive`."""
+    """With both a `fold` and a `body`, the body reads the running sum: with its own step's term if `is_inclusive`.
+
+    With a `summary`, the fold takes in a whole vector at a time. Given the lanes' operands, it returns lets and a state.
+    """
 
     body: Body = ()
     fold: Fold | None = None
     is_inclusive: bool = True
+    summary: Callable[[Sequence[Expr]], tuple[Body, tuple[Expr, ...]]] | None = None
 
     @property
     def is_scan(self) -> bool:
@@ -51,6 +65,9 @@ class Visit:
         return (*taking, *self.body)
 
 
+Step: TypeAlias = Stmt | tuple[Visit, ...]
+
+
 @node
 class Program:
     """A sweep is passes that can go along the line together. `results` store the registers that others will read."""
@@ -58,12 +75,28 @@ class Program:
     rows: tuple[For, ...]
     line: tuple[For, ...]
     registers: tuple[Buffer, ...]
-    steps: tuple[Stmt | tuple[Visit, ...], ...]
+    steps: tuple[Step, ...]
     results: Body = ()
 
     @property
     def sweeps(self) -> list[tuple[Visit, ...]]:
         return [step for step in self.steps if isinstance(step, tuple)]
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether only the device can know the line's length, which may then differ from row to row."""
+        rows = {loop.var for loop in self.rows}
+        return any(reads_memory(loop.stop) or rows & loop.stop.uses for loop in self.line)
+
+
+def statements_of(sweep: tuple[Visit, ...]) -> Body:
+    return tuple(stmt for each in sweep for stmt in each.statements)
+
+
+def registers_set(step: Step) -> set[Buffer]:
+    if isinstance(step, tuple):
+        return {target.buffer for each in step if each.fold for target in each.fold.targets}
+    return written((step,))
 
 
 def count_of(loops: tuple[For, ...]) -> Expr:
@@ -101,7 +134,7 @@ class _Reader:
         self.outer = nests.fixed | {loop.var for loop in nest.rows}
         self.line: tuple[For, ...] = ()
         self.registers: list[Buffer] = []
-        self.steps: list[Stmt | tuple[Visit, ...]] = []
+        self.steps: list[Step] = []
         updated = [targets(stmt)[0].buffer for stmt in walk(nest.body) if call_of(stmt)]
         if nest.buffers & lasting or len(set(updated)) < len(updated):
             raise Irregular
@@ -125,14 +158,14 @@ class _Reader:
         """Let all passes have the same variables. One loop is left around each, to mark it."""
         made: list[Stmt] = []
         values: Substitution = {}
+        bounding = self.outer | self.nests.inputs if self.nest.rows else self.outer
         for stmt in body:
             (stmt,) = substitute_body((stmt,), values)
             if isinstance(stmt, For):
                 loops, inside = perfect_nest(stmt)
                 self.line = self.line or tuple(loops)
                 if not all(
-                    build.int_value(loop.start) == 0 and loop.step == 1 and loop.stop.uses <= self.nests.fixed
-                    for loop in loops
+                    build.int_value(loop.start) == 0 and loop.step == 1 and loop.stop.uses <= bounding for loop in loops
                 ):
                     raise Irregular
                 if not same_exprs(*(tuple(loop.stop for loop in each) for each in (loops, self.line))):

@@ -1,21 +1,35 @@
 """The elements of global memory that a program's passes touch at every step, and so can move many at a time."""
 
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
+from itertools import takewhile
 from math import gcd
 from typing import Final
 
 from irtool.analysis.accesses import written
+from irtool.analysis.arithmetic import Fact
+from irtool.analysis.control import conditions
 from irtool.analysis.destinations import call_of
 from irtool.analysis.linear import Linear
 from irtool.analysis.reducers import Fold
 from irtool.analysis.simplifier import Simplifier
-from irtool.ir.accesses import sources, sure_loads, targets
+from irtool.ir import build
+from irtool.ir.accesses import guarded_loads, may_fault, targets
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import flat_index
-from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, Let, Stmt, Store, Var, node
-from irtool.ir.traverse import expressions, is_larger, replace, rewrite_accesses, substitute, walk
+from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, If, Let, Stmt, Store, Var, node
+from irtool.ir.traverse import (
+    expressions,
+    is_larger,
+    loads,
+    own_expressions,
+    paths,
+    replace,
+    rewrite_accesses,
+    substitute,
+    walk,
+)
 from irtool.ir.types import INT64
-from irtool.passes.scheduling.programs import Program, Visit, position_in
+from irtool.passes.scheduling.programs import Program, Step, Visit, position_in, registers_set, statements_of
 
 _LARGEST_VALUE: Final = 200  # nodes
 
@@ -24,7 +38,8 @@ _LARGEST_VALUE: Final = 200  # nodes
 class Stream:
     """`offset` is the element's in its buffer. If the line goes through neighbours, `base` is that of the first.
 
-    Of the sweeps by their numbers, `fetching` start with a read of it, and `storing` store to it.
+    Of the sweeps by their numbers, `fetching` start with a read of it, and `storing` store to it. It is read only
+    where `guard` holds.
     """
 
     access: Access
@@ -33,6 +48,12 @@ class Stream:
     using: list[int]
     fetching: list[int]
     storing: list[int]
+    guard: Expr = build.TRUE
+
+    @property
+    def has_sure_start(self) -> bool:
+        """Whether a row may work out where it starts, even if its guard never holds."""
+        return self.guard is build.TRUE or not any(map(may_fault, self.offset.terms))
 
     def follows(self, var: Var) -> bool:
         """Tell whether a loop goes through neighbouring elements."""
@@ -47,28 +68,35 @@ def divisor_of(form: Linear) -> int:
     return gcd(1 << 30, form.constant, *form.terms.values())
 
 
-def statements_of(sweep: tuple[Visit, ...]) -> Body:
-    return tuple(stmt for each in sweep for stmt in each.statements)
-
-
 def find_streams(program: Program, arithmetic: Simplifier, fixed: Set[object]) -> list[Stream]:
-    """A stream's first use in a sweep must be certain, and it must be the only use of a buffer that is stored to."""
+    """A stream must be the only use of a buffer that is stored to, and then its first use in a sweep must be certain.
+
+    `fixed` holds what an index may depend on besides the loops' variables.
+    """
     loops = (*program.rows, *program.line)
-    known, line = fixed | {loop.var for loop in loops}, {loop.var for loop in program.line}
+    line = {loop.var for loop in program.line}
+    known = fixed | {loop.var for loop in loops}
     for loop in loops:
         arithmetic.learn(loop)
-    arithmetic.facts = ()
+    ranges, arithmetic.facts = arithmetic.facts, ()
     position = arithmetic.wrapped_form(position_in(program.line))
     sweeps = list(map(statements_of, program.sweeps))
     stored, spoiled, found = set[Buffer]().union(*map(written, sweeps)), set[Buffer](), list[Stream]()
+    unfetched, guards = list[Access](), dict[Stream, Expr]()
     for number, body in enumerate(sweeps):
-        for stmt, access, is_store, is_sure in _accesses(body):
-            storage, indices = access.buffer.storage, {each for index in access.indices for each in index.uses}
+        for stmt, access, is_store, tests in _accesses(body):
+            storage = access.buffer.storage
             stream = next((each for each in found if same_expr(each.access, access)), None)
-            is_plain = access.buffer.space == "global" and access.dtype.lanes == 1 and indices <= known
-            is_held = stream and number in stream.using and not is_store
-            if not (is_plain and indices & line and (is_sure or is_held)) or call_of(stmt):
+            is_plain = access.buffer.space == "global" and access.dtype.lanes == 1
+            is_held = stream and number in stream.using and not is_store and guards[stream] is build.TRUE
+            guard: Expr | None = build.TRUE if is_held or tests == () else None
+            if guard is None and tests and storage not in stored:
+                guard = _fetch_guard(access, tests, known, line, arithmetic, ranges)
+            if not (guard and is_plain and _is_regular(access.indices, known, line) and line & access.uses) or call_of(
+                stmt
+            ):
                 spoiled.add(storage)
+                unfetched.append(access)
                 continue
             if stream is None:
                 if any(each.access.buffer.storage is storage for each in found):
@@ -76,22 +104,62 @@ def find_streams(program: Program, arithmetic: Simplifier, fixed: Set[object]) -
                 offset = arithmetic.wrapped_form(flat_index(access, INT64))
                 base = offset.plus(position, -1)
                 found.append(stream := Stream(access, offset, None if line & base.uses() else base, [], [], []))
+            guards[stream] = _either(guards.get(stream, guard), guard)
             if number not in stream.using:
                 stream.using.append(number)
                 if not is_store:
                     stream.fetching.append(number)
             if is_store:
                 stream.storing.append(number)
-    return [each for each in found if each.access.buffer.storage not in spoiled & stored]
+    return [
+        replace(each, guard=guards[each])
+        for each in found
+        if each.access.buffer.storage not in spoiled & stored
+        and (guards[each] is build.TRUE or not any(same_expr(each.access, other) for other in unfetched))
+    ]
 
 
-def _accesses(body: Body) -> Iterator[tuple[Stmt, Access, bool, bool]]:
-    """Yield each access with its statement, whether it is a store, and whether it is sure to be made."""
-    for top in body:
-        sure = sure_loads(top)
-        for stmt in walk((top,)):
-            yield from ((stmt, each, False, stmt is top and each in sure) for each in sources(stmt))
-            yield from ((stmt, each, True, stmt is top) for each in targets(stmt))
+def _is_regular(exprs: Sequence[Expr], known: Set[object], line: Set[Var]) -> bool:
+    """Tell whether expressions depend only on what is known, and on no memory that changes along the line."""
+    return all(each.uses <= known for each in exprs) and not any(line & each.uses for each in loads(*exprs))
+
+
+def _either(a: Expr, b: Expr) -> Expr:
+    return build.TRUE if build.TRUE in (a, b) else a if same_expr(a, b) else build.apply("or", a, b)
+
+
+def _fetch_guard(
+    access: Access,
+    tests: Sequence[Expr],
+    known: Set[object],
+    line: Set[Var],
+    arithmetic: Simplifier,
+    ranges: tuple[Fact, ...],
+) -> Expr | None:
+    """Return the test under which a masked load can be made early.
+
+    From the first clause that depends on the line's data on, they are left out, if the element is there all the same.
+    """
+    clauses = [clause for test in tests for clause in build.clauses(test)]
+    early = list(takewhile(lambda clause: _is_regular([clause], known, line), clauses))
+    guard, arithmetic.facts = build.all_of(early), ranges
+    arithmetic.assume(guard)
+    inside = (test for pair in zip(access.indices, access.buffer.shape, strict=True) for test in build.in_range(*pair))
+    is_safe = early == clauses or (
+        not access.buffer.base and build.int_value(arithmetic.simplify(build.all_of(inside)))
+    )
+    arithmetic.facts = ()
+    return guard if is_safe else None
+
+
+def _accesses(body: Body) -> Iterator[tuple[Stmt, Access, bool, tuple[Expr, ...] | None]]:
+    """Yield each access with its statement, whether it is a store, and its guards, which are None inside a loop."""
+    for stmt, above in paths(body):
+        around = tuple(conditions(above, stmt)) if all(isinstance(each, If) for each in above) else None
+        read = (stmt.value, *stmt.target.indices) if isinstance(stmt, Store) else own_expressions(stmt)
+        own = sorted((pair for expr in read for pair in guarded_loads(expr)), key=lambda pair: bool(pair[1]))
+        yield from ((stmt, each, False, None if around is None else around + tests) for each, tests in own)
+        yield from ((stmt, each, True, None if above else ()) for each in targets(stmt))
 
 
 def recomputed(program: Program, private: Set[Buffer]) -> Program:
@@ -105,7 +173,7 @@ def recomputed(program: Program, private: Set[Buffer]) -> Program:
             buffer = store.target.buffer
             (own,) = [each for each in _visits(steps[at]) if buffer in written(each.body)]
             value = _without_lets(next(stmt for stmt in own.body if buffer in written((stmt,))), own.body)
-            changing = {each.target.buffer.storage for each in stored}.union(*map(_registers_set, steps[at:]))
+            changing = {each.target.buffer.storage for each in stored}.union(*map(registers_set, steps[at:]))
             if value is not None and not value.uses & changing:
                 steps = [_with_value(step, buffer, value) for step in steps]
                 stored = [each for each in stored if each.target.buffer is not buffer]
@@ -120,12 +188,6 @@ def _is_only(store: Store, stored: list[Store], private: Set[Buffer]) -> bool:
     return store.target.buffer in private and sum(each.target.buffer is store.target.buffer for each in stored) == 1
 
 
-def _registers_set(step: Stmt | tuple[Visit, ...]) -> set[Buffer]:
-    if isinstance(step, tuple):
-        return {target.buffer for each in step if each.fold for target in each.fold.targets}
-    return written((step,))
-
-
 def _without_lets(store: Stmt, body: Body) -> Expr | None:
     assert isinstance(store, Store)
     value = store.value
@@ -136,7 +198,7 @@ def _without_lets(store: Stmt, body: Body) -> Expr | None:
     return value
 
 
-def _with_value(step: Stmt | tuple[Visit, ...], buffer: Buffer, value: Expr) -> Stmt | tuple[Visit, ...]:
+def _with_value(step: Step, buffer: Buffer, value: Expr) -> Step:
     def change(each: Visit) -> Visit:
         body = tuple(stmt for stmt in each.body if not (isinstance(stmt, Store) and stmt.target.buffer is buffer))
         body = rewrite_accesses(body, [buffer], lambda _: value) if written(body) else ()

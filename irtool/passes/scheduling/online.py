@@ -1,0 +1,230 @@
+"""Online reductions, which save a pass over a long row.
+
+`sum(exp(x - max(x)))` and `sum((x - mean(x)) ** 2)` each wait for an earlier reduction. But both follow from a state
+that can be kept while that one runs: a maximum with the sum relative to it, or a mean with the squares around it.
+`merged_sweeps` makes that change. `as_two_passes` undoes it where it was written by hand, element by element, so that
+the scheduler can choose.
+"""
+
+from collections.abc import Iterable, Sequence, Set
+from contextlib import suppress
+from functools import partial, reduce
+from itertools import pairwise, permutations
+from typing import Final
+
+from irtool.analysis.accesses import written
+from irtool.analysis.composites import merging_fold
+from irtool.analysis.effects import Outcome
+from irtool.analysis.reducers import Fold, fresh_fields, plain_operators
+from irtool.diagnostics import Diagnostic, Span
+from irtool.ir import build
+from irtool.ir.equal import abstracted, same_expr
+from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For, Let, Reducer, Stmt, Store, Var
+from irtool.ir.traverse import is_larger, map_parts, replace, substitute
+from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64
+from irtool.passes.scheduling.programs import Program, Step, Visit, count_of, registers_set, statements_of
+
+_POWERS: Final = ("exp", "exp2")
+_LARGEST_SCALAR: Final = 40  # nodes
+_REALS: Final = (FLOAT32, FLOAT64)
+
+
+def merged_sweeps(program: Program) -> Program:
+    """Take each sweep that has only such sums into the one before it."""
+    steps = list(program.steps)
+    for first, second in pairwise(at for at, step in enumerate(steps) if isinstance(step, tuple)):
+        earlier, later = steps[first], steps[second]
+        assert isinstance(earlier, tuple) and isinstance(later, tuple)
+        merger = _Merger(program, earlier, steps[first + 1 : second])
+        found = [each for visit in later if (each := merger.online(visit))]
+        if len(found) == len(later) and not any(each.is_scan for each in earlier):
+            steps[second : second + 1] = [store for _, store in found]
+            steps[first : first + 1] = [*merger.pivots, (*earlier, *(visit for visit, _ in found))]
+            cells = [target for visit, _ in found if visit.fold for target in visit.fold.targets]
+            new = tuple(cell.buffer for cell in (*cells, *(each.target for each in merger.pivots)))
+            return merged_sweeps(replace(program, steps=tuple(steps), registers=program.registers + new))
+    return program
+
+
+class _Merger:
+    """`earlier` is a sweep, and `between` the statements on scalars after it. Those make the `late` registers.
+
+    `pivots` gathers what must come before that sweep.
+    """
+
+    def __init__(self, program: Program, earlier: tuple[Visit, ...], between: Sequence[Step]) -> None:
+        self.length = count_of(program.line)
+        self.late = registers_set(earlier).union(*map(registers_set, between))
+        self.between = between
+        self.start = {loop.var: loop.start for loop in program.line}
+        self.stored = set[Buffer]().union(*(written(statements_of(each)) for each in program.sweeps))
+        self.pivots: list[Store] = []
+        self.reductions = [
+            each
+            for fold in (visit.fold for visit in earlier if visit.fold and visit.fold.condition is build.TRUE)
+            for each in zip(plain_operators(fold.reducer) or (), fold.targets, fold.operands, strict=False)
+        ]
+
+    def online(self, visit: Visit) -> tuple[Visit, Store] | None:
+        """Return a visit for the earlier sweep, and the statement that then gives the sum."""
+        fold = visit.fold
+        if visit.body or not fold or fold.condition is not build.TRUE or plain_operators(fold.reducer) != ["+"]:
+            return None
+        (target,), (term,) = fold.targets, fold.operands
+        match term:
+            case Call(op, (Call("-", (x, peak)),)) if op in _POWERS and self._is_result("max", x, self._resolved(peak)):
+                made, total = _powers(op, target, x, peak)
+            case Call("*", (Call("-", (x, centre)) as gap, again)) if same_expr(gap, again) and self._is_mean(
+                x, centre
+            ):
+                # Relative to its first element, a row's running mean is small, and so is the error in that.
+                pivot = build.register(f"{target.buffer.stem}_pivot", x.dtype)
+                self.pivots.append(Store(pivot, self._unless_empty(substitute(x, self.start)), target.span))
+                made, total = _squares(
+                    target, build.sub(x, pivot), build.sub(centre, pivot), build.int_value(self.length)
+                )
+            case _:
+                return None
+        total = self._unless_empty(total)
+        return made, Store(target, build.cast(_sum((*fold.initial, total)), target.dtype), target.span)
+
+    def _unless_empty(self, value: Expr) -> Expr:
+        return build.if_then_else(build.binary(">", self.length, 0), value, build.const(0, value.dtype))
+
+    def _resolved(self, scalar: Expr) -> Expr:
+        """Return a value in terms of the registers as the earlier sweep left them."""
+        for stmt in reversed(self.between):
+            if isinstance(stmt, Store):
+                held = Var("held", stmt.target.dtype)
+                scalar = substitute(abstracted(scalar, [(stmt.target, held)]), {held: stmt.value})
+            elif registers_set(stmt) & scalar.uses:
+                return build.ZERO
+            if is_larger(_LARGEST_SCALAR, scalar):
+                return build.ZERO
+        return scalar
+
+    def _is_result(self, op: str, x: Expr, scalar: Expr) -> bool:
+        """Tell whether the earlier sweep reduces `x` to a scalar. Then an infinite `x` gives NaN in either form."""
+        if x.dtype not in _REALS or not self.late.isdisjoint(x.uses):
+            return False
+        if isinstance(x, Call) and isinstance(scalar, Call) and x.op == scalar.op == "cast" and op == "max":
+            x, scalar = x.args[0], scalar.args[0]
+        return any(
+            own == op and same_expr(target, scalar) and same_expr(operand, x)
+            for own, target, operand in self.reductions
+        )
+
+    def _is_mean(self, x: Expr, centre: Expr) -> bool:
+        """Around a centre that is no quotient, a sum of whole numbers is exact, and must stay so."""
+        if self.stored & x.uses:  # the pivot is read by threads that do not own it
+            return False
+        match self._resolved(centre):
+            case Call("/", (total, count)) if count.uses <= self.length.uses:
+                return self._is_result("+", x, total)
+            case Call("*", (total, Const(share)) | (Const(share), total)) if 0 < share < 1:
+                return self._is_result("+", x, total)
+        return False
+
+
+def _sum(terms: Iterable[Expr]) -> Expr:
+    return reduce(build.add, terms)
+
+
+def _named(name: str, value: Expr, span: Span | None) -> tuple[Let, Var]:
+    var = Var(name, value.dtype)
+    return Let(var, value, span), var
+
+
+def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[Visit, Expr]:
+    """The state's maximum is never below the lowest finite number, so elements of minus infinity add 0 and not NaN."""
+    dtype, stem = x.dtype, target.buffer.stem
+    lowest, (left, right) = build.const(dtype.lowest, dtype), fresh_fields([dtype, dtype])
+    is_kept = build.apply(">=", left[0], right[0])
+    lower, higher = (build.select(is_kept, a[1], b[1]) for a, b in ((right, left), (left, right)))
+    factor = build.apply(op, build.sub(build.const(0, dtype), build.absolute(build.sub(left[0], right[0]))))
+    combined = build.apply("max", left[0], right[0]), build.add(higher, build.mul(lower, factor))
+    own, total = (build.register(f"{stem}_{role}", dtype) for role in ("peak", "scaled"))
+
+    def summary(terms: Sequence[Expr]) -> tuple[Body, tuple[Expr, ...]]:
+        let, top = _named("peak", reduce(partial(build.apply, "max"), terms, lowest), target.span)
+        powers = _sum(build.apply(op, build.sub(term, top)) for term in terms)
+        return (let,), (top, powers)
+
+    fold = Fold((own, total), Reducer(left, right, combined, (lowest, build.const(0, dtype))), (x,), build.TRUE, ())
+    return Visit(fold=fold, summary=summary), build.mul(total, build.apply(op, build.sub(own, peak)))
+
+
+def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple[Visit, Expr]:
+    dtypes = x.dtype, x.dtype, INT32 if length is not None and length <= INT32.highest else INT64
+    merging = merging_fold("reduce_variance", target, tuple(build.const(0, each) for each in dtypes))
+    mean, squares, count = cells = tuple(map(build.register, merging.roles, dtypes))
+
+    def summary(terms: Sequence[Expr]) -> tuple[Body, tuple[Expr, ...]]:
+        share = build.const(1 / len(terms), x.dtype)  # a power of two
+        let, own = _named("mean", _sum(build.mul(term, share) for term in terms), target.span)
+        gaps = [build.sub(term, own) for term in terms]
+        return (let,), (own, _sum(map(build.mul, gaps, gaps)), build.const(len(terms), dtypes[2]))
+
+    gap = build.sub(mean, centre)
+    total = build.add(squares, build.mul(build.cast(count, x.dtype), build.mul(gap, gap)))
+    return Visit(fold=replace(merging, targets=cells, operands=(x,), finish=()), summary=summary), total
+
+
+def as_two_passes(body: Body) -> Body:
+    """Split each loop that keeps a running maximum, and rescales a sum of powers from 0 to it, into one for each."""
+    made: list[Stmt] = []
+    for stmt in body:
+        stmt = map_parts(stmt, None, as_two_passes)
+        made += (isinstance(stmt, For) and _split(stmt, made)) or (stmt,)
+    return tuple(made)
+
+
+def _split(loop: For, before: list[Stmt]) -> Body:
+    if any(not isinstance(each, (Let, Store)) for each in loop.body) or len(written(loop.body)) != 2:
+        return ()
+    with suppress(Diagnostic):
+        effect = Outcome(Block("", (), None, None, None, {}, (), (), loop.body, loop.span))
+        fields = zip(effect.targets, effect.state, effect.run(loop.body, list(effect.state), {}), strict=True)
+        fixed = loop.stop.uses.union(*(index.uses for each in effect.targets for index in each.indices))
+        if len(effect.targets) != 2 or fixed & {loop.var, *effect.storages} or build.int_value(loop.start) != 0:
+            return ()
+        for (peak, old_peak, higher), (total, old_total, update) in permutations(fields):
+            found = _rescaled_sum(old_peak, higher, old_total, update, set(effect.state))
+            if found and total.dtype in _REALS and (start := _constant_start(total, before)) and start.value == 0:
+                return _two_loops(loop, peak, total, *found, _constant_start(peak, before))
+    return ()
+
+
+def _rescaled_sum(peak: Var, higher: Expr, total: Var, update: Expr, state: Set[object]) -> tuple[str, Expr] | None:
+    """Return `op` and `x` if `higher` is `max(peak, x)`, and `update` is `total * op(peak - higher) + op(x - higher)`."""
+
+    def other(expr: Expr, op: str, known: Expr) -> Expr | None:
+        sides = permutations(expr.args) if isinstance(expr, Call) and expr.op == op else ()
+        return next((b for a, b in sides if same_expr(a, known)), None)
+
+    if (x := other(higher, "max", peak)) and state.isdisjoint(x.uses):
+        for op in _POWERS:
+            rescaled = other(update, "+", build.apply(op, build.sub(x, higher)))
+            if rescaled and other(rescaled, "*", build.apply(op, build.sub(peak, higher))) is total:
+                return op, x
+    return None
+
+
+def _constant_start(cell: Access, before: list[Stmt]) -> Const | None:
+    last = next((stmt for stmt in reversed(before) if cell.buffer.storage in written((stmt,))), None)
+    is_fixed = all(isinstance(each, Var) for index in cell.indices for each in index.uses)
+    is_set = is_fixed and isinstance(last, Store) and same_expr(last.target, cell)
+    return last.value if is_set and isinstance(last, Store) and isinstance(last.value, Const) else None
+
+
+def _two_loops(loop: For, peak: Access, total: Access, op: str, x: Expr, start: Const | None) -> Body:
+    """As written, the sum is NaN if the first maximum is minus infinity. That stays so."""
+    span, again = loop.span, Var(loop.var.name, loop.var.dtype)
+    first = build.apply("max", peak, substitute(x, {loop.var: loop.start}))
+    zero = build.if_then_else(build.binary(">", loop.stop, 0), build.sub(first, first), build.const(0, total.dtype))
+    power = build.apply(op, build.sub(substitute(x, {loop.var: again}), peak))
+    return (
+        *([] if start and start.value >= total.dtype.lowest else [Store(total, zero, span)]),
+        replace(loop, body=(Store(peak, build.apply("max", peak, x), span),)),
+        replace(loop, var=again, body=(Store(total, build.add(total, power), span),)),
+    )
