@@ -17,13 +17,13 @@ def after(name, text):
     return lowered, api.text(lowered) != api.text(module)
 
 
-def quotients(divisor, inside=""):
-    body = f"d = T.alloc_local((1,))\nd[0] = {divisor}\nfor i in range(29):\n    {inside}\n    B[i, tx] = A[i] / d[0]"
+def quotients(divisor, inside="", value="A[i] / d[0]"):
+    body = f"d = T.alloc_local((1,))\nd[0] = {divisor}\nfor i in range(29):\n    {inside}\n    B[i, tx] = {value}"
     return tiles(body, 29, A=(29,), B=(29, 29))
 
 
 def test_a_hoisted_division_is_within_three_roundings_over_the_whole_range():
-    module, is_changed = after("hoist-divisions", quotients("A[tx] * T.exp(T.float32(0))"))
+    module, is_changed = after("hoist-divisions", quotients("A[tx] * (T.exp(T.float32(0)) + T.float32(0))"))
     with np.errstate(all="ignore"):
         want = (VALUES[:, None].astype(float) / VALUES).astype("float32")
     got = api.run(module, {"A": VALUES}, "none").arrays["B"]
@@ -33,10 +33,20 @@ def test_a_hoisted_division_is_within_three_roundings_over_the_whole_range():
 
 
 @pytest.mark.parametrize(
-    ("divisor", "inside"), [("A[tx]", ""), ("T.sqrt(A[tx])", ""), ("T.exp(A[tx])", "d[0] = d[0] + A[i]")]
+    "parts",
+    [
+        ["A[tx] + A[0]"],
+        ["T.sqrt(A[tx]) + A[0]"],
+        ["T.exp(A[tx])"],
+        ["T.Select(T.exp(A[tx]) > 1, A[0], A[1]) + A[2]"],
+        ["T.floor(T.exp(A[tx])) + A[2]"],
+        ["T.exp(A[tx]) + A[0]", "d[0] = d[0] + A[i]"],
+        ["T.exp(A[tx]) + A[0]", "", "T.floor(A[i] / d[0])"],
+        ["T.exp(A[tx]) + A[0]", "", "T.Select(A[i] / d[0] < 1, A[0], A[1])"],
+    ],
 )
-def test_a_divisor_that_is_exact_or_changes_stays(divisor, inside):
-    assert not after("hoist-divisions", quotients(divisor, inside))[1]
+def test_a_division_stays_if_its_divisor_changes_or_its_last_bit_matters(parts):
+    assert not after("hoist-divisions", quotients(*parts))[1]
 
 
 @pytest.mark.parametrize(

@@ -105,7 +105,7 @@ ONLINE = """
 
 
 @pytest.mark.parametrize("body", [TWO_PASSES, ONLINE], ids=["two_passes", "online"])
-@pytest.mark.parametrize("start", ['T.float32("-inf")', 'T.min_value("float32")', "T.float32(20)"])
+@pytest.mark.parametrize("start", ['T.float32("-inf")', 'T.float32("inf")', 'T.min_value("float32")', "T.float32(20)"])
 @pytest.mark.parametrize(("power", "passes"), [("exp", None), ("exp", SPLIT), ("exp2", SPLIT)])
 def test_a_sum_of_powers_keeps_its_infinities_and_nans(body, start, power, passes):
     text = kernel(body.replace("START", start).replace("POWER", power), A=(10, 203), M=(10,), S=(10,))
@@ -157,6 +157,45 @@ def test_threads_share_rows_of_different_lengths(before, extent, passes):
     sums = (A[:, :300] * INSIDE).sum(1)
     assert_values(results, {"S": sums, "C": np.where(INSIDE, sums[:, None] + A[:, :300].cumsum(1), 7)})
     assert (reads(results).bytes, reads(results).wide_bytes > 5000) == (2 * 4 * INSIDE.sum(), True)
+
+
+@pytest.mark.parametrize("width", [301, 304])
+@pytest.mark.parametrize("place", ["k", "300 - k"])
+def test_a_ragged_row_may_store_under_a_test(width, place):
+    body = (
+        f"for i in range(9):\n    for k in range(N[i]):\n        if A[i, k] > 0:\n            B[i, {place}] = A[i, k]"
+    )
+    text = kernel(body, A=(9, width), N=((9,), "int32"), B=(9, width))
+    inputs = {"A": whole_numbers((9, width)), "N": LENGTHS, "B": np.zeros((9, width), "float32")}
+    assert_values(run(text, inputs), as_written(text, inputs))
+
+
+def test_a_temporary_that_is_kept_counts_towards_shared_memory():
+    body = """
+        X = T.alloc_buffer((256, 50000), "float32")
+        for i in range(256):
+            S[i] = T.float32(0)
+            for k in range(50000):
+                S[i] += A[i, k]
+                X[i, k] = S[i]
+            for k in range(50000):
+                B[i, k] = X[i, k] / S[i] + A[i, k]
+    """
+    module = api.parse(kernel(body, A=(256, 50000), B=(256, 50000), S=(256,)))
+    assert "_kept" not in api.emit(module, target=H100)
+
+
+def test_a_negative_number_of_columns_needs_no_workspace(emu):
+    body = "n, m = T.int32(), T.int32()\nfor j in range(m - 2):\n    for k in range(n):\n        B[j] += A[k, j]"
+    inputs = {"A": whole_numbers((300, 1)), "B": np.ones(1, "float32")}
+    assert_values(api.run(api.parse(kernel(body, A=("n", "m"), B=("m",))), inputs, backend=emu), {"B": [1]})
+
+
+def test_a_masked_index_that_may_divide_by_zero_stays_behind_its_mask():
+    term = "T.if_then_else(M[i, k] > 0, A[T.max(T.min(7 // (5 - i), 3), 0), k], T.float32(0))"
+    body = f"for i in range(6):\n    B[i] = T.float32(0)\n    for k in range(64):\n        B[i] += {term}"
+    A, M = whole_numbers((4, 64)), np.ones((6, 64), "float32") * (np.arange(6) < 2)[:, None]
+    assert_values(run(kernel(body, A=(4, 64), M=(6, 64), B=(6,)), {"A": A, "M": M}), {"B": [A[1].sum()] * 2 + [0] * 4})
 
 
 def test_a_sparse_product_reads_its_values_in_vectors():

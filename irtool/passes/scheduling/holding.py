@@ -6,7 +6,7 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import footprint, index_type
-from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Attr, Body, Buffer, Expr, Store
+from irtool.ir.nodes import Access, Body, Buffer, Expr, Store
 from irtool.ir.traverse import rewrite_accesses
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.places import Place, Segment
@@ -103,14 +103,8 @@ class Holding:
                 made += self._move(each, self.slots[each], self.cells[each])
             is_result = each.access.buffer not in self.private and [sweep] == each.storing[-1:]
             if is_result or (sweep in each.storing and is_fetched_later and each not in self.kept):
-                made += self._unshared(self._move(each, self._in_memory(each), self.cells[each]))
+                made += self._move(each, self._in_memory(each), self.cells[each])
         return made
-
-    def _unshared(self, stores: Body) -> Body:
-        """Say that no other thread touches these elements, where the segments' indices would hide that."""
-        if len(self.place.segments) == 1:
-            return stores
-        return (Attr(0, SELF_SYNCHRONIZED, True, stores, self.place.span),)
 
     def held(self, body: Body, sweep: int) -> Body:
         """Let a sweep's statements use the arrays."""

@@ -216,7 +216,7 @@ class _Kernel:
 
     def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
         """Return one part's place in a fold's workspace. Neighbouring threads use neighbouring places."""
-        place, rows, parts = self.place, count_of(self.program.rows), self.place.parts
+        place, rows, parts = self.place, build.binary("max", count_of(self.program.rows), 0), self.place.parts
         shape, at = ((parts, rows), (part, place.row)) if place.plan.is_across else ((rows, parts), (place.row, part))
         new = tuple(Buffer(f"{name}_parts", var.dtype, shape) for name, var in _fields(fold))
         return tuple(Access(each, at, self.span) for each in self.launches.workspaces.setdefault(fold, new))

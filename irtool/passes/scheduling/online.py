@@ -224,7 +224,7 @@ def _two_loops(loop: For, peak: Access, total: Access, op: str, x: Expr, start: 
     zero = build.if_then_else(build.binary(">", loop.stop, 0), build.sub(first, first), build.const(0, total.dtype))
     power = build.apply(op, build.sub(substitute(x, {loop.var: again}), peak))
     return (
-        *([] if start and start.value >= total.dtype.lowest else [Store(total, zero, span)]),
+        *([] if start and abs(start.value) <= total.dtype.highest else [Store(total, zero, span)]),
         replace(loop, body=(Store(peak, build.apply("max", peak, x), span),)),
         replace(loop, var=again, body=(Store(total, build.add(total, power), span),)),
     )

@@ -6,12 +6,13 @@ thread. So a guard is always for a whole vector, and never for a lane.
 
 from math import gcd
 
+from irtool.analysis.accesses import written
 from irtool.analysis.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.accesses import may_fault
 from irtool.ir.loops import enclose, repeat_loops, with_own_definitions
-from irtool.ir.nodes import Body, Expr, For, Let, LoopKind, Var, node
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Attr, Body, Expr, For, Let, LoopKind, Var, node
 from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import Substitution, replace, substitute, substituted
 from irtool.ir.types import INT32, INT64
@@ -122,6 +123,7 @@ class Place:
         self.is_row = build.binary("<", first_row, count) if program.rows and plan.rows > 1 else build.TRUE
         self.values = _digits(program.rows, self.row)
         self.lets: Body = ()
+        self.is_ragged = program.is_ragged
         self._cut(program.line, division, arithmetic)
 
     def _let(self, name: str, value: Expr) -> Expr:
@@ -180,7 +182,11 @@ class Place:
     def at_elements(self, segment: Segment, body: Body, kind: LoopKind = "unroll") -> Body:
         """Run statements at each element of a vector, if that is real."""
         inside = substituted(with_own_definitions(body), segment.values)
-        return build.guarded(segment.is_real, self.over_lanes(inside, segment.lanes, kind), self.span)
+        made = build.guarded(segment.is_real, self.over_lanes(inside, segment.lanes, kind), self.span)
+        # Only one thread ever touches an element that is stored to. These indices would hide that from insert-barriers.
+        if (self.is_ragged or len(self.segments) > 1) and any(each.space == "global" for each in written(made)):
+            return (Attr(0, SELF_SYNCHRONIZED, True, made, self.span),)
+        return made
 
     def in_rows(self, body: Body, test: Expr = build.TRUE, kind: LoopKind = "unroll") -> Body:
         """Run statements for each of a thread's real rows."""

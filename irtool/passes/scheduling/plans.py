@@ -116,6 +116,7 @@ class Planner:
         self.is_across = bool(program.rows) and not program.is_ragged and self._goes_across()
         self.is_kept = any(len(each.using) > 1 for each in streams)
         self.kept_sizes = [each.access.dtype.bytes for each in moving if len(each.using) > 1]
+        self.kept_bytes = sum(each.access.dtype.bytes for each in streams if len(each.using) > 1)
         self.lanes, self.shift = self._vectors(program.rows[-1] if self.is_across else program.line[-1])
 
     def _goes_across(self) -> bool:
@@ -149,7 +150,7 @@ class Planner:
             return []
         if self.is_across:
             return [_SHORT_COLUMN] * (self.count is None and self.has_folds and not self.is_scan)
-        most = lean.shared_room // sum(lean.kept_sizes) if lean.kept_sizes else 0
+        most = lean.shared_room // lean.kept_bytes if lean.kept_bytes else 0
         return [*_SYMBOLIC_BOUNDS, *[most] * (most > _SYMBOLIC_BOUNDS[-1] and bool(lean.plan(most).home))]
 
     @property
@@ -201,7 +202,7 @@ class Planner:
         if ceil_div(vectors, fitting) * held <= _MAX_HELD:
             return "local", fitting, ceil_div(vectors, fitting)
         is_busy = fitting >= _BLOCK and columns * fitting >= _BUSY_THREADS
-        if not self.is_across and is_busy and 0 < vectors * self.lanes * sum(self.kept_sizes) <= self.shared_room:
+        if not self.is_across and is_busy and 0 < vectors * self.lanes * self.kept_bytes <= self.shared_room:
             return "shared", fitting, steps
         return "", threads, steps
 

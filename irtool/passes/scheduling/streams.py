@@ -142,12 +142,12 @@ def _fetch_guard(
     """
     clauses = [clause for test in tests for clause in build.clauses(test)]
     early = list(takewhile(lambda clause: _is_regular([clause], known, line), clauses))
+    if early != clauses and (access.buffer.base or any(map(may_fault, access.indices))):
+        return None
     guard, arithmetic.facts = build.all_of(early), ranges
     arithmetic.assume(guard)
     inside = (test for pair in zip(access.indices, access.buffer.shape, strict=True) for test in build.in_range(*pair))
-    is_safe = early == clauses or (
-        not access.buffer.base and build.int_value(arithmetic.simplify(build.all_of(inside)))
-    )
+    is_safe = early == clauses or build.int_value(arithmetic.simplify(build.all_of(inside)))
     arithmetic.facts = ()
     return guard if is_safe else None
 
