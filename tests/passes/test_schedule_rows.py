@@ -198,6 +198,15 @@ def test_a_masked_index_that_may_divide_by_zero_stays_behind_its_mask():
     assert_values(run(kernel(body, A=(4, 64), M=(6, 64), B=(6,)), {"A": A, "M": M}), {"B": [A[1].sum()] * 2 + [0] * 4})
 
 
+def test_a_ragged_sum_that_saturates_stays_in_order():
+    body = (
+        "for i in range(9):\n    B[i] = 0\n    for k in range(N[i]):\n        B[i] = T.min(B[i] + A[i, k], T.exp(8.0))"
+    )
+    text = kernel(body, A=(9, 300), N=((9,), "int32"), B=(9,))
+    inputs = {"A": np.tile(np.float32([2000, 2000, -2000, -2000]), (9, 75)), "N": LENGTHS}
+    assert_values(run(text, inputs), as_written(text, inputs))
+
+
 def test_a_sparse_product_reads_its_values_in_vectors():
     body = "for i in range(9):\n    Y[i] = 0\n    for k in range(P[i], P[i + 1]):\n        Y[i] += A[k] * X[J[k]]"
     P = np.concatenate([[2], 2 + LENGTHS.clip(0).cumsum()]).astype("int32")

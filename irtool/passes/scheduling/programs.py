@@ -134,6 +134,8 @@ class _Reader:
         self.outer = nests.fixed | {loop.var for loop in nest.rows}
         self.line: tuple[For, ...] = ()
         self.registers: list[Buffer] = []
+        self.is_proved = True
+        """Whether each fold's form shows that it may be reordered, where otherwise only trying values does."""
         self.steps: list[Step] = []
         updated = [targets(stmt)[0].buffer for stmt in walk(nest.body) if call_of(stmt)]
         if nest.buffers & lasting or len(set(updated)) < len(updated):
@@ -152,7 +154,10 @@ class _Reader:
                 raise Irregular
         if not self.line:
             raise Irregular
-        return Program(self.nest.rows, self.line, tuple(self.registers), tuple(self.steps), results)
+        program = Program(self.nest.rows, self.line, tuple(self.registers), tuple(self.steps), results)
+        if program.is_ragged and not self.is_proved:
+            raise Irregular
+        return program
 
     def _on_one_line(self, body: Body) -> Body:
         """Let all passes have the same variables. One loop is left around each, to mark it."""
@@ -288,6 +293,7 @@ class _Reader:
 
         block = Block(next(iter(updated)).name, (), None, None, None, {}, (), tuple(init), body, body[0].span)
         fold = recognise(block, position_in(self.line), special)
+        self.is_proved &= bool(plain_operators(fold.reducer)) or (len(updated) == 1 and any(map(call_of, walk(body))))
         self.steps = [step for step in self.steps if step not in init]
         return fold
 
