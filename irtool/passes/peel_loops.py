@@ -21,7 +21,7 @@ After:
             B[tx + 960] = A[tx + 960]
 
 It needs thread bindings to be launches first. It leaves alone a loop of symbolic length or of under 10 iterations, and
-one that holds more than branches, lets, stores and unrolled loops.
+one that holds more than branches, declarations, stores and unrolled loops.
 """
 
 from typing import Final
@@ -29,7 +29,7 @@ from typing import Final
 from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import with_own_definitions
-from irtool.ir.nodes import Attr, Body, Expr, For, Function, If, Let, Stmt, Store, Var
+from irtool.ir.nodes import Alloc, Attr, Body, Expr, For, Function, If, Let, Stmt, Store, Var
 from irtool.ir.target import Target
 from irtool.ir.traverse import map_body, replace, substituted, walk
 from irtool.passes.order import require_launches
@@ -63,7 +63,9 @@ def _may_peel(loop: Stmt) -> bool:
         return False
     statements = walk(loop.body)
     is_plain = all(
-        each.kind in ("unroll", "vectorized") if isinstance(each, For) else isinstance(each, (Attr, If, Let, Store))
+        each.kind in ("unroll", "vectorized")
+        if isinstance(each, For)
+        else isinstance(each, (Alloc, Attr, If, Let, Store))
         for each in statements
     )
     is_counted = build.int_value(loop.start) == 0 and loop.step == 1

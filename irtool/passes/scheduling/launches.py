@@ -162,7 +162,7 @@ class _Kernel:
         main = loads.pop(place.main)
         if build.int_value(place.main.chunks) == 1:
             return place.over_chunks((*chain(*loads.values()), *main, *chain(*rest.values())))
-        main += rest[place.main]
+        main = self.holdings[place.main].scoped(main + rest[place.main])
         # A copy for full chunks loses its guards, behind which loads would wait for each other. A scan needs all threads in one.
         if plans._SPLIT and place.plan.steps > 1 and (not is_scan or place.plan.rows == 1):
             main = (If(build.all_of([place.is_row, place.is_full]), main, with_own_definitions(main), self.span),)
