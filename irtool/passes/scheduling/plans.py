@@ -20,6 +20,7 @@ _SPLIT = 1
 _MOST_STEPS: Final = 16
 _BUSY_THREADS: Final = 1 << 17  # keep the memory busy
 _MAX_HELD: Final = 40  # elements in a thread's registers; a block of 1,024 has 64 registers a thread
+_MAX_STREAMED: Final = 16  # elements of one iteration of several sweeps, above which registers spill
 _LEAST_STEPS: Final = 8  # of a thread, for which a row is worth splitting
 _LEAST_SHIFTED: Final = 32  # a shorter row has too little between its ragged ends
 _SYMBOLIC_BOUNDS: Final = (256, 1024, 4096, 16384)
@@ -170,6 +171,8 @@ class Planner:
         home: Home = ""
         if self.is_kept and (bound or self.length is not None) and choices.parts < 2:
             home, threads, steps = self._home(vectors, columns, threads, steps)
+        if self.is_kept and home != "local" and not choices.unroll:
+            steps = min(steps, max(1, _MAX_STREAMED // self.lanes))
         steps = min(steps, ceil_div(vectors, threads))
         least = min(8, _power(columns)) if self.is_across else 1
         rows = min(max(least, (choices.block or _BLOCK) // threads), _power(columns), MAX_THREADS // threads)
