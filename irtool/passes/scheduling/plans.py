@@ -1,4 +1,4 @@
-"""How many threads, vectors and blocks a row program gets. The constants were measured on an H100."""
+"""How many threads, vectors and blocks a row program gets. The choices aim at an H100."""
 
 from collections.abc import Set
 from math import gcd, isqrt
