@@ -17,7 +17,6 @@ from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, 
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32, DType
 from irtool.passes.reducing.folding import fold_into, joined_across, results_of, started
-from irtool.passes.scheduling import plans
 from irtool.passes.scheduling.holding import Holding
 from irtool.passes.scheduling.places import Division, Place, Segment
 from irtool.passes.scheduling.plans import Plan
@@ -163,8 +162,9 @@ class _Kernel:
         if build.int_value(place.main.chunks) == 1:
             return place.over_chunks((*chain(*loads.values()), *main, *chain(*rest.values())))
         main = self.holdings[place.main].scoped(main + rest[place.main])
-        # A copy for full chunks loses its guards, behind which loads would wait for each other. A scan needs all threads in one.
-        if plans._SPLIT and place.plan.steps > 1 and (not is_scan or place.plan.rows == 1):
+        # The copy for full chunks loses its guards, behind which loads would wait for each other.
+        # A scan needs all of a block's threads in the same copy.
+        if place.plan.steps > 1 and (not is_scan or place.plan.rows == 1):
             main = (If(build.all_of([place.is_row, place.is_full]), main, with_own_definitions(main), self.span),)
         rest[place.main] = place.over_chunks(main)
         order = sorted(rest, key=lambda segment: not is_scan and segment is not place.main)

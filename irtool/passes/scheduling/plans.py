@@ -16,7 +16,6 @@ from irtool.passes.scheduling.streams import Stream, divisor_of
 
 _BLOCK: Final = 256
 _IN_FLIGHT: Final = 4  # 16-byte vectors that a thread asks for before it uses any
-_SPLIT = 1
 _MOST_STEPS: Final = 16
 _BUSY_THREADS: Final = 1 << 17  # keep the memory busy
 _MAX_HELD: Final = 40  # elements in a thread's registers; a block of 1,024 has 64 registers a thread
