@@ -2,7 +2,15 @@
 
 from irtool.ir import build
 from irtool.ir.nodes import Alloc, Body, Buffer, Expr, For, Let, Stmt, Var
-from irtool.ir.traverse import Substitution, map_parts, replace, substitute, substitute_body, substitute_in, unless_same
+from irtool.ir.traverse import (
+    Substitution,
+    replace,
+    substitute,
+    substitute_body,
+    substitute_in,
+    unless_same,
+    walk,
+)
 
 
 def repeat_loops(loops: list[For], body: Body) -> Body:
@@ -15,22 +23,24 @@ def repeat_loops(loops: list[For], body: Body) -> Body:
     return body
 
 
-def with_own_definitions(body: Body) -> Body:
-    """Copy a body with new symbols for its lets, loops and allocations, so that one function can hold both."""
+def with_own_variables(body: Body) -> Body:
+    """Copy a body with new variables for its lets and loops, so that one function can hold both."""
     fresh: Substitution = {}
 
     def copy(stmt: Stmt) -> Stmt:
         if isinstance(stmt, (Let, For)):
             fresh[stmt.var] = Var(stmt.var.name, stmt.var.dtype)
             stmt = replace(stmt, var=fresh[stmt.var])
-        stmt = substitute_in(stmt, fresh)
-        if isinstance(stmt, Alloc):
-            own = replace(stmt.buffer, hints=dict(stmt.buffer.hints))
-            fresh.update({old: own for old, new in fresh.items() if new is stmt.buffer} | {stmt.buffer: own})
-            stmt = replace(stmt, buffer=own)
-        return map_parts(stmt, None, lambda inner: tuple(map(copy, inner)))
+        return substitute_in(stmt, fresh, lambda inner: tuple(map(copy, inner)))
 
     return tuple(map(copy, body))
+
+
+def with_own_definitions(body: Body) -> Body:
+    """Like `with_own_variables`, with new buffers for its allocations too."""
+    body = with_own_variables(body)
+    buffers = (stmt.buffer for stmt in walk(body) if isinstance(stmt, Alloc))
+    return substitute_body(body, {each: replace(each, hints=dict(each.hints)) for each in buffers})
 
 
 def enclose(nest: list[For], body: Body) -> Body:

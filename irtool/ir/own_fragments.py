@@ -8,12 +8,12 @@ from irtool.ir import build
 from irtool.ir.crews import Crews, is_private
 from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.layout import region_extents, region_origin
-from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Let, Match, Stmt, Store, Tile, Var, View
+from irtool.ir.loops import with_own_variables
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Match, Stmt, Store, Tile, View
 from irtool.ir.tiles import is_fragment, shared_statements
 from irtool.ir.traverse import (
     Substitution,
     loads,
-    map_parts,
     own_expressions,
     paths,
     replace,
@@ -118,20 +118,9 @@ class _Splitter:
             inner = walk((stmt,)) if stmt in shared else [stmt]
             stores = [each for each in inner if isinstance(each, (Store, Tile)) and not is_private(each.target.buffer)]
             if is_declaration or (stores and all(self._stores(each) and not self._owner(each) for each in stores)):
-                return tuple(new for copy in copies.values() for new in substitute_body(_renewed(stmt), copy))
+                return tuple(
+                    new for copy in copies.values() for new in substitute_body(with_own_variables((stmt,)), copy)
+                )
             return None
 
         return rewrite(self.body, change)
-
-
-def _renewed(stmt: Stmt) -> Body:
-    """Return a statement that declares variables of its own."""
-    fresh: dict[Var | Buffer, Expr] = {
-        each.var: Var(each.var.name, each.var.dtype) for each in walk((stmt,)) if isinstance(each, (For, Let))
-    }
-
-    def change(each: Stmt) -> Body:
-        each = map_parts(each, None, lambda body: rewrite(body, change))
-        return (replace(each, var=fresh[each.var]) if isinstance(each, (For, Let)) else each,)
-
-    return substitute_body(change(stmt), fresh)

@@ -174,17 +174,14 @@ class _Scheduler:
     def _versions(self, program: Program, private: set[Buffer]) -> list[tuple[Program, list[Stream], Plan]]:
         """A row that does not stay in registers gets as few sweeps, and as little to keep, as it can."""
 
-        def planned(version: Program) -> tuple[Program, list[Stream], Planner]:
+        def planned(version: Program) -> tuple[list[Stream], Planner]:
             streams = self._streams(version)
-            return (
-                version,
-                streams,
-                Planner(version, streams, private, self.choices, self.target, self.nests.arithmetic),
-            )
+            return streams, Planner(version, streams, private, self.choices, self.target, self.nests.arithmetic)
 
-        _, streams, planner = planned(program)
+        streams, planner = planned(program)
         lean = recomputed(program, private)
-        lean, lean_streams, lean_planner = planned(lean if planner.is_across else merged_sweeps(lean))
+        lean = lean if planner.is_across else merged_sweeps(lean)
+        lean_streams, lean_planner = (streams, planner) if lean.steps == program.steps else planned(lean)
         made = []
         for bound in (*planner.bounds(lean_planner), 0):
             plan = planner.plan(bound)

@@ -6,8 +6,9 @@ from irtool.analysis.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.layout import footprint, index_type
+from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Store
-from irtool.ir.traverse import body_uses, rewrite_accesses, substituted
+from irtool.ir.traverse import body_uses, rewrite_accesses
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.places import Place, Segment
 from irtool.passes.scheduling.programs import Program, count_of
@@ -60,8 +61,7 @@ class Holding:
         """Give one iteration its own cells. A guard may skip their stores, so older values would else stay in registers."""
         used = body_uses(body)
         cells = (cell.buffer for each, cell in self.cells.items() if each not in self.kept or each in self.slots)
-        fresh = {each: Buffer(each.name, each.dtype, each.shape, each.scope) for each in cells if each in used}
-        return (*(Alloc(each, self.place.span) for each in fresh.values()), *substituted(body, fresh))
+        return with_own_definitions((*(Alloc(each, self.place.span) for each in cells if each in used), *body))
 
     def _cell(self, stream: Stream) -> Access:
         place, segment, access = self.place, self.segment, stream.access

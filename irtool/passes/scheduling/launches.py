@@ -159,7 +159,7 @@ class _Kernel:
             each_step = (*holding.fetches(number, is_common=True), *work(segment))
             rest[segment] = place.over_steps(segment, each_step + (holding.stores(number) if stores else ()))
         main = loads.pop(place.main)
-        if build.int_value(place.main.chunks) == 1:
+        if build.int_value(place.chunks) == 1:
             return place.over_chunks((*chain(*loads.values()), *main, *chain(*rest.values())))
         main = self.holdings[place.main].scoped(main + rest[place.main])
         # The copy for full chunks loses its guards, behind which loads would wait for each other.

@@ -13,7 +13,7 @@ from itertools import pairwise, permutations
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.composites import merging_fold
+from irtool.analysis.composites import merging_fold, state_types
 from irtool.analysis.effects import Outcome
 from irtool.analysis.reducers import Fold, fresh_fields, plain_operators
 from irtool.diagnostics import Diagnostic, Span
@@ -21,7 +21,7 @@ from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
 from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For, Let, Reducer, Stmt, Store, Var
 from irtool.ir.traverse import is_larger, map_parts, replace, substitute
-from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64
+from irtool.ir.types import FLOAT32, FLOAT64
 from irtool.passes.scheduling.programs import Program, Step, Visit, count_of, registers_set, statements_of
 
 _POWERS: Final = ("exp", "exp2")
@@ -155,7 +155,7 @@ def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[Visit, Expr]:
 
 
 def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple[Visit, Expr]:
-    dtypes = x.dtype, x.dtype, INT32 if length is not None and length <= INT32.highest else INT64
+    dtypes = state_types("reduce_variance", x.dtype, x.dtype, length)
     merging = merging_fold("reduce_variance", target, tuple(build.const(0, each) for each in dtypes))
     mean, squares, count = cells = tuple(map(build.register, merging.roles, dtypes))
 

@@ -30,9 +30,14 @@ def _digits(loops: tuple[For, ...], number: Expr) -> Substitution:
     return values
 
 
+def _blocks(program: Program, plan: Plan) -> Expr:
+    """Return how many blocks it takes to cover the rows."""
+    return build.ceil_div(count_of(program.rows), plan.rows * plan.across)
+
+
 @node
 class Segment:
-    """A part of the line, of which a thread takes `steps` vectors of `lanes` elements in each of `chunks` iterations.
+    """A part of the line, of which a thread takes `steps` vectors of `lanes` elements at a time.
 
     `vector` numbers those from the segment's start, and `element` is a lane's position in the line. `values` gives the
     program's own variables. A vector is there if `is_real`.
@@ -41,7 +46,6 @@ class Segment:
     name: str
     lanes: int
     steps: int
-    chunks: Expr
     vector: Expr
     element: Expr
     values: Substitution
@@ -56,7 +60,6 @@ class Division:
 
     def __init__(self, program: Program, plan: Plan, span: Span | None) -> None:
         self.span, self.lets = span, Body()
-        self.blocks = build.ceil_div(count_of(program.rows), plan.rows * plan.across)
         length = count_of(program.line)
         longest = build.const(plan.bound, INT32) if plan.bound and plan.home == "local" else length
         self.chunks = build.ceil_div(build.binary("//", longest, plan.along), plan.threads * plan.steps)
@@ -66,7 +69,7 @@ class Division:
         elif plan.parts > 1:
             most: Expr = build.const(plan.parts, INT32)
             if plan.is_for_all_rows:
-                most = build.ceil_div(most, build.binary("max", self.blocks, 1))
+                most = build.ceil_div(most, build.binary("max", _blocks(program, plan), 1))
             self.parts = self._named(
                 "parts", build.cast(build.binary("max", build.binary("min", self.chunks, most), 1), INT32)
             )
@@ -83,7 +86,7 @@ class Place:
     """`thread` numbers those of a row. A thread's iterations are counted by `chunk`, `step` and `lane`.
 
     `values` gives the rows' variables in terms of these. `segments` are in the line's order, and `main` is one of them.
-    All of a chunk's vectors are there if it `is_full`.
+    That one takes `chunks` iterations. All of a chunk's vectors are there if it `is_full`.
     """
 
     def __init__(
@@ -93,7 +96,7 @@ class Place:
         self.span = span = division.span
         self.parts, count = division.parts, count_of(program.rows)
         parts = self.parts if is_split else build.ONE
-        blocks = build.ceil_div(count, plan.rows * plan.across)
+        blocks = _blocks(program, plan)
         block, self.part = Var("block", blocks.dtype), Var("part", parts.dtype)
         own_row, self.thread, self.step, self.lane = (Var(name, INT32) for name in ("row", "thread", "step", "lane"))
 
@@ -151,22 +154,22 @@ class Place:
         vectors = self._let("vectors", build.binary("//", build.sub(length, head), plan.along))
         if known is None and plan.parts == 1 and plan.home != "local":  # in terms of the row's own, narrow length
             chunks = build.ceil_div(build.binary("//", length, plan.along), plan.threads * plan.steps)
-        self.chunk = Var("chunk", chunks.dtype)
+        self.chunk, self.chunks = Var("chunk", chunks.dtype), chunks
 
-        def segment(name: str, lanes: int, steps: int, chunks: Expr, at: Expr, first: Expr, *tests: Expr) -> Segment:
+        def segment(name: str, lanes: int, steps: int, at: Expr, first: Expr, *tests: Expr) -> Segment:
             element = build.add(first, self.lane) if lanes > 1 and not plan.is_across else first
             values = self.values | _digits(line, element)
-            return Segment(name, lanes, steps, chunks, at, element, values, build.all_of([self.is_row, *tests]))
+            return Segment(name, lanes, steps, at, element, values, build.all_of([self.is_row, *tests]))
 
         def edge(name: str, most: int, start: Expr, end: Expr, part: Expr) -> list[Segment]:
             at = build.add(build.mul(self.step, plan.threads), self.thread)
             tests = build.binary("==", self.part, part), build.binary("<", first := build.add(start, at), end)
-            return [segment(name, 1, ceil_div(most, plan.threads), build.ONE, at, first, *tests)] if most else []
+            return [segment(name, 1, ceil_div(most, plan.threads), at, first, *tests)] if most else []
 
         chunk = build.add(build.mul(build.cast(self.part, length.dtype), chunks), self.chunk)
         at = build.add(build.mul(build.add(build.mul(chunk, plan.steps), self.step), plan.threads), self.thread)
         first, end = (build.add(head, build.mul(each, plan.along)) for each in (at, vectors))
-        self.main = segment("own", plan.lanes, plan.steps, chunks, at, first, build.binary("<", at, vectors))
+        self.main = segment("own", plan.lanes, plan.steps, at, first, build.binary("<", at, vectors))
         self.is_full = build.binary("<=", build.mul(build.add(chunk, 1), plan.steps * plan.threads), vectors)
         last = build.sub(self.parts, 1) if self.part not in self.absent else build.ZERO
         longest_tail = plan.along - gcd(alignment, known or 1) if plan.shift or not known else known % plan.along
@@ -197,7 +200,7 @@ class Place:
         return repeat_loops([build.loop(self.step, segment.steps, (), self.span, "unroll")], body) if body else ()
 
     def over_chunks(self, body: Body) -> Body:
-        return repeat_loops([build.loop(self.chunk, self.main.chunks, (), self.span)], body)
+        return repeat_loops([build.loop(self.chunk, self.chunks, (), self.span)], body)
 
     def launched(self, body: Body) -> Body:
         return enclose(self.loops, substituted((*self.lets, *body), self.absent))

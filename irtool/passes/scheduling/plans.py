@@ -114,7 +114,6 @@ class Planner:
         rows = {loop.var for loop in program.rows}
         self.main = [each for each in moving if rows & each.offset.uses()] or moving
         self.is_across = bool(program.rows) and not program.is_ragged and self._goes_across()
-        self.is_kept = any(len(each.using) > 1 for each in streams)
         self.kept_sizes = [each.access.dtype.bytes for each in moving if len(each.using) > 1]
         self.kept_bytes = sum(each.access.dtype.bytes for each in streams if len(each.using) > 1)
         self.lanes, self.shift = self._vectors(program.rows[-1] if self.is_across else program.line[-1])
@@ -168,9 +167,9 @@ class Planner:
         typical = ceil_div(vectors, 2) if bound else vectors
         threads = 1 if self.is_across and self.is_scan else choices.threads or self._threads(typical, columns, steps)
         home: Home = ""
-        if self.is_kept and (bound or self.length is not None) and choices.parts < 2:
+        if self.kept_bytes and (bound or self.length is not None) and choices.parts < 2:
             home, threads, steps = self._home(vectors, columns, threads, steps)
-        if self.is_kept and home != "local" and not choices.unroll:
+        if self.kept_bytes and home != "local" and not choices.unroll:
             steps = min(steps, max(1, _MAX_STREAMED // self.lanes))
         steps = min(steps, ceil_div(vectors, threads))
         least = min(8, _power(columns)) if self.is_across else 1
