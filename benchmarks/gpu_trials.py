@@ -10,7 +10,6 @@ import numpy as np
 
 from irtool import api
 from irtool.codegen.emitting import emit_program
-from irtool.ir.target import Target
 from irtool.ir.types import find_dtype
 from irtool.runtime import device, nvrtc
 from irtool.runtime.backends import Job
@@ -19,6 +18,7 @@ from irtool.runtime.plan import Plan, plan_launches
 from irtool.runtime.stopwatch import Stopwatch
 from irtool.runtime.timing import eviction_cubin
 from irtool.sim.numerics import as_memory, from_memory, memory_type
+from irtool.target.devices import Target
 
 TIME_LIMIT = 30
 PERIOD = 1_000_003  # of an input's numbers; a prime, so that no two checked rows are alike

@@ -12,7 +12,6 @@ from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
 from irtool.ir.nodes import Function, Module
-from irtool.ir.target import Target, parse_target, target_of
 from irtool.ir.traverse import bind_sizes, replace
 from irtool.ir.types import SCALARS
 from irtool.runtime.backends import TIME_LIMIT, Backend, Job, find_backend
@@ -21,6 +20,7 @@ from irtool.syntax.context import Definitions
 from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
 from irtool.syntax.printer import print_module, text_of
 from irtool.syntax.reader import read_module, require_function
+from irtool.target.devices import Target, parse_target, target_of
 from irtool.workers import jobs_for, spread
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some

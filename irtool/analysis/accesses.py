@@ -3,10 +3,10 @@
 from collections.abc import Set
 from functools import partial
 
-from irtool.analysis.arithmetic import Arithmetic, Fact
-from irtool.analysis.linear import Linear
+from irtool.analysis.effects import sources, targets
+from irtool.arith.analyzer import Analyzer, Fact
+from irtool.arith.linear import Linear
 from irtool.ir import build
-from irtool.ir.accesses import sources, targets
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
 from irtool.ir.traverse import uses, walk
 
@@ -43,7 +43,7 @@ def read(body: Body) -> set[Buffer]:
     return {load.buffer.storage for stmt in walk(body) for load in sources(stmt)}
 
 
-def find_sites(body: Body, arithmetic: Arithmetic, storages: Set[Buffer]) -> list[Site]:
+def find_sites(body: Body, arithmetic: Analyzer, storages: Set[Buffer]) -> list[Site]:
     """Return the accesses to some memory, in program order, in a body without blocks."""
     found: list[Site] = []
 

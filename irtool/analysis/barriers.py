@@ -11,12 +11,12 @@ from typing import Final, NamedTuple, TypeAlias
 
 from irtool.analysis.accesses import Site
 from irtool.analysis.conflicts import conflict
-from irtool.analysis.groups import Digit, group_of
+from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import THREAD_AXES, Kernel
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.thread_groups import Digit, group_of
 from irtool.analysis.uniformity import Uniformity
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import tests_of
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Barrier, Body, Expr, For, If, Stmt, Var, While
 

@@ -5,13 +5,13 @@ from itertools import compress, product
 from typing import Final
 
 from irtool.analysis.accesses import Site
-from irtool.analysis.arithmetic import Arithmetic
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import conditions
 from irtool.analysis.kernels import THREAD_AXES, is_bound
+from irtool.arith.analyzer import Analyzer
+from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import Expr, For, Var
 from irtool.ir.traverse import reads_memory
 from irtool.ir.types import INT64
@@ -19,7 +19,7 @@ from irtool.ir.types import INT64
 _SAMPLE_SIZE: Final = 64
 
 
-def refuse_collision(arithmetic: Arithmetic, update: Site, alike: Set[object]) -> None:
+def refuse_collision(arithmetic: Analyzer, update: Site, alike: Set[object]) -> None:
     """Refuse a store that reads its own element, if trying the first step of its loops shows two threads there.
 
     `alike` variables have one value in the whole launch. What depends on data is left to the simulator.

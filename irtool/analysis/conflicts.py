@@ -8,10 +8,10 @@ equation turns out to be impossible, or the thread variables not shown equal are
 from collections.abc import Mapping, Set
 
 from irtool.analysis.accesses import Site
-from irtool.analysis.arithmetic import Arithmetic, Bounds
-from irtool.analysis.linear import Linear
 from irtool.analysis.uniformity import UNIFORM, Axes
-from irtool.ir.layout import flat_index
+from irtool.arith.analyzer import Analyzer, Bounds
+from irtool.arith.linear import Linear
+from irtool.ir.addressing import flat_index
 from irtool.ir.nodes import Call, Expr, Var
 from irtool.ir.types import INT64
 
@@ -21,7 +21,7 @@ class _Apart(Exception):
 
 
 def conflict(
-    arithmetic: Arithmetic,
+    arithmetic: Analyzer,
     a: Site,
     b: Site,
     threads: Mapping[Var, str],
@@ -49,7 +49,7 @@ def conflict(
 
 
 class _Solver:
-    def __init__(self, arithmetic: Arithmetic, a: Site, b: Site, fixed: Set[object]) -> None:
+    def __init__(self, arithmetic: Analyzer, a: Site, b: Site, fixed: Set[object]) -> None:
         self.arithmetic = arithmetic
         self.sites = (a, b)
         self.equal: set[object] = set(fixed)

@@ -1,8 +1,8 @@
 """What decides whether a statement runs, given the statements around it."""
 
+from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import is_bound
 from irtool.ir import build
-from irtool.ir.accesses import tests_of
 from irtool.ir.nodes import Block, Body, Expr, If, Stmt
 
 

@@ -6,13 +6,13 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.accesses import Site
-from irtool.analysis.arithmetic import Fact
 from irtool.analysis.control import conditions
 from irtool.analysis.kernels import is_bound
-from irtool.analysis.simplifier import Simplifier
-from irtool.analysis.windows import Window
+from irtool.arith.analyzer import Fact
+from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
+from irtool.arith.regions import Window
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import Expr, For, Var, While
 from irtool.ir.traverse import reads_memory
 from irtool.ir.types import INT32

@@ -5,16 +5,16 @@ from itertools import compress, product
 from math import prod
 from typing import Final
 
-from irtool.analysis.arithmetic import Arithmetic
+from irtool.analysis.active_threads import is_private
+from irtool.analysis.effects import sources, targets, tests_of
+from irtool.analysis.parallel_iterations import Touch, clash, touches
 from irtool.analysis.sets import overlapping_joined
+from irtool.arith.analyzer import Analyzer
+from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import sources, targets, tests_of
-from irtool.ir.crews import is_private
 from irtool.ir.equal import same_expr
-from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import NOTHING, Body, Buffer, Expr, For, Let, Store, Symbols, Var
-from irtool.ir.steps import Touch, clash, touches
 from irtool.ir.traverse import loads, paths, substitute, walk
 from irtool.ir.types import INT64
 
@@ -49,7 +49,7 @@ def _behind(body: Body, symbols: set[Var | Buffer]) -> set[Var | Buffer]:
     return symbols
 
 
-def refuse_overlap(body: Body, extents: dict[Var, Expr], steps: set[Var], arithmetic: Arithmetic) -> None:
+def refuse_overlap(body: Body, extents: dict[Var, Expr], steps: set[Var], arithmetic: Analyzer) -> None:
     """Refuse a load of what another step stores, if trying the steps shows one. A symbolic extent is taken for 2."""
     ranges = {var: range(2 if extent.uses else build.int_value(extent) or 0) for var, extent in extents.items()}
     lets: dict[Var, Expr] = {}
@@ -72,9 +72,7 @@ def refuse_overlap(body: Body, extents: dict[Var, Expr], steps: set[Var], arithm
 class _Search:
     """Axes and tests that have no variable in common are tried apart, so that the points stay few."""
 
-    def __init__(
-        self, ranges: dict[Var, range], lets: dict[Var, Expr], steps: set[Var], arithmetic: Arithmetic
-    ) -> None:
+    def __init__(self, ranges: dict[Var, range], lets: dict[Var, Expr], steps: set[Var], arithmetic: Analyzer) -> None:
         self.ranges = ranges
         self.lets = lets
         self.steps = steps

@@ -1,88 +1,56 @@
-"""What a reduction block's body does to its targets, as expressions."""
+"""What one statement loads and stores."""
 
-from typing import Final
+from collections.abc import Iterable, Iterator
 
-from irtool.analysis.accesses import may_overlap
-from irtool.analysis.reducers import fresh_fields
-from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Access, Block, Body, Expr, If, Let, Store, Var
-from irtool.ir.traverse import is_larger, map_operands, substitute
-
-_MAX_TERMS: Final = 5000
+from irtool.ir.nodes import Access, Allreduce, Call, Expr, Stmt, Store, Tile
+from irtool.ir.ops import LAZY
+from irtool.ir.traverse import expressions, loads, operands, own_expressions, reads_memory, subexpressions
 
 
-def refusal(block: Block, reason: str) -> Diagnostic:
-    message = f"the reduction `{block.name}` cannot be split among threads: {reason}"
-    return Diagnostic(
-        "unsupported",
-        message,
-        block.body[0].span if block.body else block.span,
-        help="leave its reduction loops serial",
-    )
+def tests_of(stmt: Stmt) -> list[Expr]:
+    """Return the expressions that decide whether, and how often, a statement's bodies run."""
+    return own_expressions(stmt) if stmt.BODIES else []
 
 
-class Outcome:
-    """Runs a body symbolically, for the new value of each target in terms of the old ones, `state`."""
+def targets(stmt: Stmt) -> tuple[Access, ...]:
+    return (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if type(stmt) is Allreduce else ()
 
-    def __init__(self, block: Block) -> None:
-        self.block = block
-        self.targets: list[Access] = []
-        self._find_targets(block.body, {})
-        self.state = list(fresh_fields([target.dtype for target in self.targets])[0])
-        self.storages = {target.buffer.storage for target in self.targets}
-        if not self.targets:
-            raise refusal(block, "its update must stand in the block itself, not in a loop or a block inside it")
-        if block.buffers or any(target.dtype.lanes > 1 for target in self.targets):
-            raise refusal(block, "it must update scalars, and allocate nothing")
 
-    def _find_targets(self, body: Body, lets: dict[Var, Expr]) -> None:
-        for stmt in body:
-            if isinstance(stmt, Let):
-                lets[stmt.var] = substitute(stmt.value, lets)
-            elif isinstance(stmt, If):
-                self._find_targets(stmt.body + stmt.orelse, lets)
-            elif isinstance(stmt, Store) and isinstance(target := substitute(stmt.target, lets), Access):
-                self.targets += [] if any(same_expr(target, known) for known in self.targets) else [target]
+def sources(stmt: Stmt) -> list[Access]:
+    """Return the loads in a statement's own expressions."""
+    if type(stmt) is Store:
+        return loads(stmt.value, *stmt.target.indices)
+    if type(stmt) is Tile:
+        return loads(stmt.source, *stmt.target.indices) + [stmt.target] * stmt.reads_target
+    if type(stmt) is Allreduce:
+        return loads(stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices))
+    return loads(*own_expressions(stmt))
 
-    def _field(self, access: Access) -> int | None:
-        for at, target in enumerate(self.targets):
-            if same_expr(access, target):
-                return at
-        if any(may_overlap(access, target) for target in self.targets):
-            raise refusal(self.block, f"it touches other elements of `{access.buffer.name}` while it updates them")
-        return None
 
-    def _value(self, expr: Expr, state: list[Expr], lets: dict[Var, Expr]) -> Expr:
-        def current(expr: Expr) -> Expr:
-            if isinstance(expr, Var) or (self.storages.isdisjoint(expr.uses) and lets.keys().isdisjoint(expr.uses)):
-                return lets.get(expr, expr) if isinstance(expr, Var) else expr
-            expr = map_operands(expr, current)
-            at = self._field(expr) if isinstance(expr, Access) else None
-            return expr if at is None else state[at]
+def accesses_in(statements: Iterable[Stmt]) -> list[Access]:
+    """Return the loads and the targets in some statements' own expressions."""
+    return loads(*(expr for stmt in statements for expr in expressions(stmt)))
 
-        value = current(expr)
-        if lets and is_larger(_MAX_TERMS, value):
-            raise refusal(self.block, f"its update has more than {_MAX_TERMS:,} terms")
-        return value
 
-    def run(self, body: Body, state: list[Expr], lets: dict[Var, Expr]) -> list[Expr]:
-        for stmt in body:
-            if isinstance(stmt, Let):
-                lets[stmt.var] = self._value(stmt.value, state, lets)
-            elif isinstance(stmt, Store):
-                target = map_operands(stmt.target, lambda index: self._value(index, state, lets))
-                at = self._field(target) if isinstance(target, Access) else None
-                if at is None:
-                    raise refusal(self.block, "its T.init() sets something that the block does not update")
-                state[at] = self._value(stmt.value, state, lets)
-            elif isinstance(stmt, If):
-                test = self._value(stmt.condition, state, lets)
-                sides = zip(
-                    self.run(stmt.body, list(state), lets), self.run(stmt.orelse, list(state), lets), strict=True
-                )
-                state[:] = [a if a is b else build.if_then_else(test, a, b) for a, b in sides]
-            else:
-                raise refusal(self.block, "its body may hold only lets, stores and branches")
-        return state
+def guarded_loads(expr: Expr, tests: tuple[Expr, ...] = ()) -> Iterator[tuple[Access, tuple[Expr, ...]]]:
+    """Yield each load with the tests that must hold for it to be made."""
+    for at, operand in enumerate(operands(expr)):
+        guard: tuple[Expr, ...] = ()
+        if at and isinstance(expr, Call) and expr.op in LAZY:
+            guard = (build.negate(expr.args[0]) if expr.op == "or" or at == 2 else expr.args[0],)
+        yield from guarded_loads(operand, tests + guard)
+    if isinstance(expr, Access):
+        yield expr, tests
+
+
+def sure_loads(stmt: Stmt) -> list[Access]:
+    """Return the loads in a statement's own expressions that nothing guards."""
+    own = targets(stmt)
+    found = ((expr, *each) for expr in expressions(stmt) for each in guarded_loads(expr))
+    return [load for expr, load, tests in found if not tests and (expr not in own or load is not expr)]
+
+
+def may_fault(expr: Expr) -> bool:
+    divisions = [each for each in subexpressions(expr) if isinstance(each, Call) and each.op in build.DIVISIONS]
+    return reads_memory(expr) or any(each.dtype.is_int and not build.int_value(each.args[1]) for each in divisions)

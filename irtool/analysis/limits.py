@@ -6,11 +6,11 @@ from math import prod
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_bound, kernels
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.layout import aligned, footprint
+from irtool.ir.addressing import aligned, footprint
 from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Axis, Barrier, Buffer, Call, For, Function, Let, MBarrier, Var
 from irtool.ir.ops import ELECT, REDUX, SHUFFLES, WARP_OPERATORS
-from irtool.ir.target import CPU, MAX_THREADS, ROCM, Target, stated_target
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
+from irtool.target.devices import CPU, MAX_THREADS, ROCM, Target, stated_target
 
 MAX_LOCAL_BYTES = 512 * 1024
 

@@ -1,7 +1,8 @@
 """What a function has left to lower, judged from its IR alone."""
 
+from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_bound, is_launch
-from irtool.ir.crews import Crews
+from irtool.analysis.tile_statements import is_barrier_buffer, shared_statements
 from irtool.ir.nodes import (
     FRAGMENT,
     MBARRIER,
@@ -18,7 +19,6 @@ from irtool.ir.nodes import (
     Tile,
 )
 from irtool.ir.ops import COMPOSITES
-from irtool.ir.tiles import is_barrier_buffer, shared_statements
 from irtool.ir.traverse import expressions, has_warp_call, walk
 
 
@@ -38,7 +38,7 @@ def front_ends(function: Function) -> dict[str, Stmt]:
             found.setdefault("lower-tile-ops", stmt)
         elif type(stmt) is For and stmt.kind == "parallel":
             has_parallel = True
-    for stmt, _ in shared_statements(function.body, Crews(function.body)) if has_parallel else ():
+    for stmt, _ in shared_statements(function.body, ActiveThreads(function.body)) if has_parallel else ():
         found.setdefault("lower-tile-ops", stmt)
     if "infer-layouts" in found:
         found.setdefault("lower-tile-ops", found["infer-layouts"])

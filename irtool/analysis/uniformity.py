@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 from typing import Final, TypeAlias
 
+from irtool.analysis.active_threads import is_private
+from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.ir import build
-from irtool.ir.accesses import tests_of
-from irtool.ir.crews import is_private
 from irtool.ir.nodes import Access, Allreduce, Axis, Body, Buffer, Call, Expr, For, Let, Store, Tile, Var
 from irtool.ir.traverse import children, has_warp_call
 

@@ -12,11 +12,11 @@ from irtool.check.stages import Stage, dumped_stages, own_stages
 from irtool.check.verdicts import Verdict
 from irtool.diagnostics import Diagnostic, UsageError, located_in
 from irtool.ir.nodes import Function, Module, Var
-from irtool.ir.target import Target
 from irtool.passes.registry import parse_passes
 from irtool.progress import part
 from irtool.runtime.arguments import with_block_sizes
 from irtool.runtime.backends import find_backend
+from irtool.target.devices import Target
 
 _DUMP: Final = re.compile(r"(\d+)[-_.].*\.(?:tir|py|txt)")
 _HOST_CODE: Final = re.compile(rb"\bModule\.\w+\(|call_packed|call_ffi_kernel|tvm_struct_get")

@@ -11,7 +11,6 @@ from irtool.check.trials import Trials, one_trial
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.ir.nodes import Buffer, Function, Store, Var
 from irtool.ir.ops import ceil_div
-from irtool.ir.target import Target
 from irtool.ir.traverse import walk
 from irtool.progress import advance
 from irtool.runtime.arguments import Arguments
@@ -21,6 +20,7 @@ from irtool.sim.numerics import Array
 from irtool.sim.reference.evaluator import Expected, evaluate_function
 from irtool.sim.reference.space import Drawn
 from irtool.sim.simulator import Contents, Outcome, simulate
+from irtool.target.devices import Target
 
 Runner = Callable[[Function, Mapping[Var, float], Mapping[Buffer, Array], int], Outcome]
 """Runs a function on so many trials."""

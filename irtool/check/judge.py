@@ -12,7 +12,6 @@ from irtool.check.stages import Stage
 from irtool.check.verdicts import Row, Status, Verdict
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in
 from irtool.ir.nodes import Function, Var
-from irtool.ir.target import Target
 from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
@@ -20,6 +19,7 @@ from irtool.runtime.backends import TIME_LIMIT, find_backend
 from irtool.sim.budget import TooLarge
 from irtool.sim.numerics import Array
 from irtool.sim.reference.whiles import WAITS
+from irtool.target.devices import Target
 
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")

@@ -5,17 +5,17 @@ from typing import Final
 
 import numpy as np
 
-from irtool.analysis.indices import index_params
+from irtool.analysis.index_parameters import index_params
 from irtool.check.experiment import Experiment
 from irtool.check.sizes import Sizes
 from irtool.check.trials import Draw, Trials, draw_trials, one_trial
 from irtool.diagnostics import Diagnostic, UsageError
 from irtool.ir.nodes import Buffer, Function
-from irtool.ir.target import Target
 from irtool.runtime.arguments import Arguments
 from irtool.sim.numerics import Array
 from irtool.sim.reference.space import Drawn
 from irtool.sim.simulator import simulate
+from irtool.target.devices import Target
 
 _REACHES: Final = (1 / 4, 1 / 32, 0)
 _WIDTHS: Final = (3 / 4, 2 / 5, 1 / 5)

@@ -8,11 +8,11 @@ from itertools import chain, cycle
 from math import prod
 from typing import Final
 
-from irtool.analysis.indices import index_params
+from irtool.analysis.index_parameters import index_params
 from irtool.analysis.kernels import THREAD_AXES, is_bound, kernels
+from irtool.arith.evaluate import NotEvaluable, evaluate
 from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.nodes import Assert, Expr, For, Function, If, Var, While
 from irtool.ir.traverse import operands, paths, walk
 from irtool.runtime.arguments import Arguments, sizes_of_blocks

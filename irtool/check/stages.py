@@ -6,12 +6,12 @@ from functools import cache
 from typing import Final, NamedTuple
 
 from irtool.diagnostics import Diagnostic, Source
-from irtool.ir.layout import footprint
+from irtool.ir.addressing import footprint
 from irtool.ir.nodes import Function, Module, View
-from irtool.ir.target import Target
 from irtool.ir.traverse import Substitution, replace, substitute_body, walk
 from irtool.passes.pipeline import is_finished, lowering
 from irtool.passes.registry import CPU_ONLY, Step
+from irtool.target.devices import Target
 
 INPUT: Final = "input"
 LOWERED: Final = "lowering"

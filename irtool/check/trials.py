@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from irtool.analysis.indices import index_params
+from irtool.analysis.index_parameters import index_params
 from irtool.check.patterns import PATTERNS, Rows, patterns_for
 from irtool.check.sizes import block_size
 from irtool.ir.nodes import Buffer, Function, Let, Store, Var

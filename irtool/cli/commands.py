@@ -74,7 +74,7 @@ def lower(
     if dump_dir:
         _dump(console, lowered, dump_dir)
     if html:
-        from irtool.views.sheets import lowering_page
+        from irtool.views.html_report import lowering_page
 
         machine = min(api.targets(module, target))
         console.write(lowering_page(source["file"], lowered, machine).encode(), html)

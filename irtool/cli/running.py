@@ -166,7 +166,7 @@ def check(
     if save and (failing := next((each.inputs for each in verdicts if each.inputs is not None), None)) is not None:
         console.write(archive_of(failing), save)
     if html:
-        from irtool.views.sheets import check_page
+        from irtool.views.html_report import check_page
 
         console.write(check_page(file, verdicts).encode(), html)
     return int(any(verdict.error for verdict in verdicts))

@@ -4,17 +4,17 @@ from collections.abc import Mapping, Sequence
 from typing import Final
 
 from irtool.analysis.limits import byte_size, check_instructions, check_scopes
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.codegen.c_dialect import QUIET, c_dialect, half_types
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.program import Entry, Piece, new_entry, paragraphs
 from irtool.codegen.statements import StatementWriter
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.layout import footprint
-from irtool.ir.target import CPU, Target
+from irtool.ir.addressing import footprint
 from irtool.ir.traverse import walk
 from irtool.syntax.printer import Line
+from irtool.target.devices import CPU, Target
 
 NO_MEMORY: Final = -1
 _STACK_BYTES: Final = 64 * 1024  # of one function, which leaves room on a thread with a small stack

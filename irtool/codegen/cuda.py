@@ -6,7 +6,7 @@ from typing import Final
 
 from irtool.analysis.kernels import Kernel, divide, kernels
 from irtool.analysis.limits import check_instructions, check_limits, check_scopes, require_known_size
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.codegen.cuda_dialect import HEADERS, QUIET, cuda_dialect
 from irtool.codegen.cuda_kernel import KernelWriter
 from irtool.codegen.dialect import Dialect, identifier
@@ -14,10 +14,10 @@ from irtool.codegen.program import Entry, Launch, Piece, new_entry, paragraphs
 from irtool.codegen.statements import StatementWriter
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.layout import footprint
-from irtool.ir.target import Target
+from irtool.ir.addressing import footprint
 from irtool.ir.traverse import walk
 from irtool.syntax.printer import Line
+from irtool.target.devices import Target
 
 _WORKSPACE: Final = """// Global memory for the length of one call.
 struct Workspace {

@@ -4,10 +4,11 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.accesses import written
+from irtool.analysis.effects import sources, targets, tests_of
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, is_bound
 from irtool.analysis.limits import byte_size, check_bindings, require_known_size
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.arith.simplifier import Simplifier
 from irtool.codegen.cuda_statements import ThreadWriter
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import ATOM, Code
@@ -15,14 +16,13 @@ from irtool.codegen.program import Launch
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.accesses import sources, targets, tests_of
+from irtool.ir.addressing import ALIGNMENT, aligned, footprint
 from irtool.ir.equal import same_expr
-from irtool.ir.layout import ALIGNMENT, aligned, footprint
 from irtool.ir.ops import ELECT, REDUX, SHUFFLES
-from irtool.ir.target import STATIC_SHARED_BYTES
 from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, uses, walk
 from irtool.ir.types import BOOL, INT32, UINT32, DType
 from irtool.syntax.printer import Line
+from irtool.target.devices import STATIC_SHARED_BYTES
 
 _WARP: Final = 32
 

@@ -7,9 +7,9 @@ from irtool.codegen.dialect import identifier
 from irtool.codegen.program import Entry, Piece, Program
 from irtool.diagnostics import UsageError
 from irtool.ir.nodes import Function
-from irtool.ir.target import CPU, ROCM, Target
 from irtool.syntax.printer import Line
 from irtool.syntax.spelling import Names
+from irtool.target.devices import CPU, ROCM, Target
 
 
 class Language(Protocol):

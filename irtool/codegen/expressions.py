@@ -4,11 +4,11 @@ import math
 import struct
 from typing import Final
 
-from irtool.analysis.arithmetic import INDEX_TYPES
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.analyzer import INDEX_TYPES
+from irtool.arith.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect, identifier
 from irtool.ir import build
-from irtool.ir.layout import flat_index
+from irtool.ir.addressing import flat_index
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
 from irtool.ir.traverse import reads_memory

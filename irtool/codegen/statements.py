@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from math import inf
 from typing import Final
 
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import Code, ExpressionWriter
 from irtool.codegen.vectors import lane_of, picked

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.layout import flat_index
+from irtool.ir.addressing import flat_index
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT32

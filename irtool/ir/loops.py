@@ -2,15 +2,7 @@
 
 from irtool.ir import build
 from irtool.ir.nodes import Alloc, Body, Buffer, Expr, For, Let, Stmt, Var
-from irtool.ir.traverse import (
-    Substitution,
-    replace,
-    substitute,
-    substitute_body,
-    substitute_in,
-    unless_same,
-    walk,
-)
+from irtool.ir.traverse import Substitution, replace, substitute, substitute_body, substitute_in, unless_same, walk
 
 
 def repeat_loops(loops: list[For], body: Body) -> Body:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 
+from irtool.analysis.tile_statements import tile_misuse
 from irtool.diagnostics import Diagnostic, Span, count, together
 from irtool.ir.nodes import (
     Access,
@@ -28,7 +29,6 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.ops import misuse
-from irtool.ir.tiles import tile_misuse
 from irtool.ir.traverse import children, expressions, reads_memory
 from irtool.ir.types import BOOL, UINT64
 

@@ -36,10 +36,10 @@ from math import prod
 from irtool.analysis.accesses import Site, find_sites
 from irtool.analysis.coverage import is_written_first
 from irtool.analysis.kernels import THREAD_AXES, Kernel, host_statements, is_bound, is_launch, kernels, map_kernels
-from irtool.analysis.roles import has_protocol
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.windows import Window, find_window, squeeze
+from irtool.analysis.warp_specialization import has_protocol
+from irtool.arith.regions import Window, find_window, squeeze
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.loops import enclose
@@ -59,11 +59,11 @@ from irtool.ir.nodes import (
     View,
     While,
 )
-from irtool.ir.target import Target
 from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substituted, uses, walk
 from irtool.ir.types import INT32
 from irtool.passes.memory.padding import PADDING, padded_strides, paddings_in
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
+from irtool.target.devices import Target
 
 
 def compact_buffers(function: Function, target: Target) -> Function:

@@ -19,14 +19,14 @@ After:
 It needs blocks to be lowered first.
 """
 
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.effects import accesses_in
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import accesses_in
-from irtool.ir.layout import flat_index, footprint, index_type
+from irtool.ir.addressing import flat_index, footprint, index_type
 from irtool.ir.nodes import Access, Alloc, Attr, Body, Buffer, Call, Expr, Function, Stmt, Value, View
-from irtool.ir.target import Target
 from irtool.ir.traverse import Substitution, body_uses, map_body, map_operands, map_parts, replace, walk
 from irtool.passes.order import require_blocks_lowered
+from irtool.target.devices import Target
 
 
 def flatten_buffers(function: Function, target: Target) -> Function:

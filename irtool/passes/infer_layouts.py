@@ -35,18 +35,18 @@ whose steps depend on each other.
 from collections import deque
 from math import prod
 
-from irtool.analysis.fragments import Fragments, is_alike
-from irtool.analysis.layouts import Layout, default_layout, shape_of, written_out
-from irtool.analysis.operations import Operation, Survey
-from irtool.analysis.placements import Placement, best_placement, placements
 from irtool.ir import build
+from irtool.ir.addressing import region_extents, whole
 from irtool.ir.equal import same_exprs
-from irtool.ir.layout import region_extents, whole
 from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, Stmt, Store, Tile
-from irtool.ir.own_fragments import with_own_fragments
-from irtool.ir.target import Target
 from irtool.ir.traverse import replace, rewrite, substitute_body, substituted
+from irtool.layout.fragment_layouts import Layout, default_layout, shape_of, written_out
+from irtool.layout.ownership import Fragments, is_alike
+from irtool.layout.private_fragments import with_own_fragments
+from irtool.layout.thread_mapping import Placement, best_placement, placements
+from irtool.layout.tile_nests import TileNest, TileProgram
 from irtool.passes.tiling.reshapes import MAX_SLOTS, narrowed, without_reshapes
+from irtool.target.devices import Target
 
 
 def infer_layouts(function: Function, target: Target) -> Function:
@@ -54,7 +54,7 @@ def infer_layouts(function: Function, target: Target) -> Function:
 
 
 def _with_layouts(function: Function, target: Target) -> Function:
-    survey = Survey(function, target.warp_size)
+    survey = TileProgram(function, target.warp_size)
     if (body := narrowed(survey)) is not function.body:
         return _with_layouts(replace(function, body=body), target)
     fragments = Fragments(survey)
@@ -76,12 +76,12 @@ def _with_layouts(function: Function, target: Target) -> Function:
     return replace(function, body=rewrite(function.body, changes.get))
 
 
-def _staged(survey: Survey, layouts: dict[Buffer, Layout]) -> int:
+def _staged(survey: TileProgram, layouts: dict[Buffer, Layout]) -> int:
     """Return how many operations would go through shared memory."""
     return sum(any(best_placement(operation, layouts)[1:]) for operation in survey.operations)
 
 
-def _moved_to_shared(survey: Survey, fragments: Fragments) -> Function:
+def _moved_to_shared(survey: TileProgram, fragments: Fragments) -> Function:
     """A store that all threads made alike, each to its own copy, is left to the first."""
     changes: dict[Stmt, Body] = {}
     for buffer, stmt, above in survey.loose_uses():
@@ -102,7 +102,7 @@ class _Inference:
         self.warp_size = warp_size
         self.shapes = {buffer: shape_of(alloc) for buffer, alloc in fragments.allocs.items()}
         self.layouts: dict[Buffer, Layout] = {}
-        self.waiting: deque[Operation] = deque()
+        self.waiting: deque[TileNest] = deque()
 
     def run(self) -> dict[Buffer, Layout]:
         fragments = self.fragments
@@ -169,15 +169,15 @@ class _Inference:
         layout = default_layout(rest, threads, vector, reduced, self.warp_size)._replace(shape=shape)
         return layout if serial and layout.slots <= MAX_SLOTS else None
 
-    def _scans(self, operation: Operation, shape: tuple[int, ...]) -> bool:
+    def _scans(self, operation: TileNest, shape: tuple[int, ...]) -> bool:
         return bool(operation.along) and any(
             not use.is_store and self.shapes[use.buffer] == shape for use in operation.fragments
         )
 
 
 def _converted(
-    survey: Survey,
-    operation: Operation,
+    survey: TileProgram,
+    operation: TileNest,
     fragments: Fragments,
     layouts: dict[Buffer, Layout],
     staging: dict[Buffer, Buffer],
@@ -199,10 +199,10 @@ def _converted(
             after += (Tile("copy", whole(shared, span), whole(buffer, span), span),)
         (stmt,) = substitute_body((operation.stmt,), {buffer: shared})
         assert isinstance(stmt, (Tile, For))
-        operation = Operation(stmt, operation.crew, survey.arithmetic, survey.warp_size)
+        operation = TileNest(stmt, operation.crew, survey.arithmetic, survey.warp_size)
 
 
-def _overwrites(operation: Operation, buffer: Buffer) -> bool:
+def _overwrites(operation: TileNest, buffer: Buffer) -> bool:
     tile = operation.stmt
     return (
         isinstance(tile, Tile)

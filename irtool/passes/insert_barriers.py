@@ -39,9 +39,9 @@ from irtool.analysis.accesses import Site, find_sites, written
 from irtool.analysis.barriers import Level, Planner, is_update
 from irtool.analysis.collisions import refuse_collision
 from irtool.analysis.kernels import THREAD_AXES, Kernel, map_kernels, outer_threads
-from irtool.analysis.roles import RolePlanner, roles_in
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.analysis.warp_specialization import RolePlanner, roles_in
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import enclose
 from irtool.ir.nodes import (
@@ -60,10 +60,10 @@ from irtool.ir.nodes import (
     Var,
     While,
 )
-from irtool.ir.target import Target, with_target
 from irtool.ir.traverse import map_body, map_parts, reads_memory, replace, walk
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest
 from irtool.passes.warps.guards import Hoister
+from irtool.target.devices import Target, with_target
 
 
 def insert_barriers(

@@ -35,14 +35,13 @@ from irtool.analysis.control import controls
 from irtool.analysis.grids import require_independent_blocks
 from irtool.analysis.kernels import BLOCK_AXES, GPU_AXES, THREAD_AXES, Kernel, is_bound, map_kernels, thread_nest
 from irtool.analysis.limits import check_bindings, check_launch
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import surely
 from irtool.ir.loops import enclose
 from irtool.ir.nodes import Allreduce, Attr, Barrier, Body, Const, Expr, For, Function, LoopKind, MBarrier, Stmt, Var
-from irtool.ir.target import Target
 from irtool.ir.traverse import (
     Substitution,
     expressions,
@@ -57,6 +56,7 @@ from irtool.ir.traverse import (
 from irtool.ir.types import INT32
 from irtool.passes.order import require_blocks_lowered
 from irtool.passes.warps.guards import Hoister
+from irtool.target.devices import Target
 
 
 def lift_thread_binding(function: Function, target: Target) -> Function:

@@ -38,12 +38,12 @@ It refuses a reduction across blocks, an update whose steps cannot be reordered,
 statements use the unfinished result.
 """
 
-from irtool.analysis.recognition import recognise
-from irtool.analysis.reductions import Reduction
 from irtool.ir.nodes import Body, Function, Stmt
-from irtool.ir.target import Target
 from irtool.passes.reducing.blocks import rewrite_reductions
 from irtool.passes.reducing.splitting import split_among_threads
+from irtool.reduction.blocks import Reduction
+from irtool.reduction.recognition import recognise
+from irtool.target.devices import Target
 
 
 def lower_cross_thread_reduction(function: Function, target: Target) -> Function:

@@ -31,20 +31,20 @@ from contextlib import suppress
 from typing import Final
 
 from irtool.analysis.kernels import BLOCK_AXES, is_bound
-from irtool.analysis.recognition import recognise
-from irtool.analysis.reducers import plain_operators
-from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.loops import repeat_loops
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Function, If, Stmt, Store
-from irtool.ir.target import Target
 from irtool.ir.traverse import expressions, splice, walk
 from irtool.ir.types import BOOL
 from irtool.passes.order import require_thread_reductions_lowered
 from irtool.passes.reducing.blocks import rewrite_reductions, without_init
 from irtool.passes.reducing.outputs import Outputs
 from irtool.passes.reducing.staging import stage
+from irtool.reduction.blocks import Reduction
+from irtool.reduction.recognition import recognise
+from irtool.reduction.reducers import plain_operators
+from irtool.target.devices import Target
 
 _MAX_FLAGS: Final = 1 << 16
 

@@ -34,12 +34,13 @@ load or store of one.
 
 from typing import Annotated
 
+from irtool.analysis.active_threads import ActiveThreads, is_thread_loop
+from irtool.analysis.effects import sources, targets
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels
 from irtool.analysis.limits import require_sm
+from irtool.analysis.tile_statements import arrival_counts, is_barrier_buffer
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.accesses import sources, targets
-from irtool.ir.crews import Crews, is_thread_loop
 from irtool.ir.nodes import (
     SELF_SYNCHRONIZED,
     Access,
@@ -56,11 +57,10 @@ from irtool.ir.nodes import (
     While,
 )
 from irtool.ir.ops import ELECT
-from irtool.ir.target import Target, with_target
-from irtool.ir.tiles import arrival_counts, is_barrier_buffer
 from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substituted, uses, without_hints
 from irtool.ir.types import BOOL, INT32, UINT32
 from irtool.passes.warps.role_barriers import with_role_barriers
+from irtool.target.devices import Target, with_target
 
 
 def lower_shared_barrier(
@@ -132,7 +132,7 @@ def _set_up(kernel: Kernel, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]],
     allocs = tuple(Alloc(buffers[old], alloc.span, {SELF_SYNCHRONIZED: True}) for old, (alloc, _) in counts.items())
     if not isinstance(loop, For):
         return substituted((*allocs, *first, *kernel.body), buffers)
-    crew = Crews(kernel.body).of(loop.body[0], (*above, loop))
+    crew = ActiveThreads(kernel.body).of(loop.body[0], (*above, loop))
     if is_sm_90 and elects:
         first = build.guarded(Call(ELECT, (build.const((1 << min(crew.block, 32)) - 1, UINT32),), BOOL), first, span)
     first = build.guarded(crew.among(range(32 if is_sm_90 and elects else 1)), first, span)

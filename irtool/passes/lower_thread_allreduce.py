@@ -41,15 +41,14 @@ from functools import cached_property
 from typing import Annotated
 
 from irtool.analysis.control import conditions
+from irtool.analysis.effects import sources
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels, outer_threads
 from irtool.analysis.limits import check_launch
-from irtool.analysis.reducers import plain_operators, plain_reducer
-from irtool.analysis.roles import Roles
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.analysis.warp_specialization import Roles
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import sources
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import enclose
 from irtool.ir.nodes import (
@@ -67,12 +66,13 @@ from irtool.ir.nodes import (
     Store,
     While,
 )
-from irtool.ir.target import Target, with_target
 from irtool.ir.traverse import paths, replace, rewrite, uses, walk
 from irtool.passes.order import TooEarly, require_blocks_lowered, require_thread_reductions_lowered
 from irtool.passes.warps.collective import Collective
 from irtool.passes.warps.guards import Hoister
-from irtool.passes.warps.teams import Team, TeamFinder
+from irtool.passes.warps.participants import Team, TeamFinder
+from irtool.reduction.reducers import plain_operators, plain_reducer
+from irtool.target.devices import Target, with_target
 
 
 def lower_thread_allreduce(

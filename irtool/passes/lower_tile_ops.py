@@ -38,19 +38,14 @@ It needs layouts to be inferred first, and a constant number of threads.
 
 from math import prod
 
-from irtool.analysis.fragments import Fragments
-from irtool.analysis.groups import Digit
+from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_launch
-from irtool.analysis.layouts import value_of
-from irtool.analysis.operations import Operation, Survey
-from irtool.analysis.placements import best_placement
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.thread_groups import Digit
+from irtool.analysis.tile_statements import for_one_thread, shared_statements
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.crews import Crews
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Function, Stmt, Tile, Var
-from irtool.ir.target import Target, with_target
-from irtool.ir.tiles import for_one_thread, shared_statements
 from irtool.ir.traverse import (
     Substitution,
     map_parts,
@@ -63,20 +58,25 @@ from irtool.ir.traverse import (
     without_hints,
 )
 from irtool.ir.types import INT32
+from irtool.layout.fragment_layouts import value_of
+from irtool.layout.ownership import Fragments
+from irtool.layout.thread_mapping import best_placement
+from irtool.layout.tile_nests import TileNest, TileProgram
 from irtool.passes.simplify import simplify
 from irtool.passes.tiling.cumsums import scan_tile
 from irtool.passes.tiling.reductions import reduce_tile
-from irtool.passes.tiling.sweeps import Sweep
+from irtool.passes.tiling.tile_loops import Sweep
 from irtool.passes.warps.role_barriers import with_role_barriers
+from irtool.target.devices import Target, with_target
 
 
 def lower_tile_ops(function: Function, target: Target) -> Function:
     function = with_role_barriers(replace(function, body=_along_one_axis(function.body)), target)
-    survey, arithmetic = Survey(function, target.warp_size), Simplifier(function)
+    survey, arithmetic = TileProgram(function, target.warp_size), Simplifier(function)
     fragments = Fragments(survey)
     layouts = {buffer: layout for buffer, (layout, _) in fragments.written.items()}
 
-    def lower(operation: Operation) -> Body:
+    def lower(operation: TileNest) -> Body:
         placement, misfits, _ = best_placement(operation, layouts)
         if misfits:
             raise fragments.conflict(placement, misfits[0])
@@ -100,7 +100,7 @@ def lower_tile_ops(function: Function, target: Target) -> Function:
 
 def _along_one_axis(body: Body) -> Body:
     """Number the threads of each block that has tile operations along x alone. Its warps stay the same."""
-    crews = Crews(body)
+    crews = ActiveThreads(body)
     values: Substitution = {}
     widened: dict[Stmt, tuple[Var, int] | None] = {}
     for stmt, above in shared_statements(body, crews):

@@ -5,12 +5,12 @@ from contextlib import contextmanager
 
 from irtool.analysis.kernels import Kernel, is_bound, is_launch, kernels, thread_nest
 from irtool.analysis.pending import front_ends
-from irtool.analysis.reductions import find_reductions
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Allreduce, Block, Body, For, Function, Stmt
-from irtool.ir.target import CPU, Target
 from irtool.ir.traverse import walk
 from irtool.passes.registry import DEFAULT_CHAIN
+from irtool.reduction.blocks import find_reductions
+from irtool.target.devices import CPU, Target
 
 
 class TooEarly(Diagnostic):

@@ -26,14 +26,14 @@ one that holds more than branches, declarations, stores and unrolled loops.
 
 from typing import Final
 
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Alloc, Attr, Body, Expr, For, Function, If, Let, Stmt, Store, Var
-from irtool.ir.target import Target
 from irtool.ir.traverse import map_body, replace, substituted, walk
 from irtool.passes.order import require_launches
 from irtool.passes.simplify import simplify
+from irtool.target.devices import Target
 
 _LEAST_STEPS: Final = 10  # nvcc unrolls a shorter loop whole
 

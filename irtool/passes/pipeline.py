@@ -8,13 +8,13 @@ from irtool.analysis.limits import check_limits, check_scopes
 from irtool.analysis.pending import front_ends, is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, InternalError, UsageError
 from irtool.ir.nodes import Function, Module
-from irtool.ir.target import CPU, Target, target_of, with_target
 from irtool.ir.traverse import replace, unless_same
 from irtool.ir.verify import Verifier
 from irtool.passes.order import require_front_ends, running
 from irtool.passes.plugins import user_failure
 from irtool.passes.registry import CPU_ONLY, FRONT_ENDS, Step
 from irtool.syntax.printer import print_function
+from irtool.target.devices import CPU, Target, target_of, with_target
 
 
 class Stage(NamedTuple):

@@ -37,14 +37,14 @@ from irtool.analysis.accesses import Site, find_sites
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import controls
 from irtool.analysis.kernels import THREAD_AXES, Kernel, kernels
-from irtool.analysis.roles import has_protocol
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.analysis.warp_specialization import has_protocol
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.nodes import Alloc, Body, Buffer, Call, Const, Expr, Function, If, Stmt, Store, Var, View
-from irtool.ir.target import Target
 from irtool.ir.traverse import Substitution, expressions, reads_memory, replace, rewrite, substitute_body, walk
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
+from irtool.target.devices import Target
 
 
 def privatize_buffers(function: Function, target: Target) -> Function:

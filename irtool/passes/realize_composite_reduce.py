@@ -41,25 +41,19 @@ result of a `T.reduce`.
 from functools import partial
 
 from irtool.analysis.accesses import find_sites
-from irtool.analysis.composites import updates_in
+from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import controls
-from irtool.analysis.destinations import Destinations, call_of
+from irtool.analysis.effects import targets
 from irtool.analysis.kernels import is_bound
-from irtool.analysis.recognition import recognise
-from irtool.analysis.reducers import Fold, finished
-from irtool.analysis.reductions import Reduction
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.tile_statements import may_be_tile
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import targets
-from irtool.ir.crews import Crews
+from irtool.ir.addressing import without_matches
 from irtool.ir.equal import same_exprs
-from irtool.ir.layout import without_matches
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, For, Function, Stmt, Store, Tile, View
 from irtool.ir.ops import empty_result
-from irtool.ir.target import Target
-from irtool.ir.tiles import may_be_tile
 from irtool.ir.traverse import (
     body_of,
     map_parts,
@@ -76,6 +70,12 @@ from irtool.passes.reducing.folding import fold_into
 from irtool.passes.reducing.outputs import Outputs
 from irtool.passes.reducing.splitting import split_among_threads
 from irtool.passes.reducing.staging import stage
+from irtool.reduction.blocks import Reduction
+from irtool.reduction.composites import updates_in
+from irtool.reduction.destinations import Destinations, call_of
+from irtool.reduction.recognition import recognise
+from irtool.reduction.reducers import Fold, finished
+from irtool.target.devices import Target
 
 
 def realize_composite_reduce(function: Function, target: Target) -> Function:
@@ -102,7 +102,7 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
     """Move a state to registers if a thread starts an element of its own, and is done with that before the next."""
     if fields[0].base or fields[0].space == "local":
         return function
-    arithmetic, crews = Simplifier(function), Crews(function.body)
+    arithmetic, crews = Simplifier(function), ActiveThreads(function.body)
     first, *rest = find_sites(function.body, arithmetic, set(fields))
     if not isinstance(start := first.stmt, Store) or not first.is_store or start.value.uses:
         return function

@@ -13,7 +13,7 @@ from typing import Any, Final, NamedTuple, TypeVar, get_args
 
 from irtool.diagnostics import UsageError, suggest
 from irtool.ir.nodes import Function
-from irtool.ir.target import CPU, Target
+from irtool.target.devices import CPU, Target
 
 FRONT_ENDS: Final = {
     "schedule-reductions": "schedule-reductions",

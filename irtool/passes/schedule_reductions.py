@@ -42,14 +42,12 @@ from collections.abc import Set
 from math import inf
 from typing import Annotated, Final
 
-from irtool.analysis.destinations import lasting_buffers
 from irtool.analysis.kernels import GPU_AXES, kernels
 from irtool.analysis.pending import is_unscheduled
 from irtool.diagnostics import UsageError
 from irtool.ir import build
 from irtool.ir.loops import perfect_nest, steps_of
 from irtool.ir.nodes import NOTHING, Alloc, Body, Buffer, Call, Expr, For, Function, If, Let, Stmt, Symbols, View
-from irtool.ir.target import MAX_THREADS, Target, with_target
 from irtool.ir.traverse import (
     body_uses,
     children,
@@ -61,14 +59,16 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.passes.scheduling.fusion import fused, goes_before
+from irtool.passes.scheduling.launch_config import Choices, Plan, Planner, ragged_length
 from irtool.passes.scheduling.launches import Launches
 from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
 from irtool.passes.scheduling.online import merged_sweeps
 from irtool.passes.scheduling.plain import as_plain_loops, in_global_memory
-from irtool.passes.scheduling.plans import Choices, Plan, Planner, ragged_length
 from irtool.passes.scheduling.programs import Program, Visit, count_of, program_of
 from irtool.passes.scheduling.streams import Stream, find_streams, recomputed
 from irtool.passes.simplify import simplify
+from irtool.reduction.destinations import lasting_buffers
+from irtool.target.devices import MAX_THREADS, Target, with_target
 
 _LEAST_WORK: Final = 256  # statements; one thread runs fewer sooner than a launch starts
 _FEW_ROWS: Final = 32

@@ -34,13 +34,13 @@ each thread has read.
 from collections import Counter
 
 from irtool.analysis.control import controls
+from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_instructions
-from irtool.analysis.linear import Linear
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Axes, Uniformity
+from irtool.arith.linear import Linear
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import tests_of
 from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import (
     NOTHING,
@@ -61,7 +61,6 @@ from irtool.ir.nodes import (
     View,
     While,
 )
-from irtool.ir.target import CPU, Target
 from irtool.ir.traverse import (
     body_uses,
     children,
@@ -82,6 +81,7 @@ from irtool.passes.memory.slots import Slots
 from irtool.passes.order import require_launches, require_thread_nest
 from irtool.passes.simplify import simplify
 from irtool.passes.warps.guards import Hoister
+from irtool.target.devices import CPU, Target
 
 
 def serialize_threads(function: Function, target: Target) -> Function:

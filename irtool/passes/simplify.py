@@ -18,9 +18,9 @@ After:
             A[i, j] = T.float32(1.0)
 """
 
-from irtool.analysis.arithmetic import INDEX_TYPES
 from irtool.analysis.kernels import is_bound
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.analyzer import INDEX_TYPES
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import (
@@ -40,7 +40,6 @@ from irtool.ir.nodes import (
     Store,
     Var,
 )
-from irtool.ir.target import Target
 from irtool.ir.traverse import (
     Substitution,
     map_parts,
@@ -50,6 +49,7 @@ from irtool.ir.traverse import (
     substitute_in,
     unless_same,
 )
+from irtool.target.devices import Target
 
 
 def simplify(function: Function, target: Target) -> Function:

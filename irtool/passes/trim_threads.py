@@ -21,14 +21,14 @@ After:
 It leaves launches as they are, and a kernel in which threads are told to work together.
 """
 
+from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_launch
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import tests_of
 from irtool.ir.nodes import Allreduce, Barrier, Block, Body, Expr, For, Function, If, MBarrier, Stmt
-from irtool.ir.target import MAX_THREADS, Target
 from irtool.ir.traverse import children, expressions, has_warp_call, replace, rewrite, walk
+from irtool.target.devices import MAX_THREADS, Target
 
 
 def trim_threads(function: Function, target: Target) -> Function:

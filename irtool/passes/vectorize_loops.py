@@ -22,17 +22,17 @@ It needs blocks to be lowered first, and finds more to do after flatten-buffers.
 
 from typing import Final
 
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.effects import may_fault, sources, targets
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import may_fault, sources, targets
+from irtool.ir.addressing import flat_index
 from irtool.ir.equal import same_expr
-from irtool.ir.layout import flat_index
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
 from irtool.ir.ops import LAZY, OPERATORS
-from irtool.ir.target import Target
 from irtool.ir.traverse import map_body, reads_memory, replace, substitute, walk
 from irtool.ir.types import INT32
 from irtool.passes.order import require_blocks_lowered
+from irtool.target.devices import Target
 
 _LANES: Final = (2, 4, 8, 16)
 _MAX_UNROLLED: Final = 64

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from irtool.analysis.arithmetic import Arithmetic
 from irtool.analysis.kernels import THREAD_AXES
+from irtool.arith.analyzer import Analyzer
+from irtool.arith.evaluate import NotEvaluable, evaluate
 from irtool.diagnostics import Diagnostic, UsageError, count, suggest
-from irtool.ir.evaluate import NotEvaluable, evaluate
 from irtool.ir.nodes import Buffer, Expr, For, Function, Var
 from irtool.ir.traverse import bind_sizes, needed_scalars, walk
 from irtool.ir.types import DType
@@ -96,7 +96,7 @@ def _solve(function: Function, size: Expr, actual: int, scalars: dict[Var, float
     """Learn the one unknown of a dimension such as `n` or `n * 2 + 1`."""
     unknown = [symbol for symbol in size.uses if symbol not in scalars]
     if len(unknown) == 1 and isinstance(var := unknown[0], Var):
-        form = Arithmetic(function).wrapped_form(size)
+        form = Analyzer(function).wrapped_form(size)
         if all(atom is var or var not in atom.uses for atom in form.terms) and var in form.terms:
             scalars[var] = int(actual - evaluate(size, {**scalars, var: 0})) // form.terms[var]
 

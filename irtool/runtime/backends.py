@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Final, NamedTuple, Protocol, cast
 
 from irtool.diagnostics import UsageError
 from irtool.ir.nodes import Buffer, Function, Var
-from irtool.ir.target import Target
+from irtool.target.devices import Target
 
 if TYPE_CHECKING:
     from irtool.sim.numerics import Array

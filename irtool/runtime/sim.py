@@ -1,10 +1,10 @@
 """The backend `sim`: the IR itself, on the simulator."""
 
 from irtool.ir.nodes import Function
-from irtool.ir.target import Target, target_of
 from irtool.runtime.backends import Job
 from irtool.sim import budget, simulator
 from irtool.sim.simulator import Contents, Outcome
+from irtool.target.devices import Target, target_of
 
 MAX_ELEMENTS = budget.MAX_ELEMENTS
 COMPILES = False

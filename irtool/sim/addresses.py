@@ -6,8 +6,8 @@ from typing import Any, Final
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span
+from irtool.ir.addressing import ALIGNMENT
 from irtool.ir.build import int_value
-from irtool.ir.layout import ALIGNMENT
 from irtool.ir.nodes import Access, Call, Const, Expr
 from irtool.sim.memory import Memory
 from irtool.sim.numerics import Array

@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Final
 
+from irtool.arith.evaluate import NotEvaluable, evaluate
 from irtool.diagnostics import Diagnostic, Span
-from irtool.ir.evaluate import NotEvaluable, evaluate
-from irtool.ir.layout import footprint
+from irtool.ir.addressing import footprint
 from irtool.ir.nodes import Alloc, Body, Buffer, Expr, For, Function, If, Let, Var
 from irtool.ir.traverse import children, walk
 

@@ -3,24 +3,24 @@
 A fragment is memory that a block shares. The threads that reach an operation take its elements in turns.
 """
 
-from irtool.ir import build
-from irtool.ir.crews import Crews
-from irtool.ir.layout import without_matches
-from irtool.ir.loops import parallel_nest, steps_of
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
-from irtool.ir.ops import empty_result, is_composite
-from irtool.ir.own_fragments import with_own_fragments
-from irtool.ir.tiles import (
+from irtool.analysis.active_threads import ActiveThreads
+from irtool.analysis.tile_statements import (
     as_loops,
-    crew_for,
     for_one_thread,
     is_fragment,
     may_be_tile,
     shared_statements,
+    threads_for,
     within_bounds,
 )
+from irtool.ir import build
+from irtool.ir.addressing import without_matches
+from irtool.ir.loops import parallel_nest, steps_of
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
+from irtool.ir.ops import empty_result, is_composite
 from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk
 from irtool.ir.types import INT32
+from irtool.layout.private_fragments import with_own_fragments
 
 
 def defined(function: Function) -> Function:
@@ -28,7 +28,7 @@ def defined(function: Function) -> Function:
     body = _empty_inits(without_matches(with_own_fragments(function.body)))
     statements = walk(body)
     if any(map(may_be_tile, statements)):
-        crews = Crews(body)
+        crews = ActiveThreads(body)
         shared: dict[Stmt, Body] = {
             stmt: _in_turns(stmt, above, crews) for stmt, above in shared_statements(body, crews)
         }
@@ -58,8 +58,8 @@ def _empty_inits(body: Body) -> Body:
     return rewrite(body, change)
 
 
-def _in_turns(stmt: Tile | For, above: Body, crews: Crews) -> Body:
-    crew, threads = crew_for(stmt, above, crews)
+def _in_turns(stmt: Tile | For, above: Body, crews: ActiveThreads) -> Body:
+    crew, threads = threads_for(stmt, above, crews)
     (loop,) = as_loops(stmt) if isinstance(stmt, Tile) else (stmt,)
     assert isinstance(loop, For)
     nest, span = parallel_nest(loop), stmt.span

@@ -8,7 +8,6 @@ import numpy as np
 from irtool.diagnostics import Span
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import WARP_OPERATORS
-from irtool.ir.target import Target
 from irtool.ir.types import FLOAT32, UINT32, UINT64
 from irtool.sim import numerics, warps
 from irtool.sim.addresses import Address
@@ -20,6 +19,7 @@ from irtool.sim.poison import UNWRITTEN, Poisons
 from irtool.sim.races import RaceDetector, Shadow, Touch
 from irtool.sim.tally import Tally
 from irtool.sim.threads import Threads, Values, worst
+from irtool.target.devices import Target
 
 _PLAIN: Final = {"+": np.add, "-": np.subtract, "*": np.multiply}
 

@@ -7,14 +7,14 @@ import numpy as np
 from irtool.analysis.kernels import Kernel, divide
 from irtool.analysis.limits import check_launch
 from irtool.diagnostics import Diagnostic, Span
-from irtool.ir.layout import footprint, strides_of
+from irtool.ir.addressing import footprint, strides_of
 from irtool.ir.nodes import Body, Buffer, Expr, Function, Stmt, Var
-from irtool.ir.target import Target
 from irtool.sim.evaluator import World
 from irtool.sim.machine import Machine
 from irtool.sim.numerics import Array, from_scalar
 from irtool.sim.reductions import Reductions
 from irtool.sim.threads import Grid, Threads, Values
+from irtool.target.devices import Target
 
 
 class Host(Machine):

@@ -7,12 +7,11 @@ other order could give another result. Block barriers are left to the scheduler.
 
 import numpy as np
 
-from irtool.analysis.groups import ThreadGroup
 from irtool.analysis.kernels import GPU_AXES
+from irtool.analysis.thread_groups import ThreadGroup
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.ops import COMPOSITES, STATE
-from irtool.ir.target import MAX_THREADS
 from irtool.progress import advance
 from irtool.sim import composites, mbarriers
 from irtool.sim.evaluator import Evaluator, World
@@ -22,6 +21,7 @@ from irtool.sim.races import RaceDetector
 from irtool.sim.reductions import Reductions, rank_within
 from irtool.sim.spins import Spin
 from irtool.sim.threads import Grid, Threads, Values, worst
+from irtool.target.devices import MAX_THREADS
 
 
 class Machine(Evaluator):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from irtool.analysis.tile_statements import MAX_ARRIVALS
 from irtool.diagnostics import Diagnostic
 from irtool.ir.nodes import MBARRIER, Access, MBarrier
-from irtool.ir.tiles import MAX_ARRIVALS
 from irtool.sim.evaluator import Evaluator
 from irtool.sim.numerics import Array
 from irtool.sim.phases import Phases

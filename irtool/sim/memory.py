@@ -5,7 +5,7 @@ from typing import Final, TypeAlias
 
 import numpy as np
 
-from irtool.ir.layout import aligned
+from irtool.ir.addressing import aligned
 from irtool.ir.types import DType
 from irtool.sim.composites import States
 from irtool.sim.numerics import Array, from_memory, memory_type, to_memory

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from irtool.analysis.groups import ThreadGroup, group_around
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES
-from irtool.analysis.reductions import Reduction, find_reductions
+from irtool.analysis.thread_groups import ThreadGroup, group_around
 from irtool.ir.nodes import Allreduce, Block, Body, Buffer, For, Function, Stmt
 from irtool.ir.traverse import paths
+from irtool.reduction.blocks import Reduction, find_reductions
 from irtool.sim.evaluator import Evaluator
 from irtool.sim.numerics import Array
 from irtool.sim.threads import Grid, Threads

@@ -16,7 +16,6 @@ from irtool.analysis.pending import is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Var, View
 from irtool.ir.ops import ceil_div
-from irtool.ir.target import Target, is_bound_by_tvm
 from irtool.ir.traverse import paths, walk
 from irtool.progress import part
 from irtool.sim.budget import TooLarge, global_sizes, require_fits
@@ -33,6 +32,7 @@ from irtool.sim.scheduler import Scheduler
 from irtool.sim.steps import holders_of, waits_for_some
 from irtool.sim.tally import Tally
 from irtool.sim.threads import TRIAL, Grid, Threads
+from irtool.target.devices import Target, is_bound_by_tvm
 
 MAX_LAUNCH_THREADS: Final = 1 << 30
 _BATCH_THREADS: Final = 1 << 16

@@ -5,7 +5,7 @@ from typing import Final, Literal, get_args
 
 import numpy as np
 
-from irtool.ir.layout import ALIGNMENT
+from irtool.ir.addressing import ALIGNMENT
 from irtool.ir.nodes import Access, Buffer
 from irtool.ir.ops import ceil_div
 from irtool.sim.addresses import Address, is_wide

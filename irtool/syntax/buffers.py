@@ -6,15 +6,15 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.layout import flat_index, is_slice, region_extents, region_origin, strides_of
+from irtool.ir.addressing import flat_index, is_slice, region_extents, region_origin, strides_of
 from irtool.ir.nodes import FRAGMENT, Access, Alloc, Buffer, Const, Expr, Fragment, Match, Value, Var, View, node
-from irtool.ir.target import MAX_THREADS
 from irtool.ir.traverse import replace, substitute
 from irtool.ir.types import FLOAT32, INT32, DType
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, arguments, items, plain_name
 from irtool.syntax.limits import require_rank
 from irtool.syntax.tree import Syntax
+from irtool.target.devices import MAX_THREADS
 
 _LAYOUT = "shape dtype data strides elem_offset scope align offset_factor buffer_type axis_separators layout"
 ALLOCATORS: Final = ("alloc_buffer", "sblock_alloc_buffer", "alloc_local", "alloc_shared", "allocate")

@@ -6,7 +6,7 @@ from typing import Any, Final, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
 from irtool.ir import build
-from irtool.ir.layout import constant_difference
+from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
 from irtool.ir.ops import ELECT, EXTERN, OPERATORS, REDUX, SHUFFLES, ceil_div
 from irtool.ir.types import BOOL, INT32, INT64, SCALARS, UINT32, DType, find_dtype

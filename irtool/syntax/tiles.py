@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterable
 from typing import Final, Literal
 
+from irtool.analysis.tile_statements import ARRIVALS, REDUCTIONS, long_axes
 from irtool.diagnostics import Diagnostic, count, suggest
 from irtool.ir import build
+from irtool.ir.addressing import is_slice, region_extents, region_origin, sliced, whole
 from irtool.ir.equal import same_exprs
-from irtool.ir.layout import is_slice, region_extents, region_origin, sliced, whole
 from irtool.ir.nodes import Access, Alloc, Attrs, Body, Buffer, Expr, MBarrier, Store, Tile
-from irtool.ir.tiles import ARRIVALS, REDUCTIONS, long_axes
 from irtool.ir.traverse import replace
 from irtool.syntax import expressions as read
 from irtool.syntax.buffers import Pointer

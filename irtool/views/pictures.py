@@ -6,14 +6,14 @@ from itertools import islice, product
 from math import prod
 from typing import Final, NamedTuple
 
-from irtool.analysis.groups import group_around
 from irtool.analysis.kernels import THREAD_AXES, kernels
-from irtool.analysis.layouts import shape_of
+from irtool.analysis.thread_groups import group_around
+from irtool.arith.evaluate import NotEvaluable, tabulate
 from irtool.diagnostics import Diagnostic, Source, count
 from irtool.ir import build
-from irtool.ir.evaluate import NotEvaluable, tabulate
 from irtool.ir.nodes import Alloc, Allreduce, Body, Function
 from irtool.ir.traverse import paths, walk
+from irtool.layout.fragment_layouts import shape_of
 from irtool.syntax.spelling import Speller, spell
 
 _MAX_COLUMNS: Final = 128

@@ -2,8 +2,8 @@ import pytest
 from helpers import CHAIN, SAMPLES, fault
 
 from irtool import api
-from irtool.ir.target import Target
 from irtool.passes.registry import DEFAULT_CHAIN, find_pass, parse_passes
+from irtool.target.devices import Target
 
 SOFTMAX = next(path for path in SAMPLES if path.stem == "softmax")
 

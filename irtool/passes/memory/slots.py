@@ -3,10 +3,10 @@
 from collections.abc import Set
 from math import lcm
 
+from irtool.analysis.effects import accesses_in
 from irtool.analysis.limits import require_known_size
 from irtool.ir import build
-from irtool.ir.accesses import accesses_in
-from irtool.ir.layout import flat_index, footprint
+from irtool.ir.addressing import flat_index, footprint
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Let, Stmt, Store, Var, View
 from irtool.ir.traverse import map_operands, map_parts, rewrite, walk
 from irtool.ir.types import INT32, INT64, DType

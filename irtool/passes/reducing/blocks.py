@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from irtool.analysis.reductions import Reduction, find_reductions
 from irtool.ir.nodes import Block, Body, Function, Stmt
 from irtool.ir.traverse import replace, rewrite, without_hints
+from irtool.reduction.blocks import Reduction, find_reductions
 
 
 def rewrite_reductions(function: Function, lower: Callable[[Reduction], tuple[Stmt, Body] | None]) -> Function:

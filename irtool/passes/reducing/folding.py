@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Final
 
-from irtool.analysis.reducers import Fold, combine, finished, joined
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
 from irtool.ir.nodes import Access, Allreduce, Body, Call, Expr, Let, Reducer, Stmt, Store, Var
 from irtool.ir.traverse import has_warp_call, reads_memory, subexpressions
+from irtool.reduction.reducers import Fold, combine, finished, joined
 
 _MAX_FIELDS: Final = 8  # in which common parts are looked for
 

@@ -11,14 +11,13 @@ from itertools import product, starmap
 from irtool.analysis.accesses import Site, may_overlap, reads_local, written
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import conditions, controls
-from irtool.analysis.groups import digit_of
+from irtool.analysis.effects import sources, targets
 from irtool.analysis.kernels import is_bound
-from irtool.analysis.reductions import Reduction
+from irtool.analysis.thread_groups import digit_of
 from irtool.analysis.uniformity import Axes
-from irtool.analysis.windows import find_window
+from irtool.arith.regions import find_window
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import sources, targets
 from irtool.ir.equal import surely
 from irtool.ir.nodes import NOTHING, Access, Alloc, Body, Buffer, Call, Const, Expr, For, Stmt, Var, While
 from irtool.ir.traverse import (
@@ -33,6 +32,7 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.ir.types import INT32
+from irtool.reduction.blocks import Reduction
 
 
 class Outputs:

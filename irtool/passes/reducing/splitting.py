@@ -3,13 +3,13 @@
 from irtool.analysis.accesses import reads_local
 from irtool.analysis.control import controls
 from irtool.analysis.kernels import THREAD_AXES, Kernel, kernels
-from irtool.analysis.reducers import Fold
-from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Body, Expr, For, Stmt
 from irtool.passes.reducing.outputs import Outputs
 from irtool.passes.reducing.staging import stage
+from irtool.reduction.blocks import Reduction
+from irtool.reduction.reducers import Fold
 
 
 def _require_one_block(reduction: Reduction) -> None:

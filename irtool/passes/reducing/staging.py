@@ -3,8 +3,6 @@
 from typing import Final
 
 from irtool.analysis.kernels import THREAD_AXES, is_bound
-from irtool.analysis.reducers import Fold, with_flag
-from irtool.analysis.reductions import Reduction
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.loops import enclose, repeat_loops
@@ -13,6 +11,8 @@ from irtool.ir.traverse import replace, splice, uses
 from irtool.passes.reducing.blocks import without_init
 from irtool.passes.reducing.folding import fold_into, results_of, started
 from irtool.passes.reducing.outputs import Outputs
+from irtool.reduction.blocks import Reduction
+from irtool.reduction.reducers import Fold, with_flag
 
 _MAX_PARTIALS: Final = 1024
 _ONE_SLOT: Final = ((build.ONE,), (build.ZERO,), (build.ZERO,))

@@ -7,9 +7,8 @@ joins those again, in the same order, and so works out the same registers.
 from collections.abc import Callable, Set
 from itertools import chain
 
-from irtool.analysis.groups import Digit, ThreadGroup
-from irtool.analysis.reducers import Fold, finished
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.thread_groups import Digit, ThreadGroup
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.loops import with_own_definitions
@@ -17,13 +16,14 @@ from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, 
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32, DType
 from irtool.passes.reducing.folding import fold_into, joined_across, results_of, started
-from irtool.passes.scheduling.holding import Holding
-from irtool.passes.scheduling.places import Division, Place, Segment
-from irtool.passes.scheduling.plans import Plan
+from irtool.passes.scheduling.launch_config import Plan
 from irtool.passes.scheduling.programs import Program, Visit, count_of
+from irtool.passes.scheduling.register_staging import Holding
 from irtool.passes.scheduling.streams import Stream
+from irtool.passes.scheduling.thread_mapping import Division, Place, Segment
+from irtool.passes.warps.participants import Team
 from irtool.passes.warps.scans import Scan
-from irtool.passes.warps.teams import Team
+from irtool.reduction.reducers import Fold, finished
 
 
 class Launches:

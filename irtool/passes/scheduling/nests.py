@@ -6,10 +6,10 @@ from typing import Final
 
 from irtool.analysis.accesses import Site, find_sites, written
 from irtool.analysis.conflicts import conflict
-from irtool.analysis.linear import Linear
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.effects import sources
+from irtool.arith.linear import Linear
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import sources
 from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.loops import enclose, extent_of, perfect_nest
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View, node

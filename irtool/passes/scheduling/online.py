@@ -13,9 +13,6 @@ from itertools import pairwise, permutations
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.composites import merging_fold, state_types
-from irtool.analysis.effects import Outcome
-from irtool.analysis.reducers import Fold, fresh_fields, plain_operators
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
@@ -23,6 +20,9 @@ from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For,
 from irtool.ir.traverse import is_larger, map_parts, replace, substitute
 from irtool.ir.types import FLOAT32, FLOAT64
 from irtool.passes.scheduling.programs import Program, Step, Visit, count_of, registers_set, statements_of
+from irtool.reduction.composites import merging_fold, state_types
+from irtool.reduction.reducers import Fold, fresh_fields, plain_operators
+from irtool.reduction.symbolic_update import Outcome
 
 _POWERS: Final = ("exp", "exp2")
 _LARGEST_SCALAR: Final = 40  # nodes

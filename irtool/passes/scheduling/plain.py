@@ -3,12 +3,11 @@
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.destinations import call_of
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.effects import sources, targets
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import sources, targets
+from irtool.ir.addressing import without_matches
 from irtool.ir.equal import same_expr
-from irtool.ir.layout import without_matches
 from irtool.ir.loops import enclose, extent_of, perfect_nest, steps_of
 from irtool.ir.nodes import (
     NOTHING,
@@ -30,7 +29,6 @@ from irtool.ir.nodes import (
     View,
 )
 from irtool.ir.ops import empty_result
-from irtool.ir.target import Target
 from irtool.ir.traverse import (
     Substitution,
     is_larger,
@@ -49,6 +47,8 @@ from irtool.passes.lower_blocks import lower_blocks
 from irtool.passes.lower_init_block import lower_init_block
 from irtool.passes.scheduling.online import as_two_passes
 from irtool.passes.simplify import simplify
+from irtool.reduction.destinations import call_of
+from irtool.target.devices import Target
 
 _LARGEST_INDEX: Final = 40  # nodes of a let that is written out
 

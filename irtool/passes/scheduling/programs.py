@@ -9,14 +9,10 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from irtool.analysis.accesses import may_overlap, read, written
-from irtool.analysis.arithmetic import INDEX_TYPES
-from irtool.analysis.composites import composite_fold, unless_empty, update_in
-from irtool.analysis.destinations import call_of
-from irtool.analysis.recognition import recognise
-from irtool.analysis.reducers import Fold, plain_operators
+from irtool.analysis.effects import sources, sure_loads, targets
+from irtool.arith.analyzer import INDEX_TYPES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import sources, sure_loads, targets
 from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.loops import extent_of, perfect_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, node
@@ -34,6 +30,10 @@ from irtool.ir.traverse import (
 )
 from irtool.ir.types import INT32, INT64
 from irtool.passes.scheduling.nests import Nest, Nests
+from irtool.reduction.composites import composite_fold, unless_empty, update_in
+from irtool.reduction.destinations import call_of
+from irtool.reduction.recognition import recognise
+from irtool.reduction.reducers import Fold, plain_operators
 
 
 class Irregular(Exception):

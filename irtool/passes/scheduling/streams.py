@@ -6,16 +6,14 @@ from math import gcd
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.arithmetic import Fact
 from irtool.analysis.control import conditions
-from irtool.analysis.destinations import call_of
-from irtool.analysis.linear import Linear
-from irtool.analysis.reducers import Fold
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.effects import guarded_loads, may_fault, targets
+from irtool.arith.analyzer import Fact
+from irtool.arith.linear import Linear
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.accesses import guarded_loads, may_fault, targets
+from irtool.ir.addressing import flat_index
 from irtool.ir.equal import same_expr
-from irtool.ir.layout import flat_index
 from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, If, Let, Stmt, Store, Var, node
 from irtool.ir.traverse import (
     expressions,
@@ -30,6 +28,8 @@ from irtool.ir.traverse import (
 )
 from irtool.ir.types import INT64
 from irtool.passes.scheduling.programs import Program, Step, Visit, position_in, registers_set, statements_of
+from irtool.reduction.destinations import call_of
+from irtool.reduction.reducers import Fold
 
 _LARGEST_VALUE: Final = 200  # nodes
 

@@ -4,17 +4,17 @@ Threads take a line in rounds. In each, a thread sums up its own run of neighbou
 totals. A carry joins the rounds.
 """
 
-from irtool.analysis.groups import ThreadGroup
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.thread_groups import ThreadGroup
+from irtool.analysis.tile_statements import accumulator, padded, within_bounds
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Stmt, Store, Tile
-from irtool.ir.tiles import accumulator, padded, within_bounds
 from irtool.ir.traverse import substituted
 from irtool.ir.types import INT32
-from irtool.passes.tiling.sweeps import Sweep, vectorized
+from irtool.passes.tiling.tile_loops import Sweep, vectorized
+from irtool.passes.warps.participants import Team
 from irtool.passes.warps.scans import Scan
-from irtool.passes.warps.teams import Team
 
 
 def scan_tile(tile: Tile, sweep: Sweep, arithmetic: Simplifier, lanes: int) -> Body:

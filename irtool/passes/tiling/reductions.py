@@ -4,17 +4,17 @@ from itertools import product
 from math import prod
 from typing import Final
 
-from irtool.analysis.composites import composite_fold
-from irtool.analysis.groups import ThreadGroup
-from irtool.analysis.reducers import Fold, finished, plain_reducer
+from irtool.analysis.thread_groups import ThreadGroup
+from irtool.analysis.tile_statements import REDUCTIONS, accumulator, padded, taken_in, within_bounds
 from irtool.ir import build
 from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Body, For, Stmt, Store, Tile
 from irtool.ir.ops import COMPOSITES
-from irtool.ir.tiles import REDUCTIONS, accumulator, padded, taken_in, within_bounds
 from irtool.ir.traverse import Substitution, substituted
 from irtool.passes.reducing.folding import fold_into, joined_across, started
-from irtool.passes.tiling.sweeps import Sweep
+from irtool.passes.tiling.tile_loops import Sweep
+from irtool.reduction.composites import composite_fold
+from irtool.reduction.reducers import Fold, finished, plain_reducer
 
 _MAX_TOGETHER: Final = 8  # rows that share an exchange through shared memory, and so its barrier
 

@@ -5,18 +5,15 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.fragments import Fragments
-from irtool.analysis.groups import Digit
-from irtool.analysis.layouts import shape_of, value_of
-from irtool.analysis.operations import Operation, Survey
-from irtool.analysis.roles import has_protocol
+from irtool.analysis.active_threads import is_private
+from irtool.analysis.effects import accesses_in
+from irtool.analysis.thread_groups import Digit
+from irtool.analysis.tile_statements import as_loops, is_fragment
+from irtool.analysis.warp_specialization import has_protocol
 from irtool.ir import build
-from irtool.ir.accesses import accesses_in
-from irtool.ir.crews import is_private
-from irtool.ir.layout import is_slice, strides_of
+from irtool.ir.addressing import is_slice, strides_of
 from irtool.ir.loops import enclose, parallel_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Match, Stmt, Tile, Var, View
-from irtool.ir.tiles import as_loops, is_fragment
 from irtool.ir.traverse import (
     Substitution,
     expressions,
@@ -31,14 +28,17 @@ from irtool.ir.traverse import (
     without_hints,
 )
 from irtool.ir.types import INT32
+from irtool.layout.fragment_layouts import shape_of, value_of
+from irtool.layout.ownership import Fragments
+from irtool.layout.tile_nests import TileNest, TileProgram
 
 MAX_SLOTS: Final = 256
 """About as many registers as a thread has."""
 
 
-def narrowed(survey: Survey) -> Body:
+def narrowed(survey: TileProgram) -> Body:
     """Leave an operation that only sets a fragment up to the narrower range of threads that does the rest with it."""
-    body, users = survey.function.body, dict[Buffer, list[Operation]]()
+    body, users = survey.function.body, dict[Buffer, list[TileNest]]()
     for operation in survey.operations:
         for buffer in dict.fromkeys(use.buffer.storage for use in operation.fragments):
             users.setdefault(buffer, []).append(operation)
@@ -55,7 +55,7 @@ def narrowed(survey: Survey) -> Body:
     return rewrite(body, changes.get)
 
 
-def _only_sets(operation: Operation, fragment: Buffer, body: Body) -> bool:
+def _only_sets(operation: TileNest, fragment: Buffer, body: Body) -> bool:
     """No barrier would order what it reads, once in a role, with the stores of another role."""
     others = [use for use in operation.uses if use.buffer.storage is not fragment and not is_private(use.buffer)]
     if any(use.is_store or is_fragment(use.buffer) for use in others):
@@ -63,7 +63,7 @@ def _only_sets(operation: Operation, fragment: Buffer, body: Body) -> bool:
     return written(body).isdisjoint(use.buffer.storage for use in others) or not has_protocol(body)
 
 
-def without_reshapes(survey: Survey, fragments: Fragments) -> Body:
+def without_reshapes(survey: TileProgram, fragments: Fragments) -> Body:
     """Give a fragment that is viewed in other shapes the axes of them all, and split the loops over it to match.
 
     Others of its shape follow it, so that they still agree with it.

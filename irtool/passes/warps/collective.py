@@ -17,9 +17,8 @@ from collections.abc import Callable
 from math import prod
 from typing import Final
 
-from irtool.analysis.groups import Digit
-from irtool.analysis.reducers import plain_operators, plain_reducer
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.thread_groups import Digit
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Body, Buffer, Call, Const, Expr, Reducer, Stmt, Store
@@ -28,7 +27,8 @@ from irtool.ir.traverse import replace
 from irtool.ir.types import INT32, UINT32
 from irtool.passes.reducing.folding import fold_into
 from irtool.passes.warps.lanes import Lanes
-from irtool.passes.warps.teams import Team
+from irtool.passes.warps.participants import Team
+from irtool.reduction.reducers import plain_operators, plain_reducer
 
 _REDUX_OF: Final = {op: name for name, op in REDUX.items()}
 _MAX_SERIAL_PIECES: Final = 8  # up to here, reading them all beats a second round of shuffles

@@ -7,13 +7,13 @@ becomes one that all run to the longest, with such a branch inside.
 from collections.abc import Set
 from typing import Final
 
+from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import is_bound
-from irtool.analysis.linear import Linear, number
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.arith.linear import Linear, number
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.accesses import tests_of
 from irtool.ir.nodes import Alloc, Block, Body, Expr, For, If, Let, MBarrier, Stmt, Var, View
 from irtool.ir.traverse import loads, map_body, map_parts, reads_memory, replace, walk
 from irtool.passes.order import TooEarly

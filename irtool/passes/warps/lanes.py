@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 
-from irtool.analysis.groups import Digit, gaps
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.thread_groups import Digit, gaps
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, Let, LoopKind, Stmt, Var
 from irtool.ir.types import INT32, UINT32, UINT64
-from irtool.passes.warps.teams import Team
+from irtool.passes.warps.participants import Team
 
 
 class Lanes:

@@ -3,10 +3,10 @@
 from functools import cache, partial
 
 from irtool.analysis.kernels import Kernel, map_kernels
-from irtool.analysis.roles import Roles
+from irtool.analysis.warp_specialization import Roles
 from irtool.ir.nodes import Barrier, Body, Function, If, Stmt
-from irtool.ir.target import Target
 from irtool.ir.traverse import paths, rewrite
+from irtool.target.devices import Target
 
 
 def with_role_barriers(function: Function, target: Target) -> Function:

@@ -5,14 +5,14 @@ A warp scans its own threads with shuffles. Several warps pass their totals thro
 
 from math import prod
 
-from irtool.analysis.groups import Digit
-from irtool.analysis.simplifier import Simplifier
+from irtool.analysis.thread_groups import Digit
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
 from irtool.ir.types import INT32
 from irtool.passes.warps.lanes import Lanes
-from irtool.passes.warps.teams import Team
+from irtool.passes.warps.participants import Team
 
 
 class Scan(Lanes):

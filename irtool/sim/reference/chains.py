@@ -11,8 +11,8 @@ from typing import Final
 
 import numpy as np
 
+from irtool.analysis.effects import accesses_in
 from irtool.ir import build
-from irtool.ir.accesses import accesses_in
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Call, Expr, If, Let, Store, Var
 from irtool.ir.traverse import substitute, uses, walk

@@ -4,10 +4,10 @@ from typing import Final
 
 import numpy as np
 
-from irtool.ir.crews import Crews, is_private, is_thread_loop
+from irtool.analysis.active_threads import ActiveThreads, is_private, is_thread_loop
+from irtool.analysis.parallel_iterations import clash, has_steps_apart, touches
+from irtool.analysis.tile_statements import may_be_tile, shared_statements
 from irtool.ir.nodes import Access, Attr, Body, Buffer, For, If, Let, Stmt, Store, Tile
-from irtool.ir.steps import clash, has_steps_apart, touches
-from irtool.ir.tiles import may_be_tile, shared_statements
 from irtool.ir.traverse import paths, rewrite, walk
 from irtool.sim.numerics import Array
 from irtool.sim.reference.cells import Cells, chosen
@@ -20,7 +20,7 @@ def with_watches(body: Body) -> Body:
     """Mark those statements, each with what must not meet: its "steps", or the "threads" that all run the whole."""
     if not any(map(may_be_tile, walk(body))):
         return body
-    crews = Crews(body)
+    crews = ActiveThreads(body)
     shared = {stmt for stmt, _ in shared_statements(body, crews)}
     marked: dict[Stmt, Body] = {}
     for stmt, above in paths(body):
@@ -31,7 +31,7 @@ def with_watches(body: Body) -> Body:
     return rewrite(body, marked.get)
 
 
-def _stores_alike(stmt: Stmt, crews: Crews) -> bool:
+def _stores_alike(stmt: Stmt, crews: ActiveThreads) -> bool:
     inner = walk((stmt,))
     stored = [each.target for each in inner if isinstance(each, (Store, Tile)) and not is_private(each.target.buffer)]
     is_plain = all(isinstance(each, (Store, Tile, Let, If, For)) and not is_thread_loop(each) for each in inner)

@@ -10,7 +10,7 @@ import numpy as np
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.layout import footprint, strides_of
+from irtool.ir.addressing import footprint, strides_of
 from irtool.ir.ops import ceil_div, is_composite
 from irtool.ir.traverse import children, uses, walk
 from irtool.progress import advance

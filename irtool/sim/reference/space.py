@@ -12,8 +12,8 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span
+from irtool.ir.addressing import footprint, strides_of
 from irtool.ir.build import DIVISIONS
-from irtool.ir.layout import footprint, strides_of
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, Var
 from irtool.ir.ops import WARP_OPERATORS
 from irtool.ir.types import FLOAT64, INT64

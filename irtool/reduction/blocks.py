@@ -5,13 +5,13 @@ from functools import cached_property
 
 from irtool.analysis.accesses import reads_local, written
 from irtool.analysis.control import controls
+from irtool.analysis.effects import targets
 from irtool.analysis.kernels import THREAD_AXES, is_bound
-from irtool.analysis.simplifier import Simplifier
 from irtool.analysis.uniformity import Uniformity
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import targets
-from irtool.ir.layout import inline_matches
+from irtool.ir.addressing import inline_matches
 from irtool.ir.nodes import (
     NOTHING,
     Access,

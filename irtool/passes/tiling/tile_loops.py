@@ -4,16 +4,16 @@ from collections.abc import Iterable
 from math import gcd
 from typing import Final, NamedTuple
 
-from irtool.analysis.groups import Digit
-from irtool.analysis.layouts import slot_digits, value_of
-from irtool.analysis.placements import Placement, Track
+from irtool.analysis.active_threads import is_private
+from irtool.analysis.thread_groups import Digit
+from irtool.analysis.tile_statements import is_fragment, within_bounds
 from irtool.ir import build
-from irtool.ir.crews import is_private
 from irtool.ir.loops import enclose
 from irtool.ir.nodes import Body, Expr, For, LoopKind, Stmt, Store, Var
-from irtool.ir.tiles import is_fragment, within_bounds
 from irtool.ir.traverse import Substitution, rewrite, substitute_body
 from irtool.ir.types import INT32
+from irtool.layout.fragment_layouts import slot_digits, value_of
+from irtool.layout.thread_mapping import Placement, Track
 
 _MAX_UNROLLED: Final = 4  # where no fragment needs its slots to be constants
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence, Set
 from math import inf
 
-from irtool.analysis.arithmetic import Arithmetic, Bounds, Fact
-from irtool.analysis.linear import Linear, number
+from irtool.arith.analyzer import Analyzer, Bounds, Fact
+from irtool.arith.linear import Linear, number
 from irtool.ir.nodes import Expr, node
 
 
@@ -25,7 +25,7 @@ class Window:
 Index = tuple[Linear, tuple[Fact, ...]]
 
 
-def find_window(arithmetic: Arithmetic, indices: Sequence[Index], fixed: Set[object]) -> Window | None:
+def find_window(arithmetic: Analyzer, indices: Sequence[Index], fixed: Set[object]) -> Window | None:
     """Return the window of some indices, each given with its facts, or None if it has no constant extent."""
     outer = arithmetic.facts
     parts = []
@@ -48,7 +48,7 @@ def find_window(arithmetic: Arithmetic, indices: Sequence[Index], fixed: Set[obj
     return Window(base, tuple(form.plus(base, -1) for form, _ in indices), int(high - low) + 1)
 
 
-def _fixed_part(arithmetic: Arithmetic, form: Linear, fixed: Set[object]) -> tuple[Linear, Bounds | None]:
+def _fixed_part(arithmetic: Analyzer, form: Linear, fixed: Set[object]) -> tuple[Linear, Bounds | None]:
     """Return the terms that stay fixed. If a quotient had to be parted for that, return the rest's bounds too."""
     base = form.part(lambda atom: atom.uses <= fixed)
     for atom, coefficient in form.terms.items():
@@ -65,7 +65,7 @@ def _fixed_part(arithmetic: Arithmetic, form: Linear, fixed: Set[object]) -> tup
     return base, None
 
 
-def squeeze(arithmetic: Arithmetic, window: Window, facts: Sequence[tuple[Fact, ...]]) -> Window:
+def squeeze(arithmetic: Analyzer, window: Window, facts: Sequence[tuple[Fact, ...]]) -> Window:
     """Close the gaps that strides leave in a window: `k * 32` becomes `k`. The result's `base` is not meaningful."""
     outer, offsets, extent, done = arithmetic.facts, window.offsets, window.extent, 1
     while strides := {abs(c) for offset in offsets for c in offset.terms.values() if abs(c) > done}:

@@ -1,7 +1,7 @@
 """Rewrites expressions into their simplest form, given what is known where they stand."""
 
-from irtool.analysis.arithmetic import INDEX_TYPES, Arithmetic
-from irtool.analysis.linear import Linear
+from irtool.arith.analyzer import INDEX_TYPES, Analyzer
+from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Call, Const, Expr, Var
@@ -9,7 +9,7 @@ from irtool.ir.traverse import map_operands, reads_memory, unless_same
 from irtool.ir.types import BOOL, INT32, INT64, DType
 
 
-class Simplifier(Arithmetic):
+class Simplifier(Analyzer):
     def value(self, expr: Expr) -> Expr:
         """Simplify an expression whose value is kept, and so may be meant to wrap."""
         outer, self.strict = self.strict, True

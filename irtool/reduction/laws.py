@@ -7,8 +7,8 @@ from itertools import product
 from random import Random
 from typing import Final, NamedTuple, TypeAlias
 
+from irtool.arith.evaluate import NotEvaluable, tabulate
 from irtool.ir.equal import same_expr
-from irtool.ir.evaluate import NotEvaluable, tabulate
 from irtool.ir.nodes import Call, Const, Expr, Reducer, Var
 from irtool.ir.traverse import subexpressions, substitute
 from irtool.syntax.spelling import Speller

@@ -2,7 +2,17 @@
 
 from collections import Counter
 
-from irtool.analysis.composites import (
+from irtool.analysis.effects import targets
+from irtool.analysis.kernels import is_bound
+from irtool.analysis.tile_statements import REDUCTIONS
+from irtool.diagnostics import Diagnostic, Span
+from irtool.ir import build
+from irtool.ir.equal import same_expr
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, Tile, While
+from irtool.ir.ops import STATE, is_composite
+from irtool.ir.traverse import body_of, paths, reads_memory, replace, walk
+from irtool.ir.types import FLOAT64, DType
+from irtool.reduction.composites import (
     MAX_FLOAT32_STEPS,
     Update,
     element_fold,
@@ -12,18 +22,8 @@ from irtool.analysis.composites import (
     taken_together,
     unless_empty,
 )
-from irtool.analysis.kernels import is_bound
-from irtool.analysis.reducers import Fold
-from irtool.diagnostics import Diagnostic, Span
-from irtool.ir import build
-from irtool.ir.accesses import targets
-from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, Tile, While
-from irtool.ir.ops import STATE, is_composite
-from irtool.ir.target import CPU, Target
-from irtool.ir.tiles import REDUCTIONS
-from irtool.ir.traverse import body_of, paths, reads_memory, replace, walk
-from irtool.ir.types import FLOAT64, DType
+from irtool.reduction.reducers import Fold
+from irtool.target.devices import CPU, Target
 
 
 def call_of(stmt: Stmt) -> Call | None:

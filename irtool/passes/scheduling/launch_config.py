@@ -4,15 +4,15 @@ from collections.abc import Set
 from math import gcd, isqrt
 from typing import Final, Literal, NamedTuple
 
-from irtool.analysis.linear import Linear
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.linear import Linear
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.layout import ALIGNMENT, footprint
+from irtool.ir.addressing import ALIGNMENT, footprint
 from irtool.ir.nodes import Buffer, For
 from irtool.ir.ops import ceil_div
-from irtool.ir.target import MAX_THREADS, Target
 from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import Stream, divisor_of
+from irtool.target.devices import MAX_THREADS, Target
 
 _BLOCK: Final = 256
 _IN_FLIGHT: Final = 4  # 16-byte vectors that a thread asks for before it uses any

@@ -10,7 +10,7 @@ from collections.abc import Callable, Set
 from math import gcd, inf
 from typing import Final, NamedTuple, TypeAlias, TypeVar
 
-from irtool.analysis.linear import Linear, number
+from irtool.arith.linear import Linear, number
 from irtool.ir import build
 from irtool.ir.nodes import Axis, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Var
 from irtool.ir.traverse import is_larger, map_parts, reads_memory, replace
@@ -40,7 +40,7 @@ def _floordiv(a: float, b: float) -> float:
     return a if abs(a) == inf else (0 if a >= 0 else -1) if b == inf else a // b
 
 
-class Arithmetic:
+class Analyzer:
     """What is known of one function's integers. `facts` holds at one place in it: save and restore it to move."""
 
     def __init__(self, function: Function, sees_through_lets: bool = True) -> None:

@@ -3,17 +3,17 @@
 from dataclasses import field
 from math import prod
 
+from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.control import conditions, controls
-from irtool.analysis.groups import ThreadGroup, allreduce_group, group_in_part, no_digits
 from irtool.analysis.kernels import THREAD_AXES, Kernel
+from irtool.analysis.thread_groups import ThreadGroup, allreduce_group, group_in_part, no_digits
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.crews import Crew, Crews
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Allreduce, Barrier, Body, Call, Const, Expr, For, Var, node
-from irtool.ir.target import MAX_THREADS
 from irtool.ir.types import INT32
+from irtool.target.devices import MAX_THREADS
 
 
 @node
@@ -28,7 +28,7 @@ class Team:
     count: Expr
     alone: bool = False
     must_escape: bool = False
-    part: Crew | None = None
+    part: ThreadSet | None = None
     """The threads, if they are only some of the block's, and so need a barrier of their own."""
     barrier: Barrier = field(default_factory=lambda: Barrier("shared"))
 
@@ -71,7 +71,7 @@ class TeamFinder:
         """Return the team of a branch that a range of warps takes."""
         if any(build.int_value(extent) is None for extent in self.extents.values()):
             return None
-        crew = Crews(self.kernel.body).of(self.stmt, self.above)
+        crew = ActiveThreads(self.kernel.body).of(self.stmt, self.above)
         threads, warp = crew.threads, self.warp_size
         if (
             not threads

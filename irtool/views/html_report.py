@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 from irtool.codegen.emitting import emit_program
 from irtool.diagnostics import Diagnostic, Source, UsageError
 from irtool.ir.nodes import Function
-from irtool.ir.target import CPU, Target
 from irtool.passes.order import require_lowered
 from irtool.passes.pipeline import Lowered
+from irtool.target.devices import CPU, Target
 from irtool.views.page import Sheet, page
 from irtool.views.pictures import Picture, pictures_of
 from irtool.views.traces import function_lines, stage_lines, stage_modules

@@ -3,8 +3,8 @@
 from math import inf
 from typing import NamedTuple
 
+from irtool.analysis.effects import accesses_in
 from irtool.ir import build
-from irtool.ir.accesses import accesses_in
 from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Let, Store, Tile, Var
 from irtool.ir.ops import is_composite
 from irtool.ir.traverse import operands, walk

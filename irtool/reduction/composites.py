@@ -2,12 +2,12 @@
 
 from typing import Final, TypeAlias
 
-from irtool.analysis.reducers import Fold, combine
 from irtool.ir import build
 from irtool.ir.nodes import Access, Call, Expr, Reducer, Var
 from irtool.ir.ops import IDENTITIES, empty_result, is_composite
 from irtool.ir.traverse import replace
 from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType
+from irtool.reduction.reducers import Fold, combine
 
 MAX_FLOAT32_STEPS: Final = 1 << 22
 """Beyond this, a float32 sum of squares starts to lose whole elements."""

@@ -4,10 +4,10 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
+from irtool.analysis.effects import targets
+from irtool.arith.evaluate import NotEvaluable, tabulate
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import targets
-from irtool.ir.evaluate import NotEvaluable, tabulate
 from irtool.ir.nodes import (
     FRAGMENT,
     NOTHING,
@@ -28,12 +28,12 @@ from irtool.ir.nodes import (
     Var,
     While,
 )
-from irtool.ir.target import MAX_THREADS
 from irtool.ir.traverse import body_of, children, expressions, map_operands, paths, uses, walk
 from irtool.ir.types import INT32
+from irtool.target.devices import MAX_THREADS
 
 
-class Crew(NamedTuple):
+class ThreadSet(NamedTuple):
     """Bit `t` of `mask` stands for the thread whose `number` is `t`, of the `block` threads that `loops` run.
 
     `decided` holds the tests around the statement that the mask accounts for, and `others` the rest.
@@ -72,7 +72,7 @@ def stores_for_all(stmt: Stmt) -> bool:
     return any(isinstance(each, (Store, Tile)) and not is_private(each.target.buffer) for each in walk((stmt,)))
 
 
-class Crews:
+class ActiveThreads:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._lets: dict[Var, Expr] = {}
@@ -115,7 +115,7 @@ class Crews:
         tests = NOTHING.union(*(test.uses for test in self.of(stmt, above).others))
         return not self.varying & tests and not (self._is_loaded(tests) and stmt in self._flow(stmt, above).parted)
 
-    def of(self, stmt: Stmt, above: Body) -> Crew:
+    def of(self, stmt: Stmt, above: Body) -> ThreadSet:
         """`above` holds the statements around it, outermost first."""
         by_axis = {loop.thread: loop for loop in above if isinstance(loop, For) and is_thread_loop(loop)}
         loops = tuple(by_axis[axis] for axis in sorted(by_axis))
@@ -138,7 +138,7 @@ class Crews:
                 taking = self._mask(test, loops, extents) if isinstance(outer, (If, Block)) else None
                 (others if taking is None else decided).append(test)
                 mask &= -1 if taking is None else ~taking if is_else else taking
-        return Crew(loops, number, block, mask, tuple(decided), tuple(others))
+        return ThreadSet(loops, number, block, mask, tuple(decided), tuple(others))
 
     def agreed_in(self, threads: int) -> list[Expr]:
         """Return those of the tests met so far that come out the same in all of some threads."""
@@ -202,7 +202,7 @@ class _Flow:
     `before` gives those at the start of each statement. The threads may part ways before the ones in `parted`.
     """
 
-    def __init__(self, crews: Crews, root: Stmt, mask: int) -> None:
+    def __init__(self, crews: ActiveThreads, root: Stmt, mask: int) -> None:
         self.crews = crews
         self.mask = mask
         self.before: dict[Stmt, Symbols] = {}

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from irtool.analysis.active_threads import is_private
+from irtool.analysis.effects import accesses_in, guarded_loads
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.accesses import accesses_in, guarded_loads
-from irtool.ir.crews import is_private
+from irtool.ir.addressing import constant_difference
 from irtool.ir.equal import same_expr
-from irtool.ir.layout import constant_difference
 from irtool.ir.loops import parallel_nest
 from irtool.ir.nodes import Access, Body, Expr, For, If, Let, Stmt, Store, Tile, Var
 from irtool.ir.traverse import expressions, paths, substitute, walk

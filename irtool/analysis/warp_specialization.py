@@ -9,12 +9,12 @@ from itertools import pairwise
 from typing import Final
 
 from irtool.analysis.accesses import Site
+from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.barriers import Effect, Level, Place, Planner
 from irtool.analysis.kernels import Kernel
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.crews import Crew, Crews
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Barrier, Body, Expr, For, If, MBarrier, Stmt
 from irtool.ir.traverse import body_of, paths, walk
@@ -30,9 +30,9 @@ def _warps(mask: int) -> set[int]:
 
 class Roles:
     def __init__(self, body: Body) -> None:
-        self.crews = Crews(body)
+        self.crews = ActiveThreads(body)
         self.above = dict(paths(body))
-        self._crews: dict[Stmt, Crew] = {}
+        self._crews: dict[Stmt, ThreadSet] = {}
         barriers = [stmt for stmt in self.above if isinstance(stmt, Barrier)]
         self._numbers = {self.crew(stmt).mask: stmt.number for stmt in barriers if self._is_for_crew(stmt)}
         self._taken = {stmt.number for stmt in barriers}
@@ -54,7 +54,7 @@ class Roles:
         ]
         self._joins = own
 
-    def crew(self, stmt: Stmt) -> Crew:
+    def crew(self, stmt: Stmt) -> ThreadSet:
         if stmt not in self._crews:
             self._crews[stmt] = self.crews.of(stmt, self.above[stmt])
         return self._crews[stmt]

@@ -4,13 +4,13 @@ from itertools import combinations, product
 from math import prod
 from typing import Final
 
+from irtool.analysis.active_threads import ActiveThreads, is_private
+from irtool.analysis.tile_statements import is_fragment, shared_statements
+from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir import build
-from irtool.ir.crews import Crews, is_private
-from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
-from irtool.ir.layout import region_extents, region_origin
+from irtool.ir.addressing import region_extents, region_origin
 from irtool.ir.loops import with_own_variables
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Match, Stmt, Store, Tile, View
-from irtool.ir.tiles import is_fragment, shared_statements
 from irtool.ir.traverse import (
     Substitution,
     loads,
@@ -29,7 +29,7 @@ _MAX_POINTS: Final = 1 << 12
 def with_own_fragments(body: Body) -> Body:
     """A store that all the ranges take part in goes to each copy. A fragment that passes between them stays one."""
     while fragments := [each.buffer for each in walk(body) if isinstance(each, Alloc) and is_fragment(each.buffer)]:
-        crews = Crews(body)
+        crews = ActiveThreads(body)
         masks = {stmt: crews.of(stmt, above).mask for stmt, above in shared_statements(body, crews)}
         for fragment in fragments:
             ranges = _ranges({mask for stmt, mask in masks.items() if mask and fragment in uses(stmt)})
@@ -52,7 +52,7 @@ def _ranges(masks: set[int]) -> list[int]:
 
 
 class _Splitter:
-    def __init__(self, body: Body, crews: Crews, fragment: Buffer, ranges: list[int]) -> None:
+    def __init__(self, body: Body, crews: ActiveThreads, fragment: Buffer, ranges: list[int]) -> None:
         self.body = body
         self.fragment = fragment
         self.ranges = ranges

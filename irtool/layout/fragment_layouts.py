@@ -11,11 +11,11 @@ from itertools import product
 from math import log2, prod
 from typing import Final, NamedTuple
 
-from irtool.analysis.groups import Digit, ThreadGroup, gaps
+from irtool.analysis.thread_groups import Digit, ThreadGroup, gaps
+from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.equal import structurally_equal
-from irtool.ir.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir.nodes import Alloc, Expr, Fragment, Var
 from irtool.ir.ops import ceil_div
 from irtool.ir.types import INT32

@@ -2,17 +2,17 @@
 
 from collections.abc import Set
 
-from irtool.analysis.simplifier import Simplifier
+from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
+from irtool.ir.addressing import footprint, index_type
 from irtool.ir.equal import same_expr
-from irtool.ir.layout import footprint, index_type
 from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Store
 from irtool.ir.traverse import body_uses, rewrite_accesses
 from irtool.ir.types import INT32, INT64
-from irtool.passes.scheduling.places import Place, Segment
 from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import Stream, divisor_of
+from irtool.passes.scheduling.thread_mapping import Place, Segment
 
 
 class Holding:

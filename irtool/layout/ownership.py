@@ -2,15 +2,15 @@
 
 from typing import Final
 
-from irtool.analysis.layouts import Layout, shape_of, verified
-from irtool.analysis.operations import Operation, Survey, Use
-from irtool.analysis.placements import Placement
+from irtool.analysis.effects import targets
+from irtool.analysis.tile_statements import is_fragment
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
-from irtool.ir.accesses import targets
 from irtool.ir.nodes import Alloc, Body, Buffer, Match, Stmt, Tile, View
-from irtool.ir.tiles import is_fragment
 from irtool.ir.traverse import expressions, walk
+from irtool.layout.fragment_layouts import Layout, shape_of, verified
+from irtool.layout.thread_mapping import Placement
+from irtool.layout.tile_nests import TileNest, TileProgram, Use
 from irtool.syntax.spelling import Speller
 
 MAX_REPLICATED: Final = 64
@@ -22,10 +22,10 @@ class Fragments:
     Statements outside tile operations use those in `loose`, so each thread must hold the whole of one.
     """
 
-    def __init__(self, survey: Survey) -> None:
+    def __init__(self, survey: TileProgram) -> None:
         statements = walk(survey.function.body)
         self.allocs = {s.buffer: s for s in statements if isinstance(s, Alloc) and is_fragment(s.buffer)}
-        self.users: dict[Buffer, list[Operation]] = {buffer: [] for buffer in self.allocs}
+        self.users: dict[Buffer, list[TileNest]] = {buffer: [] for buffer in self.allocs}
         self.threads: dict[Buffer, range] = {}
         self.homeless: dict[Buffer, tuple[Stmt, str]] = {}
         self.loose: dict[Buffer, Stmt] = {}
@@ -53,7 +53,7 @@ class Fragments:
                     message = f"`{buffer.name}` cannot have this layout"
                     raise Diagnostic("illegal", message, alloc.span, also=[(stmt.span, reason)], help="leave it out")
 
-    def _is_for_all(self, survey: Survey, buffer: Buffer, stmt: Stmt, above: Body) -> bool:
+    def _is_for_all(self, survey: TileProgram, buffer: Buffer, stmt: Stmt, above: Body) -> bool:
         """Tell whether a statement works if each of a fragment's threads has a whole copy of it."""
         crew = survey.crews.of(stmt, above)
         if crew.threads is None or isinstance(stmt, Tile):
@@ -79,7 +79,7 @@ class Fragments:
         )
 
 
-def is_alike(survey: Survey, stmt: Stmt, above: Body) -> bool:
+def is_alike(survey: TileProgram, stmt: Stmt, above: Body) -> bool:
     """Tell whether all the threads of a statement's crew run it, with the same values."""
     crew = survey.crews.of(stmt, above)
     return not Uniformity(above[:1], crew.decided).of(*crew.others, *expressions(stmt))

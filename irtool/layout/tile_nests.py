@@ -5,18 +5,18 @@ from functools import cached_property
 from math import gcd
 from typing import NamedTuple
 
-from irtool.analysis.arithmetic import Arithmetic
+from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.dependences import refuse_carried_values, refuse_overlap
-from irtool.analysis.linear import Linear
+from irtool.analysis.effects import sources, targets
+from irtool.analysis.parallel_iterations import has_steps_apart
+from irtool.analysis.tile_statements import elements, for_one_thread, is_fragment, shared_statements, threads_for
+from irtool.arith.analyzer import Analyzer
+from irtool.arith.linear import Linear
 from irtool.ir import build
-from irtool.ir.accesses import sources, targets
-from irtool.ir.crews import Crew, Crews
-from irtool.ir.layout import ALIGNMENT, flat_index
+from irtool.ir.addressing import ALIGNMENT, flat_index
 from irtool.ir.loops import parallel_nest, steps_of
 from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
 from irtool.ir.ops import ceil_div
-from irtool.ir.steps import has_steps_apart
-from irtool.ir.tiles import crew_for, elements, for_one_thread, is_fragment, shared_statements
 from irtool.ir.traverse import Substitution, body_uses, paths, replace, rewrite_accesses, substitute_body, walk
 from irtool.ir.types import INT32, INT64
 
@@ -40,13 +40,13 @@ def working_threads(crew: range, block: int, warp_size: int) -> range:
     return range(start, crew.stop if is_whole else crew.stop // warp_size * warp_size)
 
 
-class Operation:
+class TileNest:
     """`extents` has each loop's variable, and `along` is the one that is reduced or summed up.
 
     The `body` of a reduction or a cumsum only names the source and the target of one step.
     """
 
-    def __init__(self, stmt: Tile | For, crew: Crew, arithmetic: Arithmetic, warp_size: int) -> None:
+    def __init__(self, stmt: Tile | For, crew: ThreadSet, arithmetic: Analyzer, warp_size: int) -> None:
         self.stmt = stmt
         self.arithmetic = arithmetic
         self.warp_size = warp_size
@@ -114,24 +114,24 @@ def _from_zero(nest: list[For]) -> tuple[list[For], Body]:
     return loops, substitute_body(for_one_thread(nest[-1].body), values)
 
 
-def _learn(arithmetic: Arithmetic, body: Body) -> None:
+def _learn(arithmetic: Analyzer, body: Body) -> None:
     for stmt in walk(body):
         if isinstance(stmt, (For, Let, Axis)):
             arithmetic.learn(stmt)
     arithmetic.facts = ()
 
 
-class Survey:
+class TileProgram:
     """The tile statements of a function."""
 
     def __init__(self, function: Function, warp_size: int) -> None:
         self.function = function
         self.warp_size = warp_size
-        self.crews = Crews(function.body)
-        self.arithmetic = Arithmetic(function)
+        self.crews = ActiveThreads(function.body)
+        self.arithmetic = Analyzer(function)
         _learn(self.arithmetic, function.body)
         self.operations = [
-            Operation(stmt, crew_for(stmt, above, self.crews)[0], self.arithmetic, warp_size)
+            TileNest(stmt, threads_for(stmt, above, self.crews)[0], self.arithmetic, warp_size)
             for stmt, above in shared_statements(function.body, self.crews)
         ]
 

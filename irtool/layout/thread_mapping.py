@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
-from irtool.analysis.groups import Digit
-from irtool.analysis.layouts import Along, Layout, Spread, copy_digits, default_layout, layout_of
-from irtool.analysis.linear import Linear
-from irtool.analysis.operations import Operation, Use
+from irtool.analysis.thread_groups import Digit
+from irtool.arith.linear import Linear
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.nodes import Buffer, Expr, Var
 from irtool.ir.types import INT32
+from irtool.layout.fragment_layouts import Along, Layout, Spread, copy_digits, default_layout, layout_of
+from irtool.layout.tile_nests import TileNest, Use
 
 _LONG: Final = 1 << 16  # what a symbolic extent is taken for
 
@@ -28,7 +28,7 @@ class Track(NamedTuple):
 class Placement(NamedTuple):
     """`anchor` is the use of a fragment that it follows. It `is_exact` if that use has all the loops' variables."""
 
-    operation: Operation
+    operation: TileNest
     tracks: tuple[Track, ...]
     anchor: Use | None = None
     is_exact: bool = False
@@ -71,7 +71,7 @@ class Placement(NamedTuple):
         return layout if self.fits(use, layout) else None
 
 
-def placements(operation: Operation, layouts: Mapping[Buffer, Layout]) -> Iterator[Placement]:
+def placements(operation: TileNest, layouts: Mapping[Buffer, Layout]) -> Iterator[Placement]:
     """Yield those that follow from the fragments that have layouts, and then one that needs none."""
     known = [use for use in operation.fragments if use.buffer in layouts]
     known.sort(key=lambda use: use.is_store == (operation.op in ("reduce", "cumsum")))
@@ -89,11 +89,11 @@ def placements(operation: Operation, layouts: Mapping[Buffer, Layout]) -> Iterat
     yield Placement(operation, tuple(_whole(operation, *each) for each in zip(variables, layout.axes, strict=True)))
 
 
-def _whole(operation: Operation, var: Var, spreads: Along) -> Track:
+def _whole(operation: TileNest, var: Var, spreads: Along) -> Track:
     return Track(Linear({var: 1}), var, build.ZERO, operation.extents[var], spreads)
 
 
-def _anchored(operation: Operation, use: Use, layout: Layout) -> Iterator[Placement]:
+def _anchored(operation: TileNest, use: Use, layout: Layout) -> Iterator[Placement]:
     tracks: list[Track] = []
     for form, size, along in zip(use.forms, layout.shape, layout.axes, strict=True):
         track = _following(operation, form, size, along)
@@ -112,7 +112,7 @@ def _anchored(operation: Operation, use: Use, layout: Layout) -> Iterator[Placem
     yield Placement(operation, (*tracks, *(_whole(operation, each, ()) for each in missing)), use, not missing)
 
 
-def _following(operation: Operation, form: Linear, size: int, along: Along) -> Track | None:
+def _following(operation: TileNest, form: Linear, size: int, along: Along) -> Track | None:
     """Return the track along an axis of a fragment, if its index is a loop's variable plus what stays fixed."""
     var = next((var for var in operation.extents if form.terms.get(var) == 1), None)
     offset = form.plus(Linear({var: 1}), -1) if var else form
@@ -126,7 +126,7 @@ def _following(operation: Operation, form: Linear, size: int, along: Along) -> T
     return Track(form, var, operation.arithmetic.expr(offset, INT32), build.const(size, INT32), along)
 
 
-def best_placement(operation: Operation, layouts: Mapping[Buffer, Layout]) -> tuple[Placement, list[Use], list[Use]]:
+def best_placement(operation: TileNest, layouts: Mapping[Buffer, Layout]) -> tuple[Placement, list[Use], list[Use]]:
     """Return the placement that suits the most fragments, the uses that do not fit it, and those that are awkward."""
     known = [(use, layouts[use.buffer]) for use in operation.fragments if use.buffer in layouts]
     best: tuple[tuple[int, int], Placement, list[Use], list[Use]] | None = None

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Final
 
+from irtool.analysis.active_threads import ActiveThreads, ThreadSet, is_private, is_thread_loop, stores_for_all
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.crews import Crew, Crews, is_private, is_thread_loop, stores_for_all
+from irtool.ir.addressing import region_extents, region_origin
 from irtool.ir.equal import same_expr
-from irtool.ir.layout import region_extents, region_origin
 from irtool.ir.nodes import (
     FRAGMENT,
     MBARRIER,
@@ -117,7 +117,7 @@ def may_be_tile(stmt: Stmt) -> bool:
     return type(stmt) is Tile or (type(stmt) is For and stmt.kind == "parallel")
 
 
-def shared_statements(body: Body, crews: Crews, above: Body = ()) -> Iterator[tuple[Tile | For, Body]]:
+def shared_statements(body: Body, crews: ActiveThreads, above: Body = ()) -> Iterator[tuple[Tile | For, Body]]:
     """Yield the tile operations and parallel nests that threads share, with the statements around each.
 
     Every thread runs the whole of any other: one that depends on the thread, or works on its private memory.
@@ -129,7 +129,7 @@ def shared_statements(body: Body, crews: Crews, above: Body = ()) -> Iterator[tu
             yield from shared_statements(children(stmt), crews, (*above, stmt))
 
 
-def _is_shared(stmt: Tile | For, above: Body, crews: Crews) -> bool:
+def _is_shared(stmt: Tile | For, above: Body, crews: ActiveThreads) -> bool:
     if crews.varying & uses(stmt):
         return False
     if isinstance(stmt, Tile):
@@ -144,7 +144,7 @@ def _is_shared(stmt: Tile | For, above: Body, crews: Crews) -> bool:
     return may_be and not crews.reads_own_values(stmt, above)
 
 
-def crew_for(stmt: Stmt, above: Body, crews: Crews) -> tuple[Crew, range]:
+def threads_for(stmt: Stmt, above: Body, crews: ActiveThreads) -> tuple[ThreadSet, range]:
     """Return the crew of a shared statement, and its threads."""
     crew = crews.of(stmt, above)
     if crew.threads is None or not crews.is_fixed(stmt, above):

@@ -10,15 +10,15 @@ from functools import partial, reduce
 from itertools import islice, product
 from typing import Final
 
-from irtool.analysis.combiners import Contest, contest_of, has_fair_tests, laws_of
-from irtool.analysis.effects import Outcome, refusal
-from irtool.analysis.reducers import Fold, fresh_fields, plain_reducer, side_by_side, with_flag
 from irtool.analysis.sets import overlapping_joined
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr, same_exprs
 from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
 from irtool.ir.ops import IDENTITIES
 from irtool.ir.traverse import replace, subexpressions, substitute
+from irtool.reduction.laws import Contest, contest_of, has_fair_tests, laws_of
+from irtool.reduction.reducers import Fold, fresh_fields, plain_reducer, side_by_side, with_flag
+from irtool.reduction.symbolic_update import Outcome, refusal
 
 _IDEMPOTENT: Final = ("max", "min", "&", "|", "and", "or")
 _MAX_TRIES: Final = 2000

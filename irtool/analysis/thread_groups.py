@@ -11,10 +11,10 @@ from functools import cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.crews import Crew, Crews
 from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Var
 from irtool.ir.ops import ceil_div
 
@@ -127,7 +127,7 @@ def no_digits(stmt: Allreduce) -> Diagnostic:
     return Diagnostic("unsupported", message, stmt.span)
 
 
-def group_in_part(stmt: Allreduce, crew: Crew, warp_size: int) -> ThreadGroup | None:
+def group_in_part(stmt: Allreduce, crew: ThreadSet, warp_size: int) -> ThreadGroup | None:
     """Return the group of an allreduce among the range of threads, along one axis, that reach it."""
     loops = [loop for loop in crew.loops if build.int_value(loop.stop) != 1]
     if not crew.threads or len(loops) != 1:
@@ -142,7 +142,7 @@ def group_around(stmt: Allreduce, above: Body, shape: Mapping[str, int], warp_si
     axes = {loop.var: loop.thread for loop in above if isinstance(loop, For)}
     if group := allreduce_group(stmt, axes, shape, warp_size):
         return group, 0
-    crew = Crews(above[:1]).of(stmt, above)
+    crew = ActiveThreads(above[:1]).of(stmt, above)
     if crew.threads and (group := group_in_part(stmt, crew, warp_size)):
         return group, crew.threads.start
     raise no_digits(stmt)

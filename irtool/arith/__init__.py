@@ -1,0 +1,1 @@
+"""Index arithmetic: linear forms, bounds and proofs."""

@@ -1,0 +1,1 @@
+"""Reducers: their recognition, their laws, and the composite ones."""

@@ -1,0 +1,1 @@
+"""What each device has and allows."""
