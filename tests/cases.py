@@ -13,8 +13,9 @@ from plain_loops import plain_loops
 from tile_programs import handover, tile_program
 
 from irtool import api
-from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
+from irtool.ir.operation import operations
 from irtool.ir.types import SCALARS
+from irtool.ops.math import Math
 from irtool.runtime import cuda
 from irtool.runtime.drawing import drawn_arguments
 
@@ -126,7 +127,9 @@ def exact_operators(dtype):
     if dtype in FLOATS:
         one = f"T.{dtype}(1)"
         found += ["a / b", "-a", "a * b + a", "a * a - b * b", f"{one} / T.max(a, b)", f"{one} / T.min(a, b)"]
-        found += [f"T.{name}(a)" for name in ("abs", "sqrt", "floor", "ceil", "trunc", "round", *FLOAT_TESTS)]
+        found += [
+            f"T.{name}(a)" for name in ("abs", "sqrt", "floor", "ceil", "trunc", "round", "isnan", "isinf", "isfinite")
+        ]
         return on_pairs(dtype, [*found, "T.fmod(a, b)", "T.copysign(a, T.Select(T.isnan(b), a, b))"])
     found += ["a & b", "a | b", "a ^ b", "~a"]
     if dtype != "bool":
@@ -136,7 +139,10 @@ def exact_operators(dtype):
 
 
 def mathematics(dtype):
-    calls = [f"T.{name}({', '.join('ab'[: OPERATORS[name].arity])})" for name in sorted(MATH - {"copysign"})]
+    functions = [
+        op for op in operations().values() if isinstance(op, Math) and not op.is_test and op.name != "copysign"
+    ]
+    calls = [f"T.{op.name}({', '.join('ab'[: op.arity])})" for op in functions]
     return on_pairs(dtype, calls, ROUNDING[dtype])
 
 

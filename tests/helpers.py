@@ -9,8 +9,9 @@ import pytest
 
 from irtool import api
 from irtool.ir.equal import structurally_equal
-from irtool.ir.nodes import Barrier
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import replace, walk
+from irtool.ops.barrier import BarrierOp
 from irtool.passes.registry import DEFAULT_CHAIN, FRONT_ENDS
 
 CHAIN = [name for name in DEFAULT_CHAIN if name not in FRONT_ENDS]
@@ -94,7 +95,9 @@ def check(text, inputs, expected, tolerance=0.0, passes=None, target=None, from_
 
 def barriers(module):
     """Return the scopes of a module's barriers, in order."""
-    return [stmt.scope for function in module.functions for stmt in walk(function.body) if isinstance(stmt, Barrier)]
+    return [
+        stmt.op.parameters[0].text for each in module.functions for stmt in walk(each.body) if is_op(stmt, BarrierOp)
+    ]
 
 
 def fault(action, *args, **options):

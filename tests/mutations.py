@@ -2,9 +2,11 @@
 
 from irtool.analysis.kernels import is_bound
 from irtool.ir import build
-from irtool.ir.nodes import Barrier, Call, For, If, Store
-from irtool.ir.ops import REDUX, SHUFFLES
+from irtool.ir.nodes import Call, For, If, Store
+from irtool.ir.operation import is_op, operator
 from irtool.ir.traverse import expressions, map_operands, map_parts, replace, splice, subexpressions, walk
+from irtool.ops.barrier import BarrierOp
+from irtool.ops.warp import REDUCTION_WITH, Shuffle, WarpReduction
 
 OTHER_COMBINER = {
     "+": "max",
@@ -17,7 +19,6 @@ OTHER_COMBINER = {
     "and": "or",
     "or": "and",
 }
-REDUX_OF = {op: name for name, op in REDUX.items()}
 
 
 def _with_expr(stmt, old, new):
@@ -32,16 +33,16 @@ def _calls(stmt):
 
 
 def removed_barriers(stmt):
-    return [()] if isinstance(stmt, Barrier) else []
+    return [()] if is_op(stmt, BarrierOp) else []
 
 
 def changed_shuffles(stmt):
-    for call in (call for call in _calls(stmt) if call.op in SHUFFLES):
+    for call in (call for call in _calls(stmt) if isinstance(operator(call.op), Shuffle)):
         mask, value, distance, *rest = call.args
         # Not one more: the distances 2, 3, 5, 9 and 17 make as good a butterfly.
         for other in (
             (build.add(distance, 1),)
-            if call.op == SHUFFLES[0]
+            if call.op == "tvm_warp_shuffle"
             else (build.mul(distance, 2), build.binary("//", distance, 2))
         ):
             yield _with_expr(stmt, call, Call(call.op, (mask, value, other, *rest), call.dtype))
@@ -63,8 +64,8 @@ def dropped_guards(stmt):
 def swapped_combiners(stmt):
     """Those in a store that updates its own target."""
     for call in _calls(stmt) if isinstance(stmt, Store) and stmt.target.buffer in stmt.value.uses else ():
-        if call.op in REDUX:
-            yield _with_expr(stmt, call, Call(REDUX_OF[OTHER_COMBINER[REDUX[call.op]]], call.args, call.dtype))
+        if isinstance(op := operator(call.op), WarpReduction):
+            yield _with_expr(stmt, call, Call(REDUCTION_WITH[OTHER_COMBINER[op.combiner]].name, call.args, call.dtype))
         elif call is stmt.value and call.op in OTHER_COMBINER:
             yield _with_expr(stmt, call, build.apply(OTHER_COMBINER[call.op], *call.args))
         elif call is stmt.value and call.op == "select":

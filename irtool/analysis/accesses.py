@@ -3,12 +3,12 @@
 from collections.abc import Set
 from functools import partial
 
-from irtool.analysis.effects import sources, targets
+from irtool.analysis.effects import sources
 from irtool.arith.analyzer import Analyzer, Fact
 from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
-from irtool.ir.traverse import uses, walk
+from irtool.ir.traverse import targets, uses, walk
 
 
 @node

@@ -4,7 +4,6 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from irtool.analysis.effects import targets
 from irtool.arith.evaluate import NotEvaluable, tabulate
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
@@ -20,15 +19,15 @@ from irtool.ir.nodes import (
     Expr,
     For,
     If,
+    Intrinsic,
     Let,
     Stmt,
     Store,
     Symbols,
-    Tile,
     Var,
     While,
 )
-from irtool.ir.traverse import body_of, children, expressions, map_operands, paths, uses, walk
+from irtool.ir.traverse import body_of, children, expressions, map_operands, paths, targets, uses, walk
 from irtool.ir.types import INT32
 from irtool.target.devices import MAX_THREADS
 
@@ -69,7 +68,7 @@ def is_private(symbol: object) -> bool:
 
 
 def stores_for_all(stmt: Stmt) -> bool:
-    return any(isinstance(each, (Store, Tile)) and not is_private(each.target.buffer) for each in walk((stmt,)))
+    return any(not is_private(target.buffer) for each in walk((stmt,)) for target in targets(each))
 
 
 class ActiveThreads:
@@ -264,9 +263,9 @@ def _private_targets(stmt: Stmt) -> list[Access]:
 
 def _reads(stmt: Stmt) -> Symbols:
     """Return what a statement's own expressions take values from."""
-    if isinstance(stmt, Store) or (isinstance(stmt, Tile) and not stmt.reads_target):
-        value = stmt.value if isinstance(stmt, Store) else stmt.source
-        return value.uses.union(*(index.uses for index in stmt.target.indices))
+    if isinstance(stmt, (Store, Intrinsic)):
+        values = [stmt.value] if isinstance(stmt, Store) else stmt.inputs
+        return NOTHING.union(*(expr.uses for expr in (*values, *(at for each in targets(stmt) for at in each.indices))))
     return NOTHING.union(*(expr.uses for expr in expressions(stmt)))
 
 

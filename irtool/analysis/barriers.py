@@ -11,14 +11,16 @@ from typing import Final, NamedTuple, TypeAlias
 
 from irtool.analysis.accesses import Site
 from irtool.analysis.conflicts import conflict
-from irtool.analysis.effects import tests_of
+from irtool.analysis.effects import tests_of, waits
 from irtool.analysis.kernels import THREAD_AXES, Kernel
 from irtool.analysis.thread_groups import Digit, group_of
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Barrier, Body, Expr, For, If, Stmt, Var, While
+from irtool.ir.nodes import Body, Expr, For, If, Stmt, Var, While
+from irtool.ir.operation import is_op
+from irtool.ops.barrier import BLOCK_BARRIER, WARP_BARRIER, BarrierOp
 
 _MAX_PENDING: Final = 128  # comparing each access with more would take quadratic time, so then a barrier goes in
 
@@ -74,15 +76,15 @@ class Planner:
         """Tell whether it is for this plan to keep two accesses in order."""
         return True
 
-    def strength(self, barrier: Barrier, tests: tuple[Expr, ...]) -> Level:
+    def strength(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
         """Return what a barrier that is already there, under some tests, does for this plan."""
-        if barrier.scope == "warp":
+        if waits(barrier) == "warp":
             return Level(not self.uniformity.of(*tests))
-        return Level.BLOCK if barrier.is_for_block else Level.NONE
+        return Level.BLOCK if waits(barrier) == "block" else Level.NONE
 
-    def barrier_at(self, stmt: Stmt, level: Level) -> tuple[Barrier, Expr]:
+    def barrier_at(self, stmt: Stmt, level: Level) -> tuple[Stmt, Expr]:
         """Return a barrier to put next to a statement, and the test for the threads that take it."""
-        return Barrier("warp" if level is Level.WARP else "shared", stmt.span), build.TRUE
+        return (WARP_BARRIER if level is Level.WARP else BLOCK_BARRIER)(span=stmt.span), build.TRUE
 
     def steps(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[tuple[Place, Effect]]:
         """Plan the barriers inside each statement of a body, and return their effects."""
@@ -92,7 +94,7 @@ class Planner:
             own = [((stmt, "before"), Effect(loads, loads))] if loads else []
             if stmt.BODIES:
                 made.append(((stmt, "before"), self._compound(stmt, own, fixed, (*tests, *tests_of(stmt)))))
-            elif isinstance(stmt, Barrier):
+            elif is_op(stmt, BarrierOp):
                 made.append(((stmt, "before"), Effect([], [], self.strength(stmt, tests))))
             elif stores:
                 made += [*own, ((stmt, "store" if own else "before"), Effect(stores, stores))]

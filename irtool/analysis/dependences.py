@@ -6,7 +6,7 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.active_threads import is_private
-from irtool.analysis.effects import sources, targets, tests_of
+from irtool.analysis.effects import sources, tests_of
 from irtool.analysis.parallel_iterations import Touch, clash, touches
 from irtool.analysis.sets import overlapping_joined
 from irtool.arith.analyzer import Analyzer
@@ -15,7 +15,7 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import NOTHING, Body, Buffer, Expr, For, Let, Store, Symbols, Var
-from irtool.ir.traverse import loads, paths, substitute, walk
+from irtool.ir.traverse import loads, paths, substitute, targets, walk
 from irtool.ir.types import INT64
 
 _MAX_POINTS: Final = 1 << 15

@@ -1,11 +1,11 @@
-"""What one statement loads and stores."""
+"""What one statement loads and stores, and whom it waits for."""
 
 from collections.abc import Iterable, Iterator
 
 from irtool.ir import build
-from irtool.ir.nodes import Access, Allreduce, Call, Expr, Stmt, Store, Tile
-from irtool.ir.ops import LAZY
-from irtool.ir.traverse import expressions, loads, operands, own_expressions, reads_memory, subexpressions
+from irtool.ir.nodes import Access, Allreduce, Call, Expr, Intrinsic, Stmt, Store
+from irtool.ir.operation import Wait, operator
+from irtool.ir.traverse import expressions, loads, operands, own_expressions, reads_memory, subexpressions, targets
 
 
 def tests_of(stmt: Stmt) -> list[Expr]:
@@ -13,16 +13,22 @@ def tests_of(stmt: Stmt) -> list[Expr]:
     return own_expressions(stmt) if stmt.BODIES else []
 
 
-def targets(stmt: Stmt) -> tuple[Access, ...]:
-    return (stmt.target,) if isinstance(stmt, (Store, Tile)) else stmt.results if type(stmt) is Allreduce else ()
+def waits(stmt: Stmt) -> Wait:
+    return stmt.op.waits if type(stmt) is Intrinsic else ""
+
+
+def is_collective(stmt: Stmt) -> bool:
+    """Tell whether threads combine values in a statement, or signal each other."""
+    return type(stmt) is Allreduce or (type(stmt) is Intrinsic and stmt.op.is_collective)
 
 
 def sources(stmt: Stmt) -> list[Access]:
     """Return the loads in a statement's own expressions."""
     if type(stmt) is Store:
         return loads(stmt.value, *stmt.target.indices)
-    if type(stmt) is Tile:
-        return loads(stmt.source, *stmt.target.indices) + [stmt.target] * stmt.reads_target
+    if type(stmt) is Intrinsic:
+        inputs = stmt.inputs
+        return loads(*inputs, *(index for target in stmt.targets if target not in inputs for index in target.indices))
     if type(stmt) is Allreduce:
         return loads(stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices))
     return loads(*own_expressions(stmt))
@@ -37,7 +43,7 @@ def guarded_loads(expr: Expr, tests: tuple[Expr, ...] = ()) -> Iterator[tuple[Ac
     """Yield each load with the tests that must hold for it to be made."""
     for at, operand in enumerate(operands(expr)):
         guard: tuple[Expr, ...] = ()
-        if at and isinstance(expr, Call) and expr.op in LAZY:
+        if at and isinstance(expr, Call) and operator(expr.op).is_lazy:
             guard = (build.negate(expr.args[0]) if expr.op == "or" or at == 2 else expr.args[0],)
         yield from guarded_loads(operand, tests + guard)
     if isinstance(expr, Access):

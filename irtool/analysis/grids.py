@@ -1,13 +1,13 @@
 """Whether a kernel's blocks can run without waiting for each other."""
 
 from irtool.analysis.accesses import written
-from irtool.analysis.effects import sources, targets
+from irtool.analysis.effects import sources
 from irtool.analysis.kernels import BLOCK_AXES, Kernel, is_bound
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Buffer, For
-from irtool.ir.traverse import paths, substitute
+from irtool.ir.traverse import paths, substitute, targets
 
 
 def require_independent_blocks(kernel: Kernel) -> None:

@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 from irtool.analysis.effects import accesses_in
 from irtool.ir import build
-from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Let, Store, Tile, Var
-from irtool.ir.ops import is_composite
+from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Intrinsic, Let, Store, Var
 from irtool.ir.traverse import operands, walk
+from irtool.ops.composite import is_composite
+from irtool.ops.tile import COPY
 
 _Scales = dict[Buffer, float]
 """The parameters that a value comes from, each with what it was divided by on the way. A remainder counts as `inf`."""
@@ -60,7 +61,7 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
         if isinstance(stmt, (Let, Axis, Store)):
             holder = stmt.target.buffer.storage if isinstance(stmt, Store) else stmt.var
             carried[holder] = _merged(carried.get(holder, {}), params_in(stmt.value))
-        elif isinstance(stmt, Tile) and stmt.op == "copy":
+        elif isinstance(stmt, Intrinsic) and stmt.op is COPY:
             holder = stmt.target.buffer.storage
             carried[holder] = _merged(carried.get(holder, {}), params_in(stmt.source))
         elif isinstance(stmt, For):

@@ -3,13 +3,16 @@
 from collections.abc import Mapping
 from math import prod
 
+from irtool.analysis.effects import waits
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_bound, kernels
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.addressing import aligned, footprint
-from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Axis, Barrier, Buffer, Call, For, Function, Let, MBarrier, Var
-from irtool.ir.ops import ELECT, REDUX, SHUFFLES, WARP_OPERATORS
+from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Axis, Buffer, Call, For, Function, Intrinsic, Let, Var
+from irtool.ir.operation import operator
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
+from irtool.ops.structure import Extern
+from irtool.ops.warp import Shuffle
 from irtool.target.devices import CPU, MAX_THREADS, ROCM, Target, stated_target
 
 MAX_LOCAL_BYTES = 512 * 1024
@@ -114,27 +117,26 @@ def require_sm(target: Target, sm: int, what: str, span: Span | None) -> None:
 def check_instructions(function: Function, target: Target) -> None:
     """Refuse, before running or emitting it, code that irtool cannot interpret or that is for another target."""
     for stmt in walk(function.body):
-        if type(stmt) is Barrier and stmt.scope == "warp" and target.kind == "cuda" and stated_target(function) == ROCM:
+        if waits(stmt) == "warp" and target.kind == "cuda" and stated_target(function) == ROCM:
             message = f"this barrier is not for the {target.warp_size}-lane warps of {target}"
             raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
-        if type(stmt) is MBarrier:
-            require_sm(target, 90 if stmt.op == "fence" else 80, "this use of an mbarrier", stmt.span)
-        if type(stmt) is Barrier and stmt.count and target == ROCM:
+        if type(stmt) is Intrinsic:
+            require_sm(target, stmt.op.sm, f"`T.{stmt.op.names[0]}`", stmt.span)
+        if waits(stmt) == "named" and target == ROCM:
             require_sm(target, 50, "a named barrier", stmt.span)
         for expr in subexpressions(*expressions(stmt)):
             if type(expr) is not Call:
                 continue
-            if expr.op in WARP_OPERATORS and target == CPU:
+            if (op := operator(expr.op)).is_collective and target == CPU:
                 message = f"`{expr.op}` works on a warp's lanes, which the target c lacks"
                 raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
-            if expr.op in SHUFFLES and build.int_value(expr.args[4]) != target.warp_size:
+            if isinstance(op, Shuffle) and build.int_value(expr.args[4]) != target.warp_size:
                 message = f"this shuffle is not for the {target.warp_size}-lane warps of {target}"
                 raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
-            if expr.op in REDUX or expr.op == ELECT:
-                require_sm(target, 80 if expr.op in REDUX else 90, f"`{expr.op}`", stmt.span)
+            require_sm(target, op.sm, f"`{expr.op}`", stmt.span)
             if expr.op == "reinterpret" and expr.dtype.lanes != expr.args[0].dtype.lanes:
                 raise Diagnostic("unsupported", "a reinterpretation cannot change the number of lanes", stmt.span)
-            if ":" in expr.op:
+            if isinstance(op, Extern):
                 raise Diagnostic(
                     "unsupported", f"the external function `{expr.op.partition(':')[2]}` is unknown", stmt.span
                 )

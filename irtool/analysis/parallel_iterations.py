@@ -10,8 +10,9 @@ from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import parallel_nest
-from irtool.ir.nodes import Access, Body, Expr, For, If, Let, Stmt, Store, Tile, Var
-from irtool.ir.traverse import expressions, paths, substitute, walk
+from irtool.ir.nodes import Access, Body, Expr, For, If, Intrinsic, Let, Stmt, Store, Var
+from irtool.ir.traverse import expressions, paths, substitute, targets, walk
+from irtool.ops.tile import TileOp
 
 
 class Touch(NamedTuple):
@@ -42,13 +43,13 @@ def touches(body: Body) -> Iterator[Touch]:
             yield Touch(stmt.target, True, stmt, above, tests)
 
 
-def has_steps_apart(stmt: Tile | For) -> bool:
+def has_steps_apart(stmt: Intrinsic[TileOp] | For) -> bool:
     """Tell whether the indices alone show that each step keeps to its own part of all that is stored to."""
-    if isinstance(stmt, Tile):
-        return stmt.target.buffer.storage not in stmt.source.uses or same_expr(stmt.source, stmt.target)
+    if isinstance(stmt, Intrinsic):
+        return all(stmt.target.buffer.storage not in each.uses or same_expr(each, stmt.target) for each in stmt.inputs)
     nest, statements = parallel_nest(stmt), walk((stmt,))
     accesses = accesses_in(statements)
-    stored = {each.target.buffer.storage for each in statements if isinstance(each, (Store, Tile))}
+    stored = {target.buffer.storage for each in statements for target in targets(each)}
     moving = stored | {each.var for each in statements if isinstance(each, (For, Let))}
 
     def tells_apart(indices: tuple[Expr, ...], var: Var) -> bool:

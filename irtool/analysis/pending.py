@@ -2,24 +2,13 @@
 
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_bound, is_launch
-from irtool.analysis.tile_statements import is_barrier_buffer, shared_statements
-from irtool.ir.nodes import (
-    FRAGMENT,
-    MBARRIER,
-    Alloc,
-    Allreduce,
-    Barrier,
-    Block,
-    Call,
-    For,
-    Function,
-    MBarrier,
-    Stmt,
-    Store,
-    Tile,
-)
-from irtool.ir.ops import COMPOSITES
+from irtool.analysis.tile_statements import shared_statements
+from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Allreduce, Block, For, Function, Intrinsic, Stmt, Store
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import expressions, has_warp_call, walk
+from irtool.ops.barrier import is_barrier_buffer
+from irtool.ops.composite import is_composite
+from irtool.ops.tile import TileOp
 
 
 def front_ends(function: Function) -> dict[str, Stmt]:
@@ -28,13 +17,13 @@ def front_ends(function: Function) -> dict[str, Stmt]:
     has_parallel = False
     for stmt in walk(function.body):
         if type(stmt) is Store:
-            if type(stmt.value) is Call and stmt.value.op in COMPOSITES:
+            if is_composite(stmt.value):
                 found.setdefault("realize-composite-reduce", stmt)
         elif type(stmt) is Alloc and stmt.buffer.scope == FRAGMENT:
             found.setdefault("lower-tile-ops" if stmt.layout else "infer-layouts", stmt)
         elif is_barrier_buffer(stmt):
             found.setdefault("lower-shared-barrier", stmt)
-        elif type(stmt) is Tile:
+        elif is_op(stmt, TileOp):
             found.setdefault("lower-tile-ops", stmt)
         elif type(stmt) is For and stmt.kind == "parallel":
             has_parallel = True
@@ -48,7 +37,7 @@ def front_ends(function: Function) -> dict[str, Stmt]:
 def is_unscheduled(function: Function) -> bool:
     """Tell whether a function has loops, and nothing that speaks of threads."""
     statements = walk(function.body)
-    if any(is_bound(stmt) or isinstance(stmt, (Tile, Barrier, MBarrier, Allreduce)) for stmt in statements):
+    if any(is_bound(stmt) or isinstance(stmt, (Intrinsic, Allreduce)) for stmt in statements):
         return False
     scopes = {stmt.buffer.scope for stmt in statements if type(stmt) is Alloc}
     is_plain = scopes.isdisjoint((FRAGMENT, MBARRIER)) and not any(has_warp_call(*expressions(s)) for s in statements)

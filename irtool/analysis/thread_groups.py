@@ -16,7 +16,7 @@ from irtool.analysis.kernels import THREAD_AXES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Var
-from irtool.ir.ops import ceil_div
+from irtool.ir.types import ceil_div
 
 
 class Digit(NamedTuple):

@@ -7,7 +7,7 @@ from irtool.analysis.active_threads import is_private
 from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.ir import build
-from irtool.ir.nodes import Access, Allreduce, Axis, Body, Buffer, Call, Expr, For, Let, Store, Tile, Var
+from irtool.ir.nodes import Access, Allreduce, Axis, Body, Buffer, Call, Expr, For, Intrinsic, Let, Store, Var
 from irtool.ir.traverse import children, has_warp_call
 
 Axes: TypeAlias = frozenset[str]
@@ -60,8 +60,9 @@ class Uniformity:
                 self._widen(stmt.var, self._known(stmt.value))
             elif type(stmt) is Store and stmt.target.buffer.space == "local":
                 self._write(stmt.target, control | self._known(stmt.value))
-            elif type(stmt) is Tile and is_private(stmt.target.buffer):
-                self._write(stmt.target, control | self._known(stmt.source))
+            elif type(stmt) is Intrinsic:
+                for target in (target for target in stmt.targets if is_private(target.buffer)):
+                    self._write(target, control | self._known(*stmt.inputs))
             elif type(stmt) is Allreduce:
                 reduced = UNIFORM.union(*[self._known(each) for each in stmt.threads if isinstance(each, Var)])
                 for result in stmt.results:

@@ -5,20 +5,23 @@ barrier of their own, since the rest of the block is elsewhere. A set of threads
 """
 
 from collections.abc import Set
-from itertools import pairwise
+from itertools import pairwise, product
 from typing import Final
 
 from irtool.analysis.accesses import Site
 from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.barriers import Effect, Level, Place, Planner
+from irtool.analysis.effects import waits
 from irtool.analysis.kernels import Kernel
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Barrier, Body, Expr, For, If, MBarrier, Stmt
+from irtool.ir.nodes import Body, Expr, For, If, Stmt
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import body_of, paths, walk
 from irtool.ir.types import UINT32
+from irtool.ops.barrier import BLOCK_BARRIER, NAMED_BARRIER, WARP_BARRIER, BarrierOp, MBarrierOp
 
 _WARP: Final = 32
 _NUMBERS: Final = range(1, 16)
@@ -33,9 +36,11 @@ class Roles:
         self.crews = ActiveThreads(body)
         self.above = dict(paths(body))
         self._crews: dict[Stmt, ThreadSet] = {}
-        barriers = [stmt for stmt in self.above if isinstance(stmt, Barrier)]
-        self._numbers = {self.crew(stmt).mask: stmt.number for stmt in barriers if self._is_for_crew(stmt)}
-        self._taken = {stmt.number for stmt in barriers}
+        barriers = [stmt for stmt in self.above if is_op(stmt, BarrierOp)]
+        self._numbers = {
+            self.crew(stmt).mask: stmt.options["barrier_id"] for stmt in barriers if self._is_for_crew(stmt)
+        }
+        self._taken = {stmt.options["barrier_id"] for stmt in barriers}
         signals = [stmt for stmt in self.above if self._is_signal(stmt)]
         own = [stmt for stmt in barriers if self._is_for_crew(stmt)]
         self.has_protocol = bool(signals)
@@ -43,14 +48,11 @@ class Roles:
         branches = {outer for stmt in signals for outer in self.above[stmt] if isinstance(outer, If)}
         self.masks = {self.everyone} | {mask for branch in branches for mask in self._sides(branch) if mask}
         self._position = {stmt: at for at, stmt in enumerate(self.above)}
+        uses = [stmt for stmt in signals if is_op(stmt, MBarrierOp)]
         self._handovers = [
             (first, second)
-            for first in signals
-            for second in signals
-            if isinstance(first, MBarrier)
-            and isinstance(second, MBarrier)
-            and (first.op, second.op) == ("arrive", "wait")
-            if first.barrier and second.barrier and same_expr(first.barrier, second.barrier)
+            for first, second in product(uses, uses)
+            if (first.op.action, second.op.action) == ("arrive", "wait") and same_expr(first.args[0], second.args[0])
         ]
         self._joins = own
 
@@ -61,12 +63,14 @@ class Roles:
 
     def _is_for_crew(self, stmt: Stmt) -> bool:
         """Tell whether a statement is a named barrier for just the threads that reach it."""
-        return isinstance(stmt, Barrier) and stmt.count > 0 and stmt.count == _WARP * len(_warps(self.crew(stmt).mask))
+        if not is_op(stmt, BarrierOp) or stmt.op.waits != "named":
+            return False
+        return stmt.options["thread_count"] == _WARP * len(_warps(self.crew(stmt).mask))
 
     def _is_signal(self, stmt: Stmt) -> bool:
-        if isinstance(stmt, Barrier):
-            return stmt.count > 0 and not self._is_for_crew(stmt)
-        return isinstance(stmt, MBarrier) and stmt.op in ("arrive", "wait")
+        if waits(stmt) == "named":
+            return not self._is_for_crew(stmt)
+        return is_op(stmt, MBarrierOp) and stmt.op.action in ("arrive", "wait")
 
     def _sides(self, branch: If) -> list[int]:
         return [self.crew(side[0]).mask for side in (branch.body, branch.orelse) if side]
@@ -107,14 +111,14 @@ class Roles:
             self._sides(branch)
         return self.crews.agreed_in(role)
 
-    def joins(self, barrier: Barrier, role: int) -> bool:
+    def joins(self, barrier: Stmt, role: int) -> bool:
         return self._is_for_crew(barrier) and self.crew(barrier).mask & role == role
 
-    def barrier(self, mask: int, block: int, span: Span | None) -> Barrier:
+    def barrier(self, mask: int, block: int, span: Span | None) -> Stmt:
         """Return a barrier for some threads. Each set of warps has a number of its own."""
         warps = _warps(mask)
         if mask.bit_count() == block or len(warps) == 1:
-            return Barrier("shared" if mask.bit_count() == block else "warp", span)
+            return (BLOCK_BARRIER if mask.bit_count() == block else WARP_BARRIER)(span=span)
         if mask.bit_count() != sum(thread // _WARP in warps for thread in range(block)):
             message = "these threads must wait for each other, but they are not whole warps"
             raise Diagnostic("unsupported", message, span, help="divide the block at multiples of 32 threads")
@@ -123,7 +127,7 @@ class Roles:
                 raise Diagnostic("limit", f"a block has only {len(_NUMBERS)} named barriers", span)
             self._numbers[mask] = free[0]
             self._taken.add(free[0])
-        return Barrier("shared", span, self._numbers[mask], _WARP * len(warps))
+        return NAMED_BARRIER(span=span, barrier_id=self._numbers[mask], thread_count=_WARP * len(warps))
 
     def test_for(self, role: int, stmt: Stmt) -> Expr:
         """Return what keeps threads of other roles from a barrier that is put next to a statement."""
@@ -148,9 +152,9 @@ class RolePlanner(Planner):
         self.role = role
         self.uniformity.agreed.update(self.roles.agreed_in(role))
 
-    def barrier_at(self, stmt: Stmt, level: Level) -> tuple[Barrier, Expr]:
+    def barrier_at(self, stmt: Stmt, level: Level) -> tuple[Stmt, Expr]:
         block = self.roles.everyone.bit_count()
-        made = Barrier("warp", stmt.span) if level is Level.WARP else self.roles.barrier(self.role, block, stmt.span)
+        made = WARP_BARRIER(span=stmt.span) if level is Level.WARP else self.roles.barrier(self.role, block, stmt.span)
         return made, self.roles.test_for(self.role, stmt)
 
     def is_owed(self, earlier: Site, later: Site) -> bool:
@@ -160,7 +164,7 @@ class RolePlanner(Planner):
             return False
         return not (self.roles.is_handed_over(earlier, later) or self.roles.is_joined(earlier, later))
 
-    def strength(self, barrier: Barrier, tests: tuple[Expr, ...]) -> Level:
+    def strength(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
         return Level.BLOCK if self.roles.joins(barrier, self.role) else super().strength(barrier, tests)
 
     def steps(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[tuple[Place, Effect]]:
@@ -192,7 +196,7 @@ class RolePlanner(Planner):
 
 
 def _has_own_barriers(body: Body) -> bool:
-    return any(type(stmt) is MBarrier or (type(stmt) is Barrier and stmt.count) for stmt in walk(body))
+    return any(is_op(stmt, MBarrierOp) or waits(stmt) == "named" for stmt in walk(body))
 
 
 def has_protocol(body: Body) -> bool:

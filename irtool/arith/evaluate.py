@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 
 from irtool.ir.nodes import Call, Const, Expr, Var
-from irtool.ir.ops import OPERATORS, compute
+from irtool.ir.operation import compute, operator
 
 
 class NotEvaluable(Exception):
@@ -16,7 +16,7 @@ def tabulate(expr: Expr, columns: Mapping[Var, Sequence[float]], rows: int) -> S
         return [expr.value] * rows
     if type(expr) is Var and expr in columns:
         return columns[expr]
-    if type(expr) is not Call or expr.op not in OPERATORS or not OPERATORS[expr.op].compute or expr.dtype.lanes > 1:
+    if type(expr) is not Call or not operator(expr.op).compute or expr.dtype.lanes > 1:
         raise NotEvaluable
     args = [tabulate(arg, columns, rows) for arg in expr.args]
     try:

@@ -10,8 +10,8 @@ from irtool.check.matching import match_arguments
 from irtool.check.trials import Trials, one_trial
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.ir.nodes import Buffer, Function, Store, Var
-from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import walk
+from irtool.ir.types import ceil_div
 from irtool.progress import advance
 from irtool.runtime.arguments import Arguments
 from irtool.runtime.backends import Backend, Job

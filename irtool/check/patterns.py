@@ -11,9 +11,11 @@ import numpy as np
 
 from irtool.ir.build import DIVISIONS
 from irtool.ir.nodes import Allreduce, Call, Function, Let, While
-from irtool.ir.ops import MATH, OPERATORS, REDUX
+from irtool.ir.operation import operator
 from irtool.ir.traverse import expressions, reads_memory, subexpressions, walk
 from irtool.ir.types import DType
+from irtool.ops.math import Math
+from irtool.ops.warp import WarpReduction
 from irtool.sim.numerics import Array
 
 
@@ -147,11 +149,13 @@ def patterns_for(function: Function) -> tuple[list[str], list[str], bool]:
     calls = [call for call in calls if reads_memory(call) or (in_lets and call.uses)] + [
         each for each in subexpressions(*combiners) if isinstance(each, Call)
     ]
-    ops = {REDUX.get(call.op, call.op) for call in calls}
-    tests = [call for call in calls if call.op in OPERATORS and OPERATORS[call.op].is_test]
+    specs = [operator(call.op) for call in calls]
+    ops = {spec.combiner if isinstance(spec, WarpReduction) else spec.name for spec in specs}
+    has_math = any(isinstance(spec, Math) and not spec.is_test for spec in specs)
+    tests = [call for call in calls if operator(call.op).is_test]
     dtypes = [param.dtype for param in function.buffer_params]
     has_half = any(each.is_half for each in (*dtypes, *(call.dtype for call in calls)))
-    once += [few] * has_half + [towering] * (has_half and not ops.isdisjoint(MATH))
+    once += [few] * has_half + [towering] * (has_half and has_math)
     once += [anything] * (not any(isinstance(stmt, While) for stmt in statements))
     # Where a NaN ends up under comparisons depends on their order, which a pass may change.
     once += [nan] * (
@@ -159,7 +163,7 @@ def patterns_for(function: Function) -> tuple[list[str], list[str], bool]:
         and any(each.is_float for each in dtypes)
         and not any(test.args[0].dtype.is_float for test in tests)
     )
-    repeated = [extremes] * bool(tests or ops & {"max", "min", *MATH} or has_half)
+    repeated = [extremes] * bool(tests or ops & {"max", "min"} or has_math or has_half)
     if ops & {"&", "|", "and", "or"} and not all(each.is_float for each in dtypes):
         repeated += [one_set, one_clear]
     divides = any(call.op in DIVISIONS and call.dtype.is_int and call.args[1].uses for call in calls)

@@ -11,8 +11,8 @@ from irtool.analysis.index_parameters import index_params
 from irtool.check.patterns import PATTERNS, Rows, patterns_for
 from irtool.check.sizes import block_size
 from irtool.ir.nodes import Buffer, Function, Let, Store, Var
-from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import loads, walk
+from irtool.ir.types import ceil_div
 from irtool.runtime.arguments import Arguments
 from irtool.runtime.drawing import draw_indices, shapes_to_draw
 from irtool.sim.budget import MAX_ELEMENTS

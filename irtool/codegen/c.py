@@ -75,18 +75,13 @@ class _FunctionWriter(StatementWriter):
             for text in (*self._releases(), f"return {status};"):
                 self.line(text)
 
-    def statement(self, stmt: ir.Stmt) -> None:
-        match stmt:
-            case ir.Alloc(buffer):
-                self._allocate(buffer)
-            case ir.Assert(condition):
-                self.entry.assertions.append(stmt)
-                self._return_if(self.text(build.negate(condition)), len(self.entry.assertions))
-            case _:
-                super().statement(stmt)
+    def assertion(self, stmt: ir.Assert) -> None:
+        self.entry.assertions.append(stmt)
+        self._return_if(self.text(build.negate(stmt.condition)), len(self.entry.assertions))
 
-    def _allocate(self, buffer: ir.Buffer) -> None:
+    def allocate(self, alloc: ir.Alloc) -> None:
         """Declare zeroed memory: the IR may move an unwritten value about, and C may not."""
+        buffer = alloc.buffer
         kind, size = self.dialect.type(buffer.dtype), byte_size(buffer)
         if size == buffer.dtype.scalar.bytes and buffer not in self.viewed:
             self.scalars.add(buffer)

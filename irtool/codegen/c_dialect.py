@@ -34,10 +34,6 @@ _HELPERS: Final = {
   for (; a; a &= a - 1) ++count;
   return count;
 }""",
-    "rsqrt:float32": "$inline float $name(float x) { return 1.0f / sqrtf(x); }",
-    "rsqrt:float64": "$inline double $name(double x) { return 1.0 / sqrt(x); }",
-    "exp10:float32": "$inline float $name(float x) { return powf(10.0f, x); }",
-    "exp10:float64": "$inline double $name(double x) { return pow(10.0, x); }",
     "widen:float16": """$inline float $name(float16 half) {
   uint32_t bits = (uint32_t)(half.bits & 0x7fff) << 13;
   float size;
@@ -81,7 +77,7 @@ _HELPERS: Final = {
 
 def c_dialect() -> Dialect:
     return Dialect(
-        _TYPES, _HELPERS, {"calloc", "free"}, inline="static inline", unused="{0} (void){1};", has_halves=False
+        "c", _TYPES, _HELPERS, {"calloc", "free"}, inline="static inline", unused="{0} (void){1};", has_halves=False
     )
 
 

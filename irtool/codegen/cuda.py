@@ -92,7 +92,8 @@ class _HostWriter(StatementWriter):
             self.span = part.span
             if isinstance(part, Kernel):
                 for stmt in walk(part.body):
-                    self._allocate(stmt)
+                    if isinstance(stmt, ir.Alloc):
+                        self.allocate(stmt)
                 name = f"{self.stem}_kernel" + f"_{len(self.kernels) + 1}" * self.has_several
                 lines, launch = KernelWriter(self.dialect, self.arithmetic, self.source, part, self.visible).write(
                     name, self.allocations
@@ -100,18 +101,18 @@ class _HostWriter(StatementWriter):
                 self.kernels.append(lines)
                 self.entry.launches[part.body[0]] = launch
                 self._launch(launch)
-            elif isinstance(part, ir.Assert):
-                self.line(f"if ({self.text(build.negate(part.condition))}) return cudaErrorInvalidValue;")
             else:
-                self._allocate(part)
                 self.visible += [part.var] if isinstance(part, (ir.For, ir.Let)) else []
                 self.statement(part)
                 if isinstance(part, ir.For):
                     self.visible.pop()
         del self.visible[outer:]
 
-    def _allocate(self, stmt: ir.Stmt) -> None:
-        if not isinstance(stmt, ir.Alloc) or stmt.buffer.space != "global":
+    def assertion(self, stmt: ir.Assert) -> None:
+        self.line(f"if ({self.text(build.negate(stmt.condition))}) return cudaErrorInvalidValue;")
+
+    def allocate(self, stmt: ir.Alloc) -> None:
+        if stmt.buffer.space != "global":
             return
         buffer = stmt.buffer
         size = self.arithmetic.index(build.mul(footprint(buffer), buffer.dtype.bytes))

@@ -4,7 +4,7 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.effects import sources, targets, tests_of
+from irtool.analysis.effects import is_collective, sources, tests_of, waits
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, is_bound
 from irtool.analysis.limits import byte_size, check_bindings, require_known_size
 from irtool.analysis.uniformity import Uniformity
@@ -13,14 +13,16 @@ from irtool.codegen.cuda_statements import ThreadWriter
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import ATOM, Code
 from irtool.codegen.program import Launch
+from irtool.codegen.statements import not_lowered
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.addressing import ALIGNMENT, aligned, footprint
 from irtool.ir.equal import same_expr
-from irtool.ir.ops import ELECT, REDUX, SHUFFLES
-from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, uses, walk
+from irtool.ir.operation import StatementOp, operator
+from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, targets, uses, walk
 from irtool.ir.types import BOOL, INT32, UINT32, DType
+from irtool.ops.warp import ActiveMask, Election, Shuffle, WarpReduction
 from irtool.syntax.printer import Line
 from irtool.target.devices import STATIC_SHARED_BYTES
 
@@ -30,10 +32,10 @@ _WARP: Final = 32
 def _names_lanes(body: ir.Body) -> bool:
     """Tell whether a body asks which lanes of the warp are running it."""
     statements = walk(body)
-    if any(isinstance(stmt, ir.Barrier) and stmt.scope == "warp" for stmt in statements):
+    if "warp" in map(waits, statements):
         return True
     calls = (expr for stmt in statements for expr in subexpressions(*expressions(stmt)))
-    return any(isinstance(call, ir.Call) and call.op == "tvm_warp_activemask" for call in calls)
+    return any(isinstance(call, ir.Call) and isinstance(operator(call.op), ActiveMask) for call in calls)
 
 
 class KernelWriter(ThreadWriter):
@@ -80,7 +82,7 @@ class KernelWriter(ThreadWriter):
         if dynamic:
             summary += f", {self.address(dynamic)[0]} bytes of dynamic shared memory"
         bounds = f" __launch_bounds__({threads})" if threads else ""
-        has_barrier = any(isinstance(stmt, (ir.Barrier, ir.MBarrier)) for stmt in statements)
+        has_barrier = any(map(is_collective, statements))
         stored = written(kernel.body)
         parameters = ", ".join(self._parameter(symbol, stored, has_barrier) for symbol in arguments)
         lines = self.finish(f'extern "C" __global__ void{bounds} {name}({parameters})', self.source.span)
@@ -136,8 +138,10 @@ class KernelWriter(ThreadWriter):
             end = self.arithmetic.index(build.add(start, needed))
         return end
 
-    def _declare_local(self, alloc: ir.Alloc) -> None:
+    def allocate(self, alloc: ir.Alloc) -> None:
         buffer, size = alloc.buffer, byte_size(alloc.buffer)
+        if buffer.space != "local" or buffer not in self.kernel.uses:
+            return
         if size is None:
             message = f"the local buffer `{buffer.name}` has a symbolic size"
             raise Diagnostic(
@@ -153,25 +157,24 @@ class KernelWriter(ThreadWriter):
     # Statements
 
     def statement(self, stmt: ir.Stmt) -> None:
-        match stmt:
-            case ir.For() if is_bound(stmt):
-                self._launch(stmt)
-            case ir.Alloc(buffer) if buffer.space == "local" and buffer in self.kernel.uses:
-                self._declare_local(stmt)
-            case ir.Barrier("warp"):
-                self.line(f"__syncwarp({self.lanes});")
-            case ir.Barrier(_, _, number, count) if count:
-                self.line(f"__barrier_sync_count({number}, {count});")
-            case ir.MBarrier(op, barrier, value):
-                self.loaded.update([barrier.buffer.storage] if barrier else [])
-                arguments = [*([self.place(barrier)] if barrier else []), *([self.text(value)] if value else [])]
-                self.line(f"{self.dialect.helper(f'mbarrier_{op}')}({', '.join(arguments)});")
-            case ir.Barrier():
-                self.line("__syncthreads();")
-            case ir.Assert(condition):
-                self.line(f"if ({self.text(build.negate(condition))}) __trap();")
-            case _:
-                super().statement(stmt)
+        if isinstance(stmt, ir.For) and is_bound(stmt):
+            self._launch(stmt)
+        else:
+            super().statement(stmt)
+
+    def assertion(self, stmt: ir.Assert) -> None:
+        self.line(f"if ({self.text(build.negate(stmt.condition))}) __trap();")
+
+    def intrinsic(self, stmt: ir.Intrinsic[StatementOp]) -> None:
+        if not stmt.op.cuda:
+            raise not_lowered(stmt)
+        self.loaded.update(access.buffer.storage for access in stmt.accesses)
+        fields = {"lanes": self.lanes, **stmt.options}
+        for operand, arg in zip(stmt.op.operands, stmt.args, strict=True):
+            fields[operand.name] = (
+                self.place(arg) if isinstance(arg, ir.Access) and operand.form != "value" else self.text(arg)
+            )
+        self.line(self.dialect.with_helpers(stmt.op.cuda).format_map(fields))
 
     def _launch(self, loop: ir.For) -> None:
         is_narrow = not same_expr(loop.stop, self.kernel.extent(loop.thread))
@@ -232,30 +235,25 @@ class KernelWriter(ThreadWriter):
         self.lanes = outer
 
     def call(self, call: ir.Call) -> Code:
-        if call.op == "tvm_warp_activemask":
-            return self.lanes, ATOM
         if call.op == "select" and has_warp_call(*call.args[1:]):  # every lane must make that call
             return self.helped("choose", (call.dtype,), *map(self.code, call.args))
-        if call.op == ELECT:
-            return self.helped("elect_one", (), self.code(call.args[0]))
-        if call.op in REDUX:
-            mask, value = map(self.code, call.args)
-            is_bitwise = REDUX[call.op] in "&|^"  # CUDA has those for unsigned only
-            working = UINT32 if is_bitwise else call.dtype
-            return self.convert(
-                self.function(call.op, mask, self.convert(value, call.dtype, working)), working, call.dtype
-            )
-        if call.op in SHUFFLES:
-            mask, value, lane, width = map(self.code, call.args[:4])
-            working = (
-                INT32 if not call.dtype.is_float and call.dtype.bits < 32 else call.dtype
-            )  # CUDA has none narrower
-            args = [mask, self.convert(value, call.dtype, working), lane, width][
-                : 3 + (build.int_value(call.args[3]) != _WARP)
-            ]
-            name = f"__shfl{call.op.removeprefix('tvm_warp_shuffle')}_sync"
-            return self.convert(self.function(name, *args), working, call.dtype)
+        match op := operator(call.op):
+            case ActiveMask():
+                return self.lanes, ATOM
+            case Election():
+                return self.helped("elect_one", (), self.code(call.args[0]))
+            case WarpReduction():  # CUDA has the bitwise ones for unsigned only
+                return self._in_type(UINT32 if op.combiner in "&|^" else call.dtype, op.name, call, 2)
+            case Shuffle():  # CUDA has none for narrow integers
+                working = INT32 if not call.dtype.is_float and call.dtype.bits < 32 else call.dtype
+                return self._in_type(working, op.cuda, call, 3 + (build.int_value(call.args[3]) != _WARP))
         return super().call(call)
+
+    def _in_type(self, working: DType, name: str, call: ir.Call, count: int) -> Code:
+        """Call one of CUDA's functions with the first few operands, the second of them in a working type."""
+        mask, value, *rest = map(self.code, call.args[:count])
+        result = self.function(name, mask, self.convert(value, call.dtype, working), *rest)
+        return self.convert(result, working, call.dtype)
 
 
 def _trimmed(extents: tuple[ir.Expr, ...]) -> tuple[ir.Expr, ...]:

@@ -6,8 +6,9 @@ from string import Template
 from typing import Final
 
 from irtool.codegen.helpers import HELPERS
-from irtool.ir.ops import FLOAT_TESTS, MATH
+from irtool.ir.operation import operations
 from irtool.ir.types import UINT32, UINT64, DType
+from irtool.ops.math import Math
 
 _KEYWORDS: Final = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class compl
@@ -39,6 +40,7 @@ class Dialect:
 
     def __init__(
         self,
+        language: str,
         types: Mapping[str, str],
         helpers: Mapping[str, str],
         reserved: Set[str],
@@ -49,15 +51,19 @@ class Dialect:
     ) -> None:
         self._types = types
         self.helpers = {**HELPERS, **helpers}
+        for op in operations().values():
+            for key, text in op.helpers.items():
+                if key.rpartition(" ")[0] in ("", language):
+                    self.helpers[key.rpartition(" ")[2]] = text
         self._inline = inline
         self.unused = unused
         self.has_halves = has_halves
         self._defined: set[str] = set()
         self.definitions: list[str] = []
         self.used_types: set[str] = set()
-        math = {name + suffix for name in MATH for suffix in ("", "f")}
+        math = {op.name + suffix for op in operations().values() if isinstance(op, Math) for suffix in ("", "f")}
         untyped = {key for key, text in self.helpers.items() if ":" not in key and "$T" not in text}
-        self.reserved = frozenset((*_KEYWORDS.split(), *reserved, *math, *FLOAT_TESTS, *types.values(), *untyped))
+        self.reserved = frozenset((*_KEYWORDS.split(), *reserved, *math, *types.values(), *untyped))
 
     def type(self, dtype: DType) -> str:
         """Return the type of a scalar, or of a vector's lanes."""
@@ -86,9 +92,12 @@ class Dialect:
                     "limit": f"{last.highest + 1}.0",
                     "highest": f"{last.highest}{'U' * (last.kind == 'uint')}",
                 }
-            text = re.sub(r"@(\w+)", lambda call: self.helper(call[1]), Template(template).substitute(fields))
-            self.definitions.append(text)
+            self.definitions.append(self.with_helpers(Template(template).substitute(fields)))
         return spelled
+
+    def with_helpers(self, text: str) -> str:
+        """Define each helper that a text calls as `@name`, and put its name there."""
+        return re.sub(r"@(\w+)", lambda call: self.helper(call[1]), text)
 
 
 def _short(dtype: DType) -> str:

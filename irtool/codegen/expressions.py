@@ -10,9 +10,10 @@ from irtool.codegen.dialect import Dialect, identifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
-from irtool.ir.ops import FLOAT_TESTS, MATH, OPERATORS
+from irtool.ir.operation import operator
 from irtool.ir.traverse import reads_memory
 from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from irtool.ops.math import Math
 from irtool.syntax.spelling import Names
 
 _CONDITIONAL, _PREFIX, ATOM = 1, 12, 13
@@ -256,11 +257,11 @@ class ExpressionWriter:
             return self.helped(op, (dtype,), *args)
         if op == "abs":  # of an unsigned
             return args[0]
-        if op in MATH or op in FLOAT_TESTS:
-            name = op.replace("round", "nearbyint") + "f" * (dtype is FLOAT32 and op in MATH)
-            return self.function(name, *args) if op in MATH else _infix("!=", self.function(name, *args), ("0", ATOM))
+        if isinstance(spec := operator(op), Math):
+            code = self.function((spec.c or op) + "f" * (dtype is FLOAT32 and not spec.is_test), *args)
+            return _infix("!=", code, ("0", ATOM)) if spec.is_test else code
         code = _infix("&" if op == "*" and dtype.is_bool else op, *args)
-        return code if OPERATORS[op].is_test or op in _SYMBOLS else self._narrowed(code, dtype)
+        return code if spec.is_test or op in _SYMBOLS else self._narrowed(code, dtype)
 
     # C's own operators are used wherever they give the same. Elsewhere they could trap, or be undefined.
 

@@ -3,21 +3,26 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import inf
-from typing import Final
+from typing import Final, assert_never
 
 from irtool.arith.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import Code, ExpressionWriter
 from irtool.codegen.vectors import lane_of, picked
-from irtool.diagnostics import Span
+from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.equal import same_expr
+from irtool.ir.operation import StatementOp
 from irtool.ir.traverse import loads, reads_memory
 from irtool.ir.types import INT32, DType
 from irtool.syntax.printer import Line
 
 _COMPOUND: Final = ("+", "-", "*", "/")
+
+
+def not_lowered(stmt: ir.Stmt) -> Diagnostic:
+    return Diagnostic("unsupported", "this must be lowered before it is emitted", stmt.span)
 
 
 class StatementWriter(ExpressionWriter):
@@ -94,6 +99,27 @@ class StatementWriter(ExpressionWriter):
                 self.body(stmt.body)
             case ir.Evaluate(value):
                 self.line(f"(void)({self.text(lane_of(value, build.ZERO, self.arrays))});")
+            case ir.Intrinsic():
+                self.intrinsic(stmt)
+            case ir.Alloc():
+                self.allocate(stmt)
+            case ir.Assert():
+                self.assertion(stmt)
+            case ir.View():  # its accesses go through its base's pointer
+                pass
+            case ir.Block() | ir.Axis() | ir.Match() | ir.Allreduce():
+                raise not_lowered(stmt)
+            case _:
+                assert_never(stmt)
+
+    def intrinsic(self, stmt: ir.Intrinsic[StatementOp]) -> None:
+        raise not_lowered(stmt)
+
+    def allocate(self, alloc: ir.Alloc) -> None:
+        raise NotImplementedError
+
+    def assertion(self, stmt: ir.Assert) -> None:
+        raise NotImplementedError
 
     def store(self, target: ir.Access, value: ir.Expr) -> None:
         place = self.element(target)

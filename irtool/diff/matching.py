@@ -8,7 +8,7 @@ from typing import Final
 
 from rapidfuzz.distance import LCSseq
 
-from irtool.ir.ops import ceil_div
+from irtool.ir.types import ceil_div
 
 _MAX_CELLS: Final = 1 << 22  # of one table. Longer lists are first cut at lines that each has once.
 _MAX_UNCUT: Final = 1 << 14

@@ -1,15 +1,14 @@
 """Where a buffer's elements lie in its memory."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Final
 
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, Match, Stmt
-from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import map_parts, replace, rewrite, rewrite_accesses, without_hints
-from irtool.ir.types import INT32, INT64, DType
+from irtool.ir.types import INT32, INT64, DType, ceil_div
 
 ALIGNMENT: Final = 16
 """In bytes, of the start of a buffer: enough for the widest load."""
@@ -88,6 +87,21 @@ def region_extents(region: Access) -> tuple[Expr, ...]:
     return tuple(map(extent, region.indices))
 
 
+def long_axes(region: Access) -> list[int]:
+    return [axis for axis, extent in enumerate(region_extents(region)) if build.int_value(extent) != 1]
+
+
+def long_extents(region: Access) -> list[Expr]:
+    return [extent for extent in region_extents(region) if build.int_value(extent) != 1]
+
+
+def element_of(region: Access, offsets: Mapping[int, Expr]) -> Access:
+    """Return the element at some offsets, by axis, from a region's first."""
+    origin = region_origin(region)
+    indices = (build.add(start, offsets[axis]) if axis in offsets else start for axis, start in enumerate(origin))
+    return Access(region.buffer, tuple(indices), region.span)
+
+
 def sliced(first: Access, extents: Sequence[Expr]) -> Access:
     """Return the region that starts at an element."""
 
@@ -138,9 +152,8 @@ def inline_matches(block: Block) -> Block:
             axes = [axis for axis, index in enumerate(region.indices) if is_slice(index)]
             if len(axes) != len(access.indices):
                 axes = list(range(len(origin) - len(access.indices), len(origin)))
-            steps = dict(zip(axes, access.indices, strict=True))
-            indices = [build.add(start, steps[axis]) if axis in steps else start for axis, start in enumerate(origin)]
-            return Access(region.buffer, tuple(indices), access.span)
+            element = element_of(region, dict(zip(axes, access.indices, strict=True)))
+            return Access(element.buffer, element.indices, access.span)
 
         init, body = (rewrite_accesses(part, [match.buffer], resolve) for part in (init, body))
     kept = tuple(each for each in block.buffers if not isinstance(each, Match))

@@ -7,7 +7,7 @@ from typing import Final
 
 from irtool.diagnostics import Span
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, For, If, LoopKind, Var
-from irtool.ir.ops import OPERATORS, compute
+from irtool.ir.operation import compute, operator
 from irtool.ir.types import BOOL, INT32, DType
 
 TRUE: Final = Const(1, BOOL)
@@ -37,7 +37,7 @@ def fold(op: str, a: Expr, b: Expr) -> Expr | None:
         if op in DIVISIONS and b.value == 0:
             return None
         if type(a) is Const:
-            result = BOOL if OPERATORS[op].is_test else a.dtype
+            result = BOOL if operator(op).is_test else a.dtype
             return Const(compute(op, [a.value, b.value], result), result)
         if _RIGHT_IDENTITY.get(op) == b.value:
             return a
@@ -53,8 +53,7 @@ def fold(op: str, a: Expr, b: Expr) -> Expr | None:
 
 def apply(op: str, *args: Expr) -> Call:
     """Apply an operator whose operands have one type, and fold nothing."""
-    dtype = args[0].dtype
-    return Call(op, args, BOOL.with_lanes(dtype.lanes) if OPERATORS[op].is_test else dtype)
+    return Call(op, args, operator(op).result_type(args))
 
 
 def binary(op: str, a: Expr, b: Expr | int) -> Expr:

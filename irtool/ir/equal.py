@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from irtool.ir import build
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
+from irtool.ir.operation import Operation
 from irtool.ir.traverse import map_operands
 
 _PLACES = ("span", "source")
@@ -55,6 +56,8 @@ def structurally_equal(first: object, second: object) -> bool:
             return len(a) == len(b) and all(map(equal, a, b))
         if isinstance(a, Mapping):
             return a.keys() == b.keys() and all(equal(value, b[key]) for key, value in a.items())
+        if isinstance(a, Operation):
+            return a is b
         if not hasattr(a, "__match_args__"):
             return _same_number(a, b)
         ignored: tuple[str, ...] = _PLACES

@@ -8,12 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import ClassVar, Final, Literal, TypeAlias, TypeVar, dataclass_transform
+from typing import TYPE_CHECKING, ClassVar, Final, Generic, Literal, TypeAlias, TypeVar, dataclass_transform
 
 from irtool.diagnostics import Source, Span
 from irtool.ir.types import DType
 
+if TYPE_CHECKING:
+    from irtool.ir.operation import StatementOp
+
 _T = TypeVar("_T")
+_Op = TypeVar("_Op", bound="StatementOp", covariant=True)
 
 
 @dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
@@ -60,7 +64,7 @@ class Const:
 
 
 class Call:
-    """An operator of `irtool.ir.ops`, applied."""
+    """An operator, applied. `op` is the name of its record in `irtool.ops`."""
 
     __slots__ = ("args", "dtype", "op", "uses")
     __match_args__ = ("op", "args", "dtype")
@@ -171,7 +175,7 @@ Attrs: TypeAlias = Mapping[str, Value]
 # Statements
 
 
-class Stmt:
+class _Statement:
     """`EXPRS` and `BODIES` name the fields that hold expressions and bodies, in the order that they run."""
 
     __slots__ = ("cached_uses",)
@@ -181,13 +185,13 @@ class Stmt:
     span: Span | None
 
 
-Body: TypeAlias = tuple[Stmt, ...]
+Body: TypeAlias = tuple["Stmt", ...]
 LoopKind: TypeAlias = Literal["serial", "parallel", "vectorized", "unroll", "thread_binding", "launch_thread"]
 AxisKind: TypeAlias = Literal["spatial", "reduce", "scan", "opaque"]
 
 
 @node
-class Store(Stmt):
+class Store(_Statement):
     """Write one element, or one vector."""
 
     EXPRS = ("value", "target")
@@ -197,7 +201,7 @@ class Store(Stmt):
 
 
 @node
-class Let(Stmt):
+class Let(_Statement):
     """Name a value. TVM reads the `boxed` spelling, without `T.let`, as a local buffer that is written once."""
 
     EXPRS = ("value",)
@@ -208,7 +212,7 @@ class Let(Stmt):
 
 
 @node
-class Alloc(Stmt):
+class Alloc(_Statement):
     """Fresh, unwritten memory. `of_block` marks one that belongs to a block or to the implied root block."""
 
     buffer: Buffer
@@ -219,7 +223,7 @@ class Alloc(Stmt):
 
 
 @node
-class View(Stmt):
+class View(_Statement):
     """Declare a buffer over its base's memory."""
 
     buffer: Buffer
@@ -227,7 +231,7 @@ class View(Stmt):
 
 
 @node
-class Match(Stmt):
+class Match(_Statement):
     """Declare, in a block, a buffer that stands for a region of another."""
 
     EXPRS = ("region",)
@@ -237,7 +241,7 @@ class Match(Stmt):
 
 
 @node
-class For(Stmt):
+class For(_Statement):
     """A loop. With a `thread`, such as "threadIdx.x", its iterations are that axis's threads.
 
     Under `thread_binding`, each statement ends in all of a block's threads before the next begins. Under
@@ -258,7 +262,7 @@ class For(Stmt):
 
 
 @node
-class While(Stmt):
+class While(_Statement):
     """Repeat while the condition holds."""
 
     EXPRS = ("condition",)
@@ -269,7 +273,7 @@ class While(Stmt):
 
 
 @node
-class If(Stmt):
+class If(_Statement):
     """Run one of two bodies."""
 
     EXPRS = ("condition",)
@@ -281,7 +285,7 @@ class If(Stmt):
 
 
 @node
-class Axis(Stmt):
+class Axis(_Statement):
     """One of a block's own variables: its range, and the value that the loops give it."""
 
     EXPRS = ("start", "stop", "value")
@@ -294,7 +298,7 @@ class Axis(Stmt):
 
 
 @node
-class Block(Stmt):
+class Block(_Statement):
     """A unit of computation. What `axes` and `buffers` declare holds in `init` and `body`.
 
     `reads` and `writes` are hints, kept only to be printed.
@@ -318,11 +322,12 @@ class Block(Stmt):
         """TVM leaves the reduce axes on a block whose update it has turned into an allreduce."""
         if self.init or not any(axis.kind == "reduce" for axis in self.axes):
             return bool(self.init)
-        return not any(isinstance(each, Allreduce) for stmt in self.body for each in (stmt, *getattr(stmt, "body", ())))
+        inner = (stmt.body if isinstance(stmt, (Attr, Block, For, If, While)) else (stmt,) for stmt in self.body)
+        return not any(isinstance(each, Allreduce) for body in inner for each in body)
 
 
 @node
-class Attr(Stmt):
+class Attr(_Statement):
     """An annotation over a body. It does not change what the body computes."""
 
     BODIES = ("body",)
@@ -334,7 +339,7 @@ class Attr(Stmt):
 
 
 @node
-class Allreduce(Stmt):
+class Allreduce(_Statement):
     """Combine `values` over a group of threads, in their order, and give each thread the result.
 
     A group is the threads that differ only in `threads`: thread variables, or digits of them such as
@@ -351,56 +356,46 @@ class Allreduce(Stmt):
 
 
 @node
-class Barrier(Stmt):
-    """Wait for the block's threads, or with the scope "warp" for the warp's lanes that take this branch.
+class Intrinsic(_Statement, Generic[_Op]):
+    """An operation with effects, such as a barrier or a tile operation. Its record says what those are."""
 
-    With a `count`, wait until that many threads, in whole warps, are at a barrier of this `number`.
-    """
-
-    scope: str
-    span: Span | None = None
-    number: int = 0
-    count: int = 0
+    EXPRS = ("args",)
+    op: _Op
+    args: tuple[Expr, ...]
+    span: Span | None
+    options: Mapping[str, int]
 
     @property
-    def is_for_block(self) -> bool:
-        return self.scope != "warp" and not self.count
+    def accesses(self) -> list[Access]:
+        """The operands that stand for memory, and not for a value."""
+        pairs = zip(self.args, self.op.operands, strict=True)
+        return [arg for arg, operand in pairs if operand.form != "value" and isinstance(arg, Access)]
 
+    @property
+    def inputs(self) -> list[Expr]:
+        """The operands that it reads."""
+        return [arg for arg, effect in zip(self.args, self.op.effects(self), strict=True) if effect != "write"]
 
-@node
-class MBarrier(Stmt):
-    """Use a barrier in shared memory. `value` is the arrival count of an "init", or the parity of a "wait"."""
+    @property
+    def targets(self) -> tuple[Access, ...]:
+        pairs = zip(self.args, self.op.effects(self), strict=True)
+        return tuple(arg for arg, effect in pairs if effect != "read" and isinstance(arg, Access))
 
-    EXPRS = ("barrier", "value")
-    op: Literal["init", "arrive", "wait", "fence"]
-    barrier: Access | None
-    value: Expr | None
-    span: Span | None = None
+    @property
+    def source(self) -> Expr:
+        return self.args[self.op.effects(self).index("read")]
 
-
-@node
-class Tile(Stmt):
-    """An operation on regions, which the threads that reach it share. The `source` of a fill is a value.
-
-    `flag` says that a reduction clears its target first, or that a cumsum runs backwards.
-    """
-
-    EXPRS = ("source", "target")
-    op: Literal["copy", "fill", "reduce", "cumsum"]
-    source: Expr
-    target: Access
-    span: Span | None = None
-    kind: str = ""
-    axis: int = 0
-    flag: bool = False
+    @property
+    def target(self) -> Access:
+        return self.targets[0]
 
     @property
     def reads_target(self) -> bool:
-        return self.op == "reduce" and not self.flag
+        return any(effect in ("update", "atomic") for effect in self.op.effects(self))
 
 
 @node
-class Assert(Stmt):
+class Assert(_Statement):
     """Stop unless the condition holds."""
 
     EXPRS = ("condition",)
@@ -410,12 +405,36 @@ class Assert(Stmt):
 
 
 @node
-class Evaluate(Stmt):
+class Evaluate(_Statement):
     """Compute a value and drop it."""
 
     EXPRS = ("value",)
     value: Expr
     span: Span | None = None
+
+
+if TYPE_CHECKING:
+    _AnyIntrinsic: TypeAlias = Intrinsic[StatementOp]
+else:  # `isinstance` takes no parameters
+    _AnyIntrinsic = Intrinsic
+
+Stmt: TypeAlias = (
+    Store
+    | Let
+    | Alloc
+    | View
+    | Match
+    | For
+    | While
+    | If
+    | Axis
+    | Block
+    | Attr
+    | Allreduce
+    | _AnyIntrinsic
+    | Assert
+    | Evaluate
+)
 
 
 @node

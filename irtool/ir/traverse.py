@@ -10,6 +10,7 @@ from irtool.ir.nodes import (
     NOTHING,
     Access,
     Alloc,
+    Allreduce,
     Attr,
     Block,
     Body,
@@ -17,13 +18,15 @@ from irtool.ir.nodes import (
     Call,
     Expr,
     Function,
+    Intrinsic,
     Match,
     Stmt,
+    Store,
     Symbols,
     Var,
     View,
 )
-from irtool.ir.ops import WARP_OPERATORS
+from irtool.ir.operation import operator
 
 _N = TypeVar("_N")
 _S = TypeVar("_S", bound=Stmt)
@@ -98,7 +101,7 @@ def reads_memory(expr: Expr) -> bool:
 def has_warp_call(*exprs: Expr) -> bool:
     for expr in exprs:
         if type(expr) is Call:
-            if expr.op in WARP_OPERATORS or has_warp_call(*expr.args):
+            if operator(expr.op).is_collective or has_warp_call(*expr.args):
                 return True
         elif type(expr) is Access and has_warp_call(*expr.indices):
             return True
@@ -147,6 +150,13 @@ def expressions(stmt: Stmt) -> list[Expr]:
 def own_expressions(stmt: Stmt) -> list[Expr]:
     """Like `expressions`, without a block's hints."""
     return ([stmt.where] if stmt.where else []) if type(stmt) is Block else expressions(stmt)
+
+
+def targets(stmt: Stmt) -> tuple[Access, ...]:
+    """Return the elements and regions that a statement itself stores to."""
+    if type(stmt) is Store:
+        return (stmt.target,)
+    return stmt.targets if type(stmt) is Intrinsic else stmt.results if type(stmt) is Allreduce else ()
 
 
 def children(stmt: Stmt) -> Body:

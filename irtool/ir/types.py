@@ -16,6 +16,10 @@ _LARGEST_FLOAT = {
 }
 
 
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 class DType:
     """A scalar type, or a vector of `lanes` of them. `lowest` and `highest` are its finite limits."""
 
@@ -24,7 +28,7 @@ class DType:
         self.kind: Final = base.rstrip("0123456789")
         self.bits: Final = {"bool": 8, "handle": 64}.get(base) or int(base.removeprefix(self.kind))
         self.lanes: Final = lanes
-        self.bytes: Final = self.bits // 8 * lanes
+        self.bytes: Final = self.bytes_of(1)
         self.scalar: Final[DType] = self if lanes == 1 else _intern(base, 1)
         self.is_int: Final = self.kind in ("int", "uint")
         self.is_float: Final = self.kind in ("float", "bfloat")
@@ -40,6 +44,10 @@ class DType:
 
     def __repr__(self) -> str:
         return self.name
+
+    def bytes_of(self, count: int) -> int:
+        """Return the room that some values take, packed."""
+        return ceil_div(count * self.lanes * self.bits, 8)
 
     def with_lanes(self, lanes: int) -> DType:
         return self if lanes == self.lanes else _intern(self.scalar.name, lanes)

@@ -1,36 +1,37 @@
 """The rules that all IR keeps. They hold the reader's input, and the output of every pass."""
 
 from collections.abc import Iterable
+from typing import assert_never
 
-from irtool.analysis.tile_statements import tile_misuse
 from irtool.diagnostics import Diagnostic, Span, count, together
 from irtool.ir.nodes import (
     Access,
     Alloc,
     Allreduce,
     Assert,
+    Attr,
     Axis,
     Block,
     Body,
     Buffer,
     Call,
+    Evaluate,
     Expr,
     For,
     Function,
     If,
+    Intrinsic,
     Let,
     Match,
-    MBarrier,
     Stmt,
     Store,
-    Tile,
     Var,
     View,
     While,
 )
-from irtool.ir.ops import misuse
+from irtool.ir.operation import misuse
 from irtool.ir.traverse import children, expressions, reads_memory
-from irtool.ir.types import BOOL, UINT64
+from irtool.ir.types import BOOL
 
 
 class Verifier:
@@ -99,7 +100,7 @@ class Verifier:
     def _buffer(self, buffer: Buffer, span: Span | None) -> None:
         self._visible((*buffer.layout, buffer.base) if buffer.base else buffer.layout, span)
         for expr in buffer.layout:
-            _require_integer(expr, f"a size of `{buffer.name}`", span)
+            require_integer(expr, f"a size of `{buffer.name}`", span)
             if reads_memory(expr):
                 message = f"the layout of `{buffer.name}` reads memory"
                 raise Diagnostic("unsupported", message, span, help="name the value first: `x: T.let = ...`")
@@ -135,7 +136,7 @@ def _check_access(access: Access, span: Span | None) -> None:
             raise Diagnostic("type", "only the last index may be a vector", span)
 
 
-def _require_integer(expr: Expr, what: str, span: Span | None) -> None:
+def require_integer(expr: Expr, what: str, span: Span | None) -> None:
     if not expr.dtype.is_int or expr.dtype.lanes > 1:
         raise Diagnostic("type", f"{what} must be an integer, not {expr.dtype}", span)
 
@@ -156,7 +157,7 @@ def _require_same(holder: Var | Access, value: Expr, span: Span | None) -> None:
 def _check_statement(stmt: Stmt) -> None:
     match stmt:
         case For():
-            _require_integer(stmt.var, "a loop's bound", stmt.span)
+            require_integer(stmt.var, "a loop's bound", stmt.span)
             _require_same(stmt.var, stmt.start, stmt.span)
             _require_same(stmt.var, stmt.stop, stmt.span)
         case Store():
@@ -167,7 +168,7 @@ def _check_statement(stmt: Stmt) -> None:
             _require_same(stmt.var, stmt.value, stmt.span)
         case Axis():
             for expr in (stmt.var, stmt.start, stmt.stop, stmt.value):
-                _require_integer(expr, "an axis", stmt.span)
+                require_integer(expr, "an axis", stmt.span)
         case Block():
             _require_condition(stmt.where, stmt.span)
         case Match():
@@ -175,14 +176,8 @@ def _check_statement(stmt: Stmt) -> None:
             if source.dtype is not stmt.buffer.dtype or len(source.shape) < len(stmt.buffer.shape):
                 message = f"`{stmt.buffer.name}` must have the type of `{source.name}`, and no more dimensions"
                 raise Diagnostic("type", message, stmt.span)
-        case Tile():
-            if problem := tile_misuse(stmt):
-                raise Diagnostic("type", problem, stmt.span)
-        case MBarrier(_, Access() as barrier, value):
-            if barrier.dtype is not UINT64 or barrier.buffer.space != "shared":
-                raise Diagnostic("type", "a barrier is a uint64 in shared memory", barrier.span or stmt.span)
-            if value:
-                _require_integer(value, "a parity or a count", stmt.span)
+        case Intrinsic(op):
+            op.check(stmt)
         case Allreduce():
             _require_condition(stmt.predicate, stmt.span)
             fields = stmt.reducer.left
@@ -193,4 +188,8 @@ def _check_statement(stmt: Stmt) -> None:
                 if field.dtype is not value.dtype:
                     raise Diagnostic("type", f"the reducer combines {field.dtype}, not {value.dtype}", stmt.span)
             for thread in stmt.threads:
-                _require_integer(thread, "a thread", stmt.span)
+                require_integer(thread, "a thread", stmt.span)
+        case Alloc() | View() | Attr() | Evaluate():
+            pass
+        case _:
+            assert_never(stmt)

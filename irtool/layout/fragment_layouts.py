@@ -17,8 +17,7 @@ from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.equal import structurally_equal
 from irtool.ir.nodes import Alloc, Expr, Fragment, Var
-from irtool.ir.ops import ceil_div
-from irtool.ir.types import INT32
+from irtool.ir.types import INT32, ceil_div
 
 MAX_ELEMENTS: Final = 1 << 18
 

@@ -2,15 +2,16 @@
 
 from typing import Final
 
-from irtool.analysis.effects import targets
 from irtool.analysis.tile_statements import is_fragment
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
-from irtool.ir.nodes import Alloc, Body, Buffer, Match, Stmt, Tile, View
-from irtool.ir.traverse import expressions, walk
+from irtool.ir.nodes import Alloc, Body, Buffer, Match, Stmt, View
+from irtool.ir.operation import is_op
+from irtool.ir.traverse import expressions, targets, walk
 from irtool.layout.fragment_layouts import Layout, shape_of, verified
 from irtool.layout.thread_mapping import Placement
 from irtool.layout.tile_nests import TileNest, TileProgram, Use
+from irtool.ops.tile import TileOp
 from irtool.syntax.spelling import Speller
 
 MAX_REPLICATED: Final = 64
@@ -56,7 +57,7 @@ class Fragments:
     def _is_for_all(self, survey: TileProgram, buffer: Buffer, stmt: Stmt, above: Body) -> bool:
         """Tell whether a statement works if each of a fragment's threads has a whole copy of it."""
         crew = survey.crews.of(stmt, above)
-        if crew.threads is None or isinstance(stmt, Tile):
+        if crew.threads is None or is_op(stmt, TileOp):
             return False
         own = self.threads.setdefault(buffer, crew.threads)
         size = Layout(shape := shape_of(self.allocs[buffer]), ((),) * len(shape), 1).slots

@@ -5,12 +5,13 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.active_threads import ActiveThreads, is_private
+from irtool.analysis.effects import sources
 from irtool.analysis.tile_statements import is_fragment, shared_statements
 from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir import build
 from irtool.ir.addressing import region_extents, region_origin
 from irtool.ir.loops import with_own_variables
-from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Match, Stmt, Store, Tile, View
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Match, Stmt, View
 from irtool.ir.traverse import (
     Substitution,
     loads,
@@ -19,6 +20,7 @@ from irtool.ir.traverse import (
     replace,
     rewrite,
     substitute_body,
+    targets,
     uses,
     walk,
 )
@@ -63,11 +65,10 @@ class _Splitter:
         return [each for each in loads(*own_expressions(stmt)) if each.buffer.storage is self.fragment]
 
     def _stores(self, stmt: Stmt) -> bool:
-        return isinstance(stmt, (Store, Tile)) and stmt.target.buffer.storage is self.fragment
+        return any(target.buffer.storage is self.fragment for target in targets(stmt))
 
     def _loads(self, stmt: Stmt) -> list[Access]:
-        goes_on = isinstance(stmt, Tile) and stmt.reads_target
-        return self._accesses(stmt)[: -1 if self._stores(stmt) and not goes_on else None]
+        return [each for each in sources(stmt) if each.buffer.storage is self.fragment]
 
     def _owner(self, stmt: Stmt) -> int | None:
         return next((mask for mask in self.ranges if self.masks[stmt] | mask == mask), None)
@@ -86,7 +87,7 @@ class _Splitter:
         if self._loads(statements[0]) or all(map(self._stores, statements)):
             return False
         for axis in range(len(self.fragment.shape)):
-            stored = [self._reach(self._accesses(each)[-1], axis, each) for each in statements if self._stores(each)]
+            stored = [self._reach(targets(each)[0], axis, each) for each in statements if self._stores(each)]
             read = [self._reach(load, axis, each) for each in statements for load in self._loads(each)]
             if all(stored) and not set[float]().union(*read) <= set[float]().union(*stored):
                 return False
@@ -116,7 +117,7 @@ class _Splitter:
             if stmt in self.masks and (owner := self._owner(stmt)) and not is_declaration:
                 return substitute_body((stmt,), copies[owner])
             inner = walk((stmt,)) if stmt in shared else [stmt]
-            stores = [each for each in inner if isinstance(each, (Store, Tile)) and not is_private(each.target.buffer)]
+            stores = [each for each in inner if any(not is_private(target.buffer) for target in targets(each))]
             if is_declaration or (stores and all(self._stores(each) and not self._owner(each) for each in stores)):
                 return tuple(
                     new for copy in copies.values() for new in substitute_body(with_own_variables((stmt,)), copy)

@@ -7,7 +7,7 @@ from irtool.analysis.thread_groups import Digit
 from irtool.arith.linear import Linear
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Buffer, Expr, Var
+from irtool.ir.nodes import Buffer, Expr, For, Var
 from irtool.ir.types import INT32
 from irtool.layout.fragment_layouts import Along, Layout, Spread, copy_digits, default_layout, layout_of
 from irtool.layout.tile_nests import TileNest, Use
@@ -45,7 +45,7 @@ class Placement(NamedTuple):
         for form, along in zip(use.forms, layout.axes, strict=True):
             if along and getattr(self._track(form), "spreads", ()) != along:
                 return False
-        is_reduced = self.operation.op == "reduce"
+        is_reduced = self.operation.reduces
         choosing = [
             track for track in self.tracks if not (is_reduced and track.var and track.var is self.operation.along)
         ]
@@ -74,11 +74,11 @@ class Placement(NamedTuple):
 def placements(operation: TileNest, layouts: Mapping[Buffer, Layout]) -> Iterator[Placement]:
     """Yield those that follow from the fragments that have layouts, and then one that needs none."""
     known = [use for use in operation.fragments if use.buffer in layouts]
-    known.sort(key=lambda use: use.is_store == (operation.op in ("reduce", "cumsum")))
+    known.sort(key=lambda use: use.is_store == (operation.reduces or operation.scans))
     anchored = [each for use in known for each in _anchored(operation, use, layouts[use.buffer])]
     for placement in sorted(anchored, key=lambda each: not each.is_exact):
         # A cumsum scans once within threads, once across them, and once more within.
-        if operation.op != "cumsum" or all(len(t.spreads) < 2 for t in placement.tracks if t.var is operation.along):
+        if not operation.scans or all(len(t.spreads) < 2 for t in placement.tracks if t.var is operation.along):
             yield placement
     if not operation.threads:
         raise Diagnostic("unsupported", "no thread comes to this tile operation", operation.stmt.span)
@@ -121,7 +121,9 @@ def _following(operation: TileNest, form: Linear, size: int, along: Along) -> Tr
     if var and not offset.terms and not offset.constant:
         return _whole(operation, var, along)
     low, high = operation.arithmetic.bounds(form)
-    if operation.op == "parallel" and (low < 0 or high >= size):  # a guard may spare the fragment some of the steps
+    if isinstance(operation.stmt, For) and (
+        low < 0 or high >= size
+    ):  # a guard may spare the fragment some of the steps
         return None
     return Track(form, var, operation.arithmetic.expr(offset, INT32), build.const(size, INT32), along)
 

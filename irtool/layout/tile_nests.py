@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.dependences import refuse_carried_values, refuse_overlap
-from irtool.analysis.effects import sources, targets
+from irtool.analysis.effects import sources
 from irtool.analysis.parallel_iterations import has_steps_apart
-from irtool.analysis.tile_statements import elements, for_one_thread, is_fragment, shared_statements, threads_for
+from irtool.analysis.tile_statements import is_fragment, shared_statements, threads_for
 from irtool.arith.analyzer import Analyzer
 from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, flat_index
 from irtool.ir.loops import parallel_nest, steps_of
-from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
-from irtool.ir.ops import ceil_div
-from irtool.ir.traverse import Substitution, body_uses, paths, replace, rewrite_accesses, substitute_body, walk
-from irtool.ir.types import INT32, INT64
+from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Var
+from irtool.ir.operation import is_op
+from irtool.ir.traverse import Substitution, body_uses, paths, replace, rewrite_accesses, substitute_body, targets, walk
+from irtool.ir.types import INT32, INT64, ceil_div
+from irtool.ops.tile import TileOp, TileReduction, TileScan, for_one_thread
 
 
 class Use(NamedTuple):
@@ -46,18 +47,17 @@ class TileNest:
     The `body` of a reduction or a cumsum only names the source and the target of one step.
     """
 
-    def __init__(self, stmt: Tile | For, crew: ThreadSet, arithmetic: Analyzer, warp_size: int) -> None:
+    def __init__(self, stmt: Intrinsic[TileOp] | For, crew: ThreadSet, arithmetic: Analyzer, warp_size: int) -> None:
         self.stmt = stmt
         self.arithmetic = arithmetic
         self.warp_size = warp_size
         self.crew = crew
         self.threads = working_threads(crew.threads or range(0), crew.block, warp_size)
-        self.op = stmt.op if isinstance(stmt, Tile) else "parallel"
+        self.reduces, self.scans = is_op(stmt, TileReduction), is_op(stmt, TileScan)
         self.along: Var | None = None
-        if isinstance(stmt, Tile):
-            loops, along, source, target = elements(stmt)
+        if isinstance(stmt, Intrinsic):
+            loops, along, body = stmt.op.iterations(stmt)
             self.along = along.var if along else None
-            body: Body = (Store(target, build.cast(source, target.dtype) if stmt.op == "copy" else source, stmt.span),)
         else:
             loops, body = _from_zero(parallel_nest(stmt))
         self.extents = {loop.var: loop.stop for loop in loops}
@@ -75,7 +75,7 @@ class TileNest:
         if isinstance(stmt, For):
             refuse_carried_values(self.body, set(self.extents))
         if not has_steps_apart(stmt):
-            steps = {var for var in self.extents if self.op != "reduce" or var is not self.along}
+            steps = {var for var in self.extents if not self.reduces or var is not self.along}
             refuse_overlap(self.body, self.extents, steps, arithmetic)
 
     def _without_lets(self, access: Access) -> Access:
@@ -87,7 +87,7 @@ class TileNest:
     def vector(self) -> int:
         """How many steps of the last loop one aligned access to memory can serve."""
         last = next(reversed(self.extents), None)
-        for space in ("global", "shared") if last and self.op != "reduce" else ():
+        for space in ("global", "shared") if last and not self.reduces else ():
             if found := [
                 self._lanes(use.access, last)
                 for use in self.uses

@@ -36,12 +36,11 @@ from functools import reduce
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.effects import targets
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Alloc, Allreduce, Body, Call, Expr, For, Function, Let, Stmt, Store, Var
-from irtool.ir.traverse import map_operands, operands, paths, replace, rewrite, walk
+from irtool.ir.traverse import map_operands, operands, paths, replace, rewrite, targets, walk
 from irtool.ir.types import FLOAT32
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
 from irtool.target.devices import Target

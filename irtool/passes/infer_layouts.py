@@ -35,16 +35,19 @@ whose steps depend on each other.
 from collections import deque
 from math import prod
 
+from irtool.analysis.tile_statements import may_be_tile
 from irtool.ir import build
 from irtool.ir.addressing import region_extents, whole
 from irtool.ir.equal import same_exprs
-from irtool.ir.nodes import Alloc, Body, Buffer, For, Function, Stmt, Store, Tile
+from irtool.ir.nodes import Alloc, Body, Buffer, Function, Intrinsic, Stmt, Store
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import replace, rewrite, substitute_body, substituted
 from irtool.layout.fragment_layouts import Layout, default_layout, shape_of, written_out
 from irtool.layout.ownership import Fragments, is_alike
 from irtool.layout.private_fragments import with_own_fragments
 from irtool.layout.thread_mapping import Placement, best_placement, placements
 from irtool.layout.tile_nests import TileNest, TileProgram
+from irtool.ops.tile import COPY, AlongAxis
 from irtool.passes.tiling.reshapes import MAX_SLOTS, narrowed, without_reshapes
 from irtool.target.devices import Target
 
@@ -124,7 +127,7 @@ class _Inference:
     def _give(self, buffer: Buffer, layout: Layout) -> None:
         self.layouts[buffer] = layout
         for operation in self.fragments.users[buffer]:
-            (self.waiting.appendleft if operation.op == "reduce" else self.waiting.append)(operation)
+            (self.waiting.appendleft if operation.reduces else self.waiting.append)(operation)
 
     def _follow(self, placement: Placement, only: Buffer | None = None) -> None:
         for use in placement.operation.fragments:
@@ -137,15 +140,15 @@ class _Inference:
         users, shape = self.fragments.users[buffer], self.shapes[buffer]
         for operation in users:
             placement = next(placements(operation, self.layouts))
-            is_result = operation.op == "reduce" and [use.is_store for use in operation.fragments] == [True]
-            if is_result or (placement.anchor and not placement.is_exact and operation.op != "reduce"):
+            is_result = operation.reduces and [use.is_store for use in operation.fragments] == [True]
+            if is_result or (placement.anchor and not placement.is_exact and not operation.reduces):
                 self._follow(placement, buffer)
         if buffer not in self.layouts:
             alike = [
                 each for other in self.shapes if self.shapes[other] == shape for each in self.fragments.users[other]
             ]
             reduced = frozenset(
-                each.stmt.axis for each in alike if isinstance(each.stmt, Tile) and self._scans(each, shape)
+                each.stmt.options["dim"] for each in alike if is_op(each.stmt, AlongAxis) and self._scans(each, shape)
             )
             vector = max(each.vector for each in alike)
             while shape and vector > shape[-1]:
@@ -194,19 +197,18 @@ def _converted(
             raise fragments.conflict(placement, misfits[0])
         shared = staging.setdefault(buffer, Buffer(f"{buffer.name}_shared", buffer.dtype, buffer.shape, "shared"))
         if not _overwrites(operation, buffer):
-            before += (Tile("copy", whole(buffer, span), whole(shared, span), span),)
+            before += (COPY(whole(buffer, span), whole(shared, span), span=span),)
         if any(use.is_store and use.buffer is buffer for use in operation.fragments):
-            after += (Tile("copy", whole(shared, span), whole(buffer, span), span),)
+            after += (COPY(whole(shared, span), whole(buffer, span), span=span),)
         (stmt,) = substitute_body((operation.stmt,), {buffer: shared})
-        assert isinstance(stmt, (Tile, For))
+        assert may_be_tile(stmt)
         operation = TileNest(stmt, operation.crew, survey.arithmetic, survey.warp_size)
 
 
 def _overwrites(operation: TileNest, buffer: Buffer) -> bool:
     tile = operation.stmt
     return (
-        isinstance(tile, Tile)
-        and buffer not in tile.source.uses
-        and not tile.reads_target
+        isinstance(tile, Intrinsic)
+        and all(buffer not in each.uses for each in tile.inputs)
         and same_exprs(region_extents(tile.target), buffer.shape)
     )

@@ -32,6 +32,7 @@ depends on the thread outside it, and a kernel whose blocks would have to wait f
 
 from irtool.analysis.accesses import read, written
 from irtool.analysis.control import controls
+from irtool.analysis.effects import is_collective, waits
 from irtool.analysis.grids import require_independent_blocks
 from irtool.analysis.kernels import BLOCK_AXES, GPU_AXES, THREAD_AXES, Kernel, is_bound, map_kernels, thread_nest
 from irtool.analysis.limits import check_bindings, check_launch
@@ -41,7 +42,8 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import surely
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import Allreduce, Attr, Barrier, Body, Const, Expr, For, Function, LoopKind, MBarrier, Stmt, Var
+from irtool.ir.nodes import Allreduce, Attr, Body, Const, Expr, For, Function, LoopKind, Stmt, Var
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
     Substitution,
     expressions,
@@ -54,6 +56,7 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.ir.types import INT32
+from irtool.ops.barrier import BarrierOp
 from irtool.passes.order import require_blocks_lowered
 from irtool.passes.warps.guards import Hoister
 from irtool.target.devices import Target
@@ -125,7 +128,7 @@ class _Lifter:
         inner = walk((stmt,))
         exprs = [expr for each in inner for expr in expressions(each)]
         spaces = {buffer.space for buffer in written((stmt,))}
-        needs_all = any(is_bound(each) or isinstance(each, (Barrier, MBarrier, Allreduce)) for each in inner)
+        needs_all = any(is_bound(each) or is_collective(each) for each in inner)
         if not spaces or "local" in spaces or needs_all or has_warp_call(*exprs):
             return []
         if unused and written((stmt,)).isdisjoint(read((stmt,))):  # inside a loop, the work must surely be the same
@@ -147,7 +150,7 @@ class _Lifter:
             if not key.startswith("pragma_") and isinstance(value, str | int):
                 body = (Attr(thread, key, value, body, loop.span),)
         if not surely(loop.stop, "==", width):
-            barriers = {stmt for stmt in walk(body) if isinstance(stmt, Barrier) and stmt.is_for_block}
+            barriers = {stmt for stmt in walk(body) if waits(stmt) == "block"}
             hoister = Hoister(barriers, Uniformity(enclose(list(self.nest.values()), body)), Simplifier(self.function))
             body = hoister.under(build.binary("<", index, loop.stop), body, loop.span)
         return enclose(rounds, body)
@@ -170,7 +173,7 @@ class _Lifter:
 
 def _rounds(loop: For, width: Expr) -> For:
     """Return the serial loop with which `width` threads cover a wider loop."""
-    if any(isinstance(stmt, (Allreduce, Barrier)) for stmt in walk(loop.body)):
+    if any(isinstance(stmt, Allreduce) or is_op(stmt, BarrierOp) for stmt in walk(loop.body)):
         message = "threads cannot wait for each other in a loop that is wider than the one around it on its axis"
         raise Diagnostic("unsupported", message, loop.span, help="give both loops the same extent")
     count = build.ceil_div(loop.stop, width)

@@ -23,11 +23,10 @@ After:
 It needs every `T.init()` to be lowered first.
 """
 
-from irtool.analysis.effects import targets
 from irtool.ir import build
 from irtool.ir.addressing import inline_matches
 from irtool.ir.nodes import Alloc, Block, Body, Buffer, Function, Let, Stmt, Value
-from irtool.ir.traverse import Substitution, map_body, reads_memory, replace, substitute, substitute_in, walk
+from irtool.ir.traverse import Substitution, map_body, reads_memory, replace, substitute, substitute_in, targets, walk
 from irtool.passes.memory.padding import PADDING, paddings_in
 from irtool.passes.order import require_inits_lowered
 from irtool.target.devices import Target

@@ -35,30 +35,24 @@ load or store of one.
 from typing import Annotated
 
 from irtool.analysis.active_threads import ActiveThreads, is_thread_loop
-from irtool.analysis.effects import sources, targets
+from irtool.analysis.effects import sources
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels
 from irtool.analysis.limits import require_sm
-from irtool.analysis.tile_statements import arrival_counts, is_barrier_buffer
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.nodes import (
-    SELF_SYNCHRONIZED,
-    Access,
-    Alloc,
-    Barrier,
-    Block,
-    Body,
-    Buffer,
-    Call,
-    For,
-    Function,
-    MBarrier,
-    Stmt,
-    While,
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Block, Body, Buffer, For, Function, Stmt, While
+from irtool.ir.operation import is_op
+from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substituted, targets, uses, without_hints
+from irtool.ir.types import INT32, UINT32
+from irtool.ops.barrier import (
+    BLOCK_BARRIER,
+    MBARRIER_FENCE,
+    MBARRIER_INIT,
+    MBarrierOp,
+    arrival_counts,
+    is_barrier_buffer,
 )
-from irtool.ir.ops import ELECT
-from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substituted, uses, without_hints
-from irtool.ir.types import BOOL, INT32, UINT32
+from irtool.ops.warp import ELECT
 from irtool.passes.warps.role_barriers import with_role_barriers
 from irtool.target.devices import Target, with_target
 
@@ -97,7 +91,7 @@ def lower_shared_barrier(
 
 
 def _require_proper_use(stmt: Stmt, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]]) -> None:
-    own = stmt.barrier if isinstance(stmt, MBarrier) and stmt.op != "init" else None
+    own = stmt.accesses[0] if is_op(stmt, MBarrierOp) and stmt.op.action in ("arrive", "wait") else None
     for access in (*sources(stmt), *targets(stmt)):
         if access.buffer.storage in counts and (access is not own or access.buffer.base):
             message = f"`{access.buffer.name}` holds barriers, which threads can only arrive at and wait for"
@@ -122,19 +116,19 @@ def _set_up(kernel: Kernel, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]],
         for old, (_, each) in counts.items()
     }
     first: Body = tuple(
-        MBarrier(
-            "init", Access(buffers[old], (build.const(at, INT32),), alloc.span), build.const(each, INT32), alloc.span
+        MBARRIER_INIT(
+            Access(buffers[old], (build.const(at, INT32),), alloc.span), build.const(each, INT32), span=alloc.span
         )
         for old, (alloc, arrivals) in counts.items()
         for at, each in enumerate(arrivals)
     )
-    first += (MBarrier("fence", None, None, span),) * is_sm_90
+    first += (MBARRIER_FENCE(span=span),) * is_sm_90
     allocs = tuple(Alloc(buffers[old], alloc.span, {SELF_SYNCHRONIZED: True}) for old, (alloc, _) in counts.items())
     if not isinstance(loop, For):
         return substituted((*allocs, *first, *kernel.body), buffers)
     crew = ActiveThreads(kernel.body).of(loop.body[0], (*above, loop))
     if is_sm_90 and elects:
-        first = build.guarded(Call(ELECT, (build.const((1 << min(crew.block, 32)) - 1, UINT32),), BOOL), first, span)
+        first = build.guarded(build.apply(ELECT.name, build.const((1 << min(crew.block, 32)) - 1, UINT32)), first, span)
     first = build.guarded(crew.among(range(32 if is_sm_90 and elects else 1)), first, span)
-    body = (*allocs, *first, Barrier("shared", span), *loop.body)
+    body = (*allocs, *first, BLOCK_BARRIER(span=span), *loop.body)
     return substituted(splice(kernel.body, loop, (replace(loop, body=body),)), buffers)

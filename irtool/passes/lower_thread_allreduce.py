@@ -41,7 +41,7 @@ from functools import cached_property
 from typing import Annotated
 
 from irtool.analysis.control import conditions
-from irtool.analysis.effects import sources
+from irtool.analysis.effects import sources, waits
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels, outer_threads
 from irtool.analysis.limits import check_launch
 from irtool.analysis.uniformity import Uniformity
@@ -51,21 +51,7 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import (
-    Access,
-    Alloc,
-    Allreduce,
-    Attr,
-    Barrier,
-    Body,
-    Expr,
-    For,
-    Function,
-    Reducer,
-    Stmt,
-    Store,
-    While,
-)
+from irtool.ir.nodes import Access, Alloc, Allreduce, Attr, Body, Expr, For, Function, Reducer, Stmt, Store, While
 from irtool.ir.traverse import paths, replace, rewrite, uses, walk
 from irtool.passes.order import TooEarly, require_blocks_lowered, require_thread_reductions_lowered
 from irtool.passes.warps.collective import Collective
@@ -161,7 +147,7 @@ class _Lowering:
         is_repeated = any(isinstance(outer, (For, While)) and not is_bound(outer) for outer in above)
         code = collective.build(is_repeated, to_all=not self._is_for_first(stmt))
         self.setup += collective.setup
-        self.escaping.update(each for each in code if team.part and isinstance(each, Barrier) and each.is_for_block)
+        self.escaping.update(each for each in code if team.part and waits(each) == "block")
 
         def copy(targets: Sequence[Access], sources: Sequence[Expr]) -> Body:
             pairs = zip(targets, sources, strict=True)

@@ -41,11 +41,12 @@ from math import prod
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_launch
 from irtool.analysis.thread_groups import Digit
-from irtool.analysis.tile_statements import for_one_thread, shared_statements
+from irtool.analysis.tile_statements import shared_statements
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Function, Stmt, Tile, Var
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Function, Stmt, Var
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
     Substitution,
     map_parts,
@@ -62,6 +63,7 @@ from irtool.layout.fragment_layouts import value_of
 from irtool.layout.ownership import Fragments
 from irtool.layout.thread_mapping import best_placement
 from irtool.layout.tile_nests import TileNest, TileProgram
+from irtool.ops.tile import TileReduction, TileScan, for_one_thread
 from irtool.passes.simplify import simplify
 from irtool.passes.tiling.cumsums import scan_tile
 from irtool.passes.tiling.reductions import reduce_tile
@@ -83,9 +85,9 @@ def lower_tile_ops(function: Function, target: Target) -> Function:
         sweep, stmt = Sweep(placement), operation.stmt
         for loop in operation.crew.loops:
             arithmetic.learn(loop)
-        if isinstance(stmt, Tile) and stmt.op == "reduce":
+        if is_op(stmt, TileReduction):
             body = reduce_tile(stmt, sweep)
-        elif isinstance(stmt, Tile) and stmt.op == "cumsum":
+        elif is_op(stmt, TileScan):
             body = scan_tile(stmt, sweep, arithmetic, target.usable_lanes)
         else:
             body = sweep.each_step()
@@ -95,7 +97,7 @@ def lower_tile_ops(function: Function, target: Target) -> Function:
     lowered: dict[Stmt, Body] = {each.stmt: lower(each) if each.threads else () for each in survey.operations}
     body = _in_slots(for_one_thread(_with_code(function.body, lowered)), fragments)
     function = simplify(replace(function, body=body), target)
-    return with_target(function, target) if any(each.op == "cumsum" for each in survey.operations) else function
+    return with_target(function, target) if any(each.scans for each in survey.operations) else function
 
 
 def _along_one_axis(body: Body) -> Body:

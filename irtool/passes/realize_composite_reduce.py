@@ -44,7 +44,6 @@ from irtool.analysis.accesses import find_sites
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import controls
-from irtool.analysis.effects import targets
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.tile_statements import may_be_tile
 from irtool.arith.simplifier import Simplifier
@@ -52,8 +51,8 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.equal import same_exprs
-from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, For, Function, Stmt, Store, Tile, View
-from irtool.ir.ops import empty_result
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, For, Function, Stmt, Store, View
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
     body_of,
     map_parts,
@@ -62,9 +61,12 @@ from irtool.ir.traverse import (
     rewrite,
     rewrite_accesses,
     splice,
+    targets,
     walk,
     without_hints,
 )
+from irtool.ops.composite import empty_result
+from irtool.ops.tile import FILL, TileOp
 from irtool.passes.reducing.blocks import rewrite_reductions
 from irtool.passes.reducing.folding import fold_into
 from irtool.passes.reducing.outputs import Outputs
@@ -189,6 +191,6 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
 def _restart(stmt: Stmt, target: Access, destinations: Destinations) -> Body:
     """Empty the state of the elements that a statement stores to."""
     starts = zip(destinations.state_of(target), destinations.identity(target.buffer.storage), strict=True)
-    if isinstance(stmt, Tile):
-        return tuple(Tile("fill", value, region, stmt.span) for region, value in starts)
+    if is_op(stmt, TileOp):
+        return tuple(FILL(region, value, span=stmt.span) for region, value in starts)
     return tuple(Store(cell, build.cast(value, cell.dtype), stmt.span) for cell, value in starts)

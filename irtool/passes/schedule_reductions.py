@@ -168,7 +168,7 @@ class _Scheduler:
             body = (
                 (If(build.binary("<=", count_of(program.line), plan.bound), made, body, span),) if plan.bound else made
             )
-        declared = (*(Alloc(each, span) for each in own), *(View(each, span) for each in launches.views.values()))
+        declared: Body = (*(Alloc(each, span) for each in own), *(View(each, span) for each in launches.views.values()))
         return build.guarded(_reaches_divisions(nest), (*declared, *body), span)
 
     def _versions(self, program: Program, private: set[Buffer]) -> list[tuple[Program, list[Stream], Plan]]:

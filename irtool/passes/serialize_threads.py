@@ -34,7 +34,7 @@ each thread has read.
 from collections import Counter
 
 from irtool.analysis.control import controls
-from irtool.analysis.effects import tests_of
+from irtool.analysis.effects import tests_of, waits
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_instructions
 from irtool.analysis.uniformity import Axes, Uniformity
@@ -46,7 +46,6 @@ from irtool.ir.nodes import (
     NOTHING,
     Alloc,
     Attr,
-    Barrier,
     Body,
     Buffer,
     Call,
@@ -61,6 +60,7 @@ from irtool.ir.nodes import (
     View,
     While,
 )
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
     body_uses,
     children,
@@ -76,6 +76,7 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.ir.types import INT64
+from irtool.ops.barrier import BarrierOp
 from irtool.passes.lift_thread_binding import lift_thread_binding
 from irtool.passes.memory.slots import Slots
 from irtool.passes.order import require_launches, require_thread_nest
@@ -87,9 +88,9 @@ from irtool.target.devices import CPU, Target
 def serialize_threads(function: Function, target: Target) -> Function:
     require_launches(function)
     check_instructions(function, CPU)
-    if not any(is_launch(stmt) or type(stmt) is Barrier for stmt in walk(function.body)):
+    if not any(is_launch(stmt) or is_op(stmt, BarrierOp) for stmt in walk(function.body)):
         return function
-    function = lift_thread_binding(replace(function, body=_without(Attr, function.body)), target)
+    function = lift_thread_binding(replace(function, body=_without_attrs(function.body)), target)
     arithmetic = Simplifier(function)
     function = map_kernels(function, lambda kernel: _Cutter(kernel, arithmetic).run(), arithmetic.learn)
     used = NOTHING.union(*[expr.uses for stmt in walk(function.body) for expr in expressions(stmt)])
@@ -99,8 +100,8 @@ def serialize_threads(function: Function, target: Target) -> Function:
     return simplify(replace(function, body=body), target)
 
 
-def _without(kind: type[Attr | Barrier], body: Body) -> Body:
-    return rewrite(body, lambda stmt: _without(kind, getattr(stmt, "body", ())) if type(stmt) is kind else None)
+def _without_attrs(body: Body) -> Body:
+    return rewrite(body, lambda stmt: _without_attrs(stmt.body) if type(stmt) is Attr else None)
 
 
 def _with_layouts(symbols: Symbols) -> Symbols:
@@ -116,7 +117,7 @@ class _Agreement(Uniformity):
         self.decided: set[Expr] = set()
         for stmt, above in paths(body):
             is_loop = type(stmt) is While or (type(stmt) is For and stmt.step == 1 and not self.of(stmt.start))
-            is_joint = is_loop and any(type(each) is Barrier and each.is_for_block for each in children(stmt))
+            is_joint = is_loop and any(waits(each) == "block" for each in children(stmt))
             if is_joint and not self.of(*controls(above)):
                 self.decided.update(tests_of(stmt))
 
@@ -141,8 +142,8 @@ class _Cutter:
 
     def run(self) -> Body:
         if not self.threads:
-            return enclose(self.blocks, _without(Barrier, self.body))
-        barriers: set[Stmt] = {stmt for stmt in walk(self.body) if type(stmt) is Barrier}
+            return enclose(self.blocks, rewrite(self.body, lambda stmt: () if is_op(stmt, BarrierOp) else None))
+        barriers: set[Stmt] = {stmt for stmt in walk(self.body) if is_op(stmt, BarrierOp)}
         for loop in self.nest:
             self.arithmetic.learn(loop)
         body = Hoister(barriers, self.uniformity, self.arithmetic).hoist(self.body)
@@ -160,7 +161,7 @@ class _Cutter:
         is_loop = isinstance(stmt, For) and stmt.kind != "vectorized"
         if is_loop and any(isinstance(symbol, Buffer) and symbol.space == "global" for symbol in uses(stmt)):
             return True
-        return any(type(inner) is Barrier or self._stays_outside(inner) for inner in children(stmt))
+        return any(is_op(inner, BarrierOp) or self._stays_outside(inner) for inner in children(stmt))
 
     def _cut(self, body: Body) -> Body:
         """Gather what threads run between cuts into pieces. An allocation waits for the first piece that uses it."""
@@ -188,7 +189,7 @@ class _Cutter:
                 and all(isinstance(s, Var) and s not in self.own for s in stmt.value.uses)
             ):
                 made.append(stmt)
-            elif type(stmt) is Barrier:
+            elif is_op(stmt, BarrierOp):
                 cut()
             elif self._stays_outside(stmt):
                 cut()

@@ -21,12 +21,12 @@ After:
 It leaves launches as they are, and a kernel in which threads are told to work together.
 """
 
-from irtool.analysis.effects import tests_of
+from irtool.analysis.effects import is_collective, tests_of
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_launch
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.nodes import Allreduce, Barrier, Block, Body, Expr, For, Function, If, MBarrier, Stmt
+from irtool.ir.nodes import Block, Body, Expr, For, Function, If, Stmt
 from irtool.ir.traverse import children, expressions, has_warp_call, replace, rewrite, walk
 from irtool.target.devices import MAX_THREADS, Target
 
@@ -52,7 +52,7 @@ def trim_threads(function: Function, target: Target) -> Function:
 
 
 def _joins_threads(stmt: Stmt) -> bool:
-    return is_launch(stmt) or isinstance(stmt, (Allreduce, Barrier, MBarrier)) or has_warp_call(*expressions(stmt))
+    return is_launch(stmt) or is_collective(stmt) or has_warp_call(*expressions(stmt))
 
 
 def _narrowest(kernel: Kernel, axis: str, target: Target, arithmetic: Simplifier) -> int | None:

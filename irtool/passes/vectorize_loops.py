@@ -22,14 +22,14 @@ It needs blocks to be lowered first, and finds more to do after flatten-buffers.
 
 from typing import Final
 
-from irtool.analysis.effects import may_fault, sources, targets
+from irtool.analysis.effects import may_fault, sources
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
-from irtool.ir.ops import LAZY, OPERATORS
-from irtool.ir.traverse import map_body, reads_memory, replace, substitute, walk
+from irtool.ir.operation import operator
+from irtool.ir.traverse import map_body, reads_memory, replace, substitute, targets, walk
 from irtool.ir.types import INT32
 from irtool.passes.order import require_blocks_lowered
 from irtool.target.devices import Target
@@ -183,11 +183,7 @@ class _Vectorizer:
         op, args, dtype = expr.op, expr.args, expr.dtype.with_lanes(self.lanes)
         if op == "if_then_else" and all(map(self._is_uniform, build.clauses(args[0]))):
             return build.if_then_else(self._uniform(args[0]), self._vector(args[1]), self._vector(args[2]))
-        is_lazy = op in LAZY
-        is_lanewise = op in ("select", "cast", "reinterpret") or (
-            op in OPERATORS and OPERATORS[op].operands != "special"
-        )
-        if any(map(may_fault, args[1:])) if is_lazy else not is_lanewise:
+        if any(map(may_fault, args[1:])) if operator(op).is_lazy else not operator(op).is_lanewise:
             raise _Scalar
         return Call("select" if op == "if_then_else" else op, tuple(map(self._vector, args)), dtype)
 

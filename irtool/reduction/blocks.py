@@ -5,7 +5,6 @@ from functools import cached_property
 
 from irtool.analysis.accesses import reads_local, written
 from irtool.analysis.control import controls
-from irtool.analysis.effects import targets
 from irtool.analysis.kernels import THREAD_AXES, is_bound
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.simplifier import Simplifier
@@ -28,7 +27,7 @@ from irtool.ir.nodes import (
     Var,
     While,
 )
-from irtool.ir.traverse import children, loads, reads_memory, substitute, uses, walk
+from irtool.ir.traverse import children, loads, reads_memory, substitute, targets, uses, walk
 
 
 class Reduction:

@@ -4,9 +4,10 @@ from typing import Final, TypeAlias
 
 from irtool.ir import build
 from irtool.ir.nodes import Access, Call, Expr, Reducer, Var
-from irtool.ir.ops import IDENTITIES, empty_result, is_composite
 from irtool.ir.traverse import replace
 from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType
+from irtool.ops.arithmetic import identity_of
+from irtool.ops.composite import empty_result, is_composite
 from irtool.reduction.reducers import Fold, combine
 
 MAX_FLOAT32_STEPS: Final = 1 << 22
@@ -56,7 +57,7 @@ def merging_fold(op: str, target: Access, parts: tuple[Expr, ...]) -> Fold:
         reducer = Reducer(x, y, _merged_moments(x, y), tuple(build.const(0, var.dtype) for var in x))
         finish: Expr = build.apply("/", x[1], build.cast(x[2], x[1].dtype))
     else:
-        worst = build.const(IDENTITIES[op[-3:]](x[0].dtype), x[0].dtype)
+        worst = identity_of(op[-3:], x[0].dtype)
         wins = _wins(op, x, y)
         reducer = Reducer(
             x, y, tuple(build.select(wins, b, a) for a, b in zip(x, y, strict=True)), (worst, empty_result(x[1].dtype))

@@ -2,16 +2,16 @@
 
 from collections import Counter
 
-from irtool.analysis.effects import targets
 from irtool.analysis.kernels import is_bound
-from irtool.analysis.tile_statements import REDUCTIONS
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, Tile, While
-from irtool.ir.ops import STATE, is_composite
-from irtool.ir.traverse import body_of, paths, reads_memory, replace, walk
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, While
+from irtool.ir.operation import is_op
+from irtool.ir.traverse import body_of, paths, reads_memory, replace, targets, walk
 from irtool.ir.types import FLOAT64, DType
+from irtool.ops.composite import STATE, is_composite
+from irtool.ops.tile import TileReduction
 from irtool.reduction.composites import (
     MAX_FLOAT32_STEPS,
     Update,
@@ -33,7 +33,7 @@ def call_of(stmt: Stmt) -> Call | None:
 
 def _merged(call: Call) -> Access | None:
     match call.args[1]:
-        case Call(op, (Access() as partial,)) if op == STATE:
+        case Call(op, (Access() as partial,)) if op == STATE.name:
             return partial
     return None
 
@@ -97,7 +97,7 @@ class Destinations:
         merges = [(stmt, call.op, partial) for stmt, call, _ in updates if (partial := _merged(call))]
         for stmt, op, partial in merges:
             for tile, _ in places:
-                if isinstance(tile, Tile) and REDUCTIONS.get(tile.kind) == op and tile.target.buffer is partial.buffer:
+                if is_op(tile, TileReduction) and tile.op.combiner == op and tile.target.buffer is partial.buffer:
                     message = f"`T.reduce` keeps no state in `{partial.buffer.name}`, only its result"
                     advice = f"reduce into it with `T.{op}`"
                     raise Diagnostic("unsupported", message, partial.span, also=[(tile.span, "")], help=advice)

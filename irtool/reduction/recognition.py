@@ -14,13 +14,12 @@ from irtool.analysis.sets import overlapping_joined
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr, same_exprs
 from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
-from irtool.ir.ops import IDENTITIES
 from irtool.ir.traverse import replace, subexpressions, substitute
+from irtool.ops.arithmetic import combiner, identity_of
 from irtool.reduction.laws import Contest, contest_of, has_fair_tests, laws_of
 from irtool.reduction.reducers import Fold, fresh_fields, plain_reducer, side_by_side, with_flag
 from irtool.reduction.symbolic_update import Outcome, refusal
 
-_IDEMPOTENT: Final = ("max", "min", "&", "|", "and", "or")
 _MAX_TRIES: Final = 2000
 
 
@@ -85,7 +84,9 @@ def _as_operator(fold: Fold) -> Fold | None:
     reducer = plain_reducer([(op, operand.dtype)])
     (identity,) = reducer.identity
     start, operand = (build.cast(value, identity.dtype) for value in (fold.initial[0], operand))
-    if op in _IDEMPOTENT and not start.uses:  # it does no harm for every thread to start from it
+    if (
+        (spec := combiner(op)) and spec.is_idempotent and not start.uses
+    ):  # it does no harm for every thread to start from it
         identity = start
     initial = () if same_expr(start, identity) else (start,)
     return Fold(fold.targets, replace(reducer, identity=(identity,)), (operand,), fold.condition, initial)
@@ -102,7 +103,7 @@ def _step(update: Expr, old: Var, state: list[Var]) -> tuple[str, Expr] | None:
         if len(kinds) != 1 or any(side is not old and side not in steps for side in sides):
             return None
         ((op, dtype),) = kinds
-        neutral = build.const(IDENTITIES[op](dtype), dtype)
+        neutral = identity_of(op, dtype)
         return op, build.if_then_else(test, *(steps[side][1] if side in steps else neutral for side in sides))
     leaf: Expr = old
     if update.op == "cast" and type(inner := update.args[0]) is Call:  # a narrow accumulator, widened for each step
@@ -111,7 +112,7 @@ def _step(update: Expr, old: Var, state: list[Var]) -> tuple[str, Expr] | None:
         if inner.dtype.bits < old.dtype.bits or not (wraps_alike or (inner.dtype.is_float and old.dtype.is_float)):
             return None
     op = update.op.replace("-", "+")
-    terms = _chain(update, op, state) if op in IDENTITIES else []
+    terms = _chain(update, op, state) if combiner(op) else []
     rest = [term for term in terms if not same_expr(term, leaf)]
     if len(rest) != len(terms) - 1 or any(not term.uses.isdisjoint(state) for term in rest):
         return None
@@ -180,6 +181,6 @@ def _with_position(fold: Fold, position: Expr, contest: Contest) -> Fold:
     reducer = Reducer(x, y, tuple(build.select(wins, b, a) for a, b in zip(x, y, strict=True)), ())
 
     worst = {x[at]: "min" if contest.earlier_wins else "max", held: "max" if contest.better == ">" else "min"}
-    identity = tuple(build.const(IDENTITIES[worst.get(var, "+")](var.dtype), var.dtype) for var in x)
+    identity = tuple(identity_of(worst.get(var, "+"), var.dtype) for var in x)
     fold = Fold(fold.targets, reducer, tuple(operands), fold.condition, tuple(initial))
     return _with_start(fold, True, identity if isinstance(held, Var) else ())

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Sequence
 
 from irtool.ir import build
 from irtool.ir.nodes import Access, Call, Expr, Reducer, Var, node
-from irtool.ir.ops import IDENTITIES
 from irtool.ir.traverse import replace, substitute
 from irtool.ir.types import BOOL, FLOAT32, DType
+from irtool.ops.arithmetic import combiner, identity_of
 
 
 @node
@@ -58,7 +58,7 @@ def plain_operators(reducer: Reducer) -> list[str] | None:
     """Return each field's operator, if all fields are one of the usual operators and leave each other alone."""
     found = []
     for left, right, expr in zip(reducer.left, reducer.right, reducer.combined, strict=True):
-        if not (type(expr) is Call and expr.op in IDENTITIES and set(expr.args) == {left, right}):
+        if not (type(expr) is Call and combiner(expr.op) and set(expr.args) == {left, right}):
             return None
         found.append(expr.op)
     return found
@@ -71,7 +71,7 @@ def plain_reducer(operators: Iterable[tuple[str, DType]]) -> Reducer:
     ]
     left, right = fresh_fields([dtype for _, dtype in fields])
     combined = tuple(build.apply(op, x, y) for (op, _), x, y in zip(fields, left, right, strict=True))
-    return Reducer(left, right, combined, tuple(build.const(IDENTITIES[op](dtype), dtype) for op, dtype in fields))
+    return Reducer(left, right, combined, tuple(identity_of(op, dtype) for op, dtype in fields))
 
 
 def fresh_fields(dtypes: list[DType]) -> tuple[tuple[Var, ...], tuple[Var, ...]]:

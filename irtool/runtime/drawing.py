@@ -7,12 +7,12 @@ from typing import Final
 
 import numpy as np
 
-from irtool.analysis.effects import sources, targets
+from irtool.analysis.effects import sources
 from irtool.analysis.index_parameters import IndexUse, index_params
 from irtool.arith.evaluate import evaluate
 from irtool.ir.nodes import NOTHING, Buffer, Function, Var
-from irtool.ir.ops import ceil_div
-from irtool.ir.traverse import needed_scalars, walk
+from irtool.ir.traverse import needed_scalars, targets, walk
+from irtool.ir.types import ceil_div
 from irtool.runtime.arguments import Arguments, fill_layouts, shape_of
 from irtool.sim.budget import Budget, require_fits
 from irtool.sim.numerics import Array, convert, register_type

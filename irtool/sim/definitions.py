@@ -4,23 +4,17 @@ A fragment is memory that a block shares. The threads that reach an operation ta
 """
 
 from irtool.analysis.active_threads import ActiveThreads
-from irtool.analysis.tile_statements import (
-    as_loops,
-    for_one_thread,
-    is_fragment,
-    may_be_tile,
-    shared_statements,
-    threads_for,
-    within_bounds,
-)
+from irtool.analysis.tile_statements import is_fragment, may_be_tile, shared_statements, threads_for
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
+from irtool.ir.bounds import within_bounds
 from irtool.ir.loops import parallel_nest, steps_of
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Let, Stmt, Store, Tile, Var
-from irtool.ir.ops import empty_result, is_composite
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var
 from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk
 from irtool.ir.types import INT32
 from irtool.layout.private_fragments import with_own_fragments
+from irtool.ops.composite import empty_result, is_composite
+from irtool.ops.tile import TileOp, for_one_thread
 
 
 def defined(function: Function) -> Function:
@@ -58,10 +52,9 @@ def _empty_inits(body: Body) -> Body:
     return rewrite(body, change)
 
 
-def _in_turns(stmt: Tile | For, above: Body, crews: ActiveThreads) -> Body:
+def _in_turns(stmt: Intrinsic[TileOp] | For, above: Body, crews: ActiveThreads) -> Body:
     crew, threads = threads_for(stmt, above, crews)
-    (loop,) = as_loops(stmt) if isinstance(stmt, Tile) else (stmt,)
-    assert isinstance(loop, For)
+    loop = stmt.op.as_loops(stmt) if isinstance(stmt, Intrinsic) else stmt
     nest, span = parallel_nest(loop), stmt.span
     counts = [build.binary("max", build.cast(steps_of(each), INT32), 0) for each in nest]
     turn, total = Var("turn", INT32), build.product(counts)

@@ -7,7 +7,7 @@ import numpy as np
 
 from irtool.diagnostics import Span
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
-from irtool.ir.ops import WARP_OPERATORS
+from irtool.ir.operation import operator
 from irtool.ir.types import FLOAT32, UINT32, UINT64
 from irtool.sim import numerics, warps
 from irtool.sim.addresses import Address
@@ -91,7 +91,7 @@ class Evaluator:
 
     def _call(self, call: Call, args: list[Values], threads: Threads) -> Values:
         op, dtype = call.op, call.dtype
-        if op in WARP_OPERATORS:
+        if operator(op).is_collective:
             if not args:
                 return Values(
                     numerics.convert(warps.active_mask(threads), UINT32 if threads.grid.warp_size == 32 else UINT64)

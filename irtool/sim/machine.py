@@ -7,11 +7,14 @@ other order could give another result. Block barriers are left to the scheduler.
 
 import numpy as np
 
+from irtool.analysis.effects import waits
 from irtool.analysis.kernels import GPU_AXES
 from irtool.analysis.thread_groups import ThreadGroup
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.ops import COMPOSITES, STATE
+from irtool.ir.operation import is_op
+from irtool.ops.barrier import BarrierOp, MBarrierOp
+from irtool.ops.composite import STATE, is_composite
 from irtool.progress import advance
 from irtool.sim import composites, mbarriers
 from irtool.sim.evaluator import Evaluator, World
@@ -41,7 +44,7 @@ class Machine(Evaluator):
 
     def execute(self, stmt: ir.Stmt, threads: Threads, is_last: bool = False) -> None:
         match stmt:
-            case ir.Store(target, ir.Call() as call) if call.op in COMPOSITES:
+            case ir.Store(target, call) if is_composite(call):
                 self._composite(target, call, threads)
             case ir.Store():
                 self.store(stmt.target, self.evaluate(stmt.value, threads), threads)
@@ -69,11 +72,11 @@ class Machine(Evaluator):
                 self.run(stmt.body, threads, is_last)
             case ir.Alloc():
                 self.allocate(stmt, threads)
-            case ir.Barrier():
+            case ir.Intrinsic(BarrierOp()):
                 self.count_barrier(stmt, threads)
-                if self.races and stmt.scope == "warp":
+                if self.races and waits(stmt) == "warp":
                     self.races.clocks.join(threads, threads.warps)
-            case ir.MBarrier("init" | "arrive"):
+            case ir.Intrinsic() if is_op(stmt, MBarrierOp) and stmt.op.action in ("init", "arrive"):
                 mbarriers.signal(self, stmt, threads)
             case ir.Allreduce():
                 self._allreduce(stmt, threads)
@@ -84,9 +87,7 @@ class Machine(Evaluator):
 
     def count_barrier(self, barrier: ir.Stmt, threads: Threads) -> None:
         if self.world.tally and threads.count:
-            self.world.tally.event(
-                "warp barriers" if getattr(barrier, "scope", "") == "warp" else "block barriers", threads
-            )
+            self.world.tally.event("warp barriers" if waits(barrier) == "warp" else "block barriers", threads)
 
     def _composite(self, target: ir.Access, call: ir.Call, threads: Threads) -> None:
         def states_at(access: ir.Access) -> tuple[Memory, Array, Array | None]:
@@ -97,7 +98,11 @@ class Machine(Evaluator):
             return memory, at, self.poisons.mark(memory.is_unstarted(at, access.dtype), address.span, cause)
 
         (memory, at, poison), (_, operand, *index) = states_at(target), call.args
-        if isinstance(operand, ir.Call) and operand.op == STATE and isinstance(partial := operand.args[0], ir.Access):
+        if (
+            isinstance(operand, ir.Call)
+            and operand.op == STATE.name
+            and isinstance(partial := operand.args[0], ir.Access)
+        ):
             others, places, unstarted = states_at(partial)
             parts = (others.states or composites.States()).of(places)
             poison = worst(poison, unstarted, self.load(partial, threads).poison)

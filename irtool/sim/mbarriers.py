@@ -2,40 +2,39 @@
 
 import numpy as np
 
-from irtool.analysis.tile_statements import MAX_ARRIVALS
 from irtool.diagnostics import Diagnostic
-from irtool.ir.nodes import MBARRIER, Access, MBarrier
+from irtool.ir.nodes import MBARRIER, Access, Intrinsic
+from irtool.ops.barrier import MAX_ARRIVALS, MBarrierOp
 from irtool.sim.evaluator import Evaluator
 from irtool.sim.numerics import Array
 from irtool.sim.phases import Phases
 from irtool.sim.threads import Threads, Values
 
 
-def _find(evaluator: Evaluator, stmt: MBarrier, threads: Threads) -> tuple[Access, Phases, Array]:
-    barrier = stmt.barrier
-    assert barrier is not None
+def _find(evaluator: Evaluator, stmt: Intrinsic[MBarrierOp], threads: Threads) -> tuple[Access, Phases, Array]:
+    barrier = stmt.accesses[0]
     address = evaluator.address(barrier, threads, "uses")
     if address.fault:
         evaluator.world.findings.conclude()
     phases, at = address.memory.phases, np.asarray(address.elements)
     assert phases is not None
-    if stmt.op != "init" and (is_missing := phases.counts[at] == 0).any():
+    if stmt.op.action != "init" and (is_missing := phases.counts[at] == 0).any():
         message = f"this uses an element of `{barrier.buffer.name}` that has not been set up as a barrier"
         raise threads.fault("uninitialized", message, stmt.span, is_missing)
     return barrier, phases, at
 
 
-def signal(evaluator: Evaluator, stmt: MBarrier, threads: Threads) -> None:
+def signal(evaluator: Evaluator, stmt: Intrinsic[MBarrierOp], threads: Threads) -> None:
     """Set a barrier up, or arrive at one. For races, the first counts as a store and any other use as a load."""
     barrier, phases, at = _find(evaluator, stmt, threads)
-    if stmt.value is None:
+    if stmt.op.action == "arrive":
         if barrier.buffer.scope != MBARRIER:
             evaluator.load(barrier, threads)
         has_ended = phases.arrive(at)
         if evaluator.races:
             evaluator.races.clocks.release(phases, at, threads, has_ended)
         return
-    counts = threads.each(evaluator.defined(stmt.value, threads, "an arrival count")).astype(np.int64)
+    counts = threads.each(evaluator.defined(stmt.args[1], threads, "an arrival count")).astype(np.int64)
     if (is_bad := (counts < 1) | (counts > MAX_ARRIVALS)).any():
         raise threads.fault("illegal", f"an arrival count must be from 1 to {MAX_ARRIVALS:,}", stmt.span, is_bad)
     if (is_again := (phases.counts[at] > 0) | (np.bincount(at)[at] > 1)).any():
@@ -44,11 +43,10 @@ def signal(evaluator: Evaluator, stmt: MBarrier, threads: Threads) -> None:
     phases.start(at, counts)
 
 
-def wait(evaluator: Evaluator, stmt: MBarrier, threads: Threads) -> Array:
+def wait(evaluator: Evaluator, stmt: Intrinsic[MBarrierOp], threads: Threads) -> Array:
     """Return the threads that may go on."""
     barrier, phases, at = _find(evaluator, stmt, threads)
-    assert stmt.value is not None
-    goes_on = phases.has_passed(at, evaluator.defined(stmt.value, threads, "a parity"))
+    goes_on = phases.has_passed(at, evaluator.defined(stmt.args[1], threads, "a parity"))
     phases.is_awaited[at[goes_on]] = True
     if evaluator.races and (passing := threads.where(goes_on)).count:
         evaluator.load(barrier, passing)
@@ -56,7 +54,7 @@ def wait(evaluator: Evaluator, stmt: MBarrier, threads: Threads) -> Array:
     return goes_on
 
 
-def explain(evaluator: Evaluator, stmt: MBarrier, threads: Threads, deadlock: Diagnostic) -> None:
+def explain(evaluator: Evaluator, stmt: Intrinsic[MBarrierOp], threads: Threads, deadlock: Diagnostic) -> None:
     """Say in a report how far the phase has come that the first of some threads waits on."""
     barrier, phases, at = _find(evaluator, stmt, threads)
     phase, arrived = divmod(int(phases.arrived[at[0]]), count := int(phases.counts[at[0]]))

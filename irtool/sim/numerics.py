@@ -1,14 +1,15 @@
 """What each operator computes, on NumPy arrays. bfloat16 values are held as the float32 that they equal."""
 
-import math
-from collections.abc import Callable
 from functools import cache
 from typing import Any, Final, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from irtool.ir.operation import operations, operator
 from irtool.ir.types import DType
+from irtool.ops.arithmetic import Combiner, Elementwise
+from irtool.ops.warp import Shuffle
 
 Array: TypeAlias = NDArray[Any]
 
@@ -56,60 +57,12 @@ def convert(values: Array, dtype: DType) -> Array:
     return values.astype(wanted, copy=False)
 
 
-def _divide(a: Array, b: Array) -> Any:
-    return a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b
-
-
-def _extreme(pick: np.ufunc, on_zeros: Callable[[Array, Array], Any]) -> Callable[[Array, Array], Any]:
-    """Like NumPy's, but with -0.0 below 0.0, so that the operands' order never shows."""
-
-    def function(a: Array, b: Array) -> Any:
-        return np.where((a == 0) & (b == 0), on_zeros(a, b), pick(a, b)) if a.dtype.kind == "f" else pick(a, b)
-
-    return function
-
-
 FOLDS: Final[dict[str, np.ufunc]] = {
-    "+": np.add,
-    "*": np.multiply,
-    "max": np.maximum,
-    "min": np.minimum,
-    "&": np.bitwise_and,
-    "|": np.bitwise_or,
-    "^": np.bitwise_xor,
-    "and": np.logical_and,
-    "or": np.logical_or,
+    op.name: getattr(np, op.ufunc) for op in operations().values() if isinstance(op, Combiner)
 }
 """The operators that can reduce an array in one call."""
 
-_FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
-    **FOLDS,
-    "-": np.subtract,
-    "/": _divide,
-    "//": np.floor_divide,
-    "%": np.mod,
-    "==": np.equal,
-    "!=": np.not_equal,
-    "<": np.less,
-    "<=": np.less_equal,
-    ">": np.greater,
-    ">=": np.greater_equal,
-    "~": np.invert,
-    "<<": np.left_shift,
-    ">>": np.right_shift,
-    "not": np.logical_not,
-    "truncmod": np.fmod,
-    "max": _extreme(np.maximum, lambda a, b: a + b),
-    "min": _extreme(np.minimum, lambda a, b: -(-a - b)),
-    "popcount": lambda a: np.bitwise_count(a.view(f"u{a.itemsize}")),
-    "likely": lambda a: a,
-    "round": np.rint,
-    "nearbyint": np.rint,
-    "exp10": lambda a: np.power(a.dtype.type(10), a),
-    "rsqrt": lambda a: 1 / np.sqrt(a),
-    "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
-    "erf": np.vectorize(math.erf, otypes=[float]),
-}
+_FUNCTIONS: Final = {op.name: op.on_arrays(np) for op in operations().values() if isinstance(op, Elementwise)}
 
 
 def operate(op: str, operands: list[Array], result: DType) -> Array:
@@ -118,18 +71,14 @@ def operate(op: str, operands: list[Array], result: DType) -> Array:
         operands = [operand.astype(np.float32) for operand in operands]
     elif result.is_bool and op in ("-", "/"):
         operands = [operand.astype(np.int8) for operand in operands]
-    return convert((_FUNCTIONS.get(op) or getattr(np, op))(*operands), result)
+    return convert(_FUNCTIONS[op](*operands), result)
 
 
 def shuffle_source(op: str, lanes: Array, amount: Array, width: Array, warp_size: int) -> Array:
     """Return the lane that each reads. One that would leave its segment of `width` lanes reads itself."""
-    first, way, amount = (
-        lanes // width * width,
-        op.removeprefix("tvm_warp_shuffle"),
-        amount.astype(np.int64) % warp_size,
-    )
-    source = {"": first + amount % width, "_up": lanes - amount, "_down": lanes + amount, "_xor": lanes ^ amount}[way]
-    return np.where((source >= first + width) | ((source < first) & (way == "_up")), lanes, source)
+    spec = operator(op)
+    assert isinstance(spec, Shuffle)
+    return np.asarray(spec.source(lanes, amount.astype(np.int64) % warp_size, width))
 
 
 def element_name(buffer: str, flags: Array) -> str:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from irtool.analysis.tile_statements import arrival_counts, is_barrier_buffer
 from irtool.ir.nodes import Alloc
+from irtool.ops.barrier import arrival_counts, is_barrier_buffer
 from irtool.sim.numerics import Array
 
 

@@ -12,12 +12,14 @@ import numpy as np
 
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import nodes as ir
+from irtool.ir.operation import is_op
 from irtool.ir.types import INT64
+from irtool.ops.barrier import BarrierOp, MBarrierOp
 from irtool.sim import mbarriers
 from irtool.sim.machine import Machine
 from irtool.sim.numerics import Array
 from irtool.sim.spins import Spin
-from irtool.sim.steps import lay_out, resolved, waits_for_some
+from irtool.sim.steps import barrier_id, lay_out, resolved, waits_for_some
 from irtool.sim.threads import Threads, Values
 
 
@@ -67,9 +69,9 @@ class Scheduler:
             case "run", _:
                 is_last = machine.others_have_left and self.steps[resolved(self.steps, at + 1)].kind == "end"
                 machine.execute(stmt, threads, is_last)
-            case "wait", ir.MBarrier():
+            case "wait", _ if is_op(stmt, MBarrierOp):
                 goes_on, target = mbarriers.wait(machine, stmt, threads), at
-            case "wait", ir.Barrier() if stmt.count:
+            case "wait", _ if is_op(stmt, BarrierOp) and stmt.op.waits == "named":
                 goes_on, target = self._named_barrier(stmt, threads), at
             case "wait", _:
                 goes_on, target = self._barrier(stmt, threads, loops), at
@@ -134,23 +136,23 @@ class Scheduler:
             self.machine.races.clocks.join_blocks(passing)
         return has_come
 
-    def _named_barrier(self, barrier: ir.Barrier, threads: Threads) -> Array:
+    def _named_barrier(self, barrier: ir.Intrinsic[BarrierOp], threads: Threads) -> Array:
         """Return the threads whose barrier is complete, and let those go on that wait for it elsewhere."""
-        grid, size = threads.grid, threads.grid.warp_size
-        others = [at for at in self.groups if getattr(self.steps[at].stmt, "number", None) == barrier.number]
+        grid, size, wanted = threads.grid, threads.grid.warp_size, barrier.options["thread_count"]
+        others = [at for at in self.groups if barrier_id(self.steps[at].stmt) == barrier_id(barrier)]
         waiting = reduce(Threads.joined, (self.groups[at] for at in others), threads)
         ended = self.groups.get(len(self.steps) - 1)
         present = np.bincount((waiting.joined(ended) if ended else waiting).warps)[waiting.warps]
         waiting = waiting.where(present == np.minimum(size, grid.block_size - waiting.warps % grid.block_size))
         counts = size * np.bincount(np.unique(waiting.warps) // grid.block_size, minlength=grid.blocks)
-        if (too_many := counts[threads.blocks] > barrier.count).any():
-            message = f"{counts.max()} threads come to a barrier for {barrier.count}"
+        if (too_many := counts[threads.blocks] > wanted).any():
+            message = f"{counts.max()} threads come to a barrier for {wanted}"
             raise threads.fault("divergent-barrier", message, barrier.span, too_many)
-        passing, passes = waiting.where(counts[waiting.blocks] == barrier.count), np.zeros(grid.size, np.bool_)
+        passing, passes = waiting.where(counts[waiting.blocks] == wanted), np.zeros(grid.size, np.bool_)
         passes[passing.ids] = True
         self.machine.count_barrier(barrier, passing)
         if self.machine.races and passing.count:
-            self.machine.races.named_barrier(barrier.number, passing, barrier.span)
+            self.machine.races.named_barrier(barrier_id(barrier), passing, barrier.span)
         for at, group in [(at, self.groups.pop(at)) for at in others]:
             self._move(group.where(passes[group.ids]), at + 1)
             self._move(group.where(~passes[group.ids]), at)
@@ -173,7 +175,7 @@ class Scheduler:
         if any(map(waits_for_some, statements)):
             found = Diagnostic("deadlock", "threads wait for arrivals that never come", *labels[0], also=labels[1:])
             for stmt, own in statements.items():
-                if isinstance(stmt, ir.MBarrier):
+                if is_op(stmt, MBarrierOp):
                     mbarriers.explain(self.machine, stmt, own, found)
         elif len(waiting) == 1:
             message = f"only {first.count} of a block's {count(first.grid.block_size, 'thread')} reach this barrier"

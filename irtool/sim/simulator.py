@@ -10,13 +10,16 @@ import numpy as np
 
 from irtool.analysis.accesses import written
 from irtool.analysis.control import controls
+from irtool.analysis.effects import waits
 from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, kernels
 from irtool.analysis.limits import check_bindings, check_instructions, check_scopes
 from irtool.analysis.pending import is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, Span
-from irtool.ir.nodes import Alloc, Barrier, Buffer, Function, MBarrier, Stmt, Var, View
-from irtool.ir.ops import ceil_div
+from irtool.ir.nodes import Alloc, Buffer, Function, Stmt, Var, View
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import paths, walk
+from irtool.ir.types import ceil_div
+from irtool.ops.barrier import MBarrierOp
 from irtool.progress import part
 from irtool.sim.budget import TooLarge, global_sizes, require_fits
 from irtool.sim.definitions import composite_destinations, defined
@@ -109,7 +112,7 @@ class _Simulation(Host):
         self.world.splits_loads = is_bound_by_tvm(function)
         statements = walk(function.body)
         self.allocations = [stmt for stmt in statements if isinstance(stmt, Alloc)]
-        self.barriers = {s.barrier.buffer.storage for s in statements if isinstance(s, MBarrier) and s.barrier}
+        self.barriers = {each.buffer.storage for s in statements if is_op(s, MBarrierOp) for each in s.accesses}
         self.views = [stmt.buffer for stmt in statements if isinstance(stmt, View)]
         self.destinations = composite_destinations(statements)
 
@@ -185,7 +188,7 @@ class _Simulation(Host):
         per_block = sum(self._room(alloc, block_size) for alloc in on_chip)
         batch = max(1, min(_BATCH_THREADS // max(1, block_size), _BATCH_ELEMENTS // max(1, per_block)))
 
-        joins_some_warps = any(waits_for_some(stmt) or type(stmt) is MBarrier for stmt in walk(kernel.body))
+        joins_some_warps = any(waits_for_some(stmt) or is_op(stmt, MBarrierOp) for stmt in walk(kernel.body))
         if joins_some_warps and is_watched:  # each thread has a clock for each other
             batch = max(1, min(batch, _BATCH_ELEMENTS // block_size**2))
         races = RaceDetector(world.findings, _joins_some_lanes(kernel), joins_some_warps) if is_watched else None
@@ -249,8 +252,8 @@ class _Simulation(Host):
 
 
 def _is_wait(stmt: Stmt) -> bool:
-    return waits_for_some(stmt) or (type(stmt) is Barrier and stmt.is_for_block)
+    return waits_for_some(stmt) or waits(stmt) == "block"
 
 
 def _joins_some_lanes(kernel: Kernel) -> bool:
-    return any(type(stmt) is Barrier and stmt.scope == "warp" and controls(above) for stmt, above in paths(kernel.body))
+    return any(waits(stmt) == "warp" and controls(above) for stmt, above in paths(kernel.body))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Set
 from typing import Literal, NamedTuple
 
+from irtool.analysis.effects import waits
 from irtool.diagnostics import Diagnostic
 from irtool.ir import nodes as ir
 from irtool.ir.traverse import children
@@ -19,7 +20,11 @@ class Step(NamedTuple):
 
 def waits_for_some(stmt: ir.Stmt) -> bool:
     """Tell whether threads wait at a statement for others that may be elsewhere."""
-    return (type(stmt) is ir.MBarrier and stmt.op == "wait") or (type(stmt) is ir.Barrier and stmt.count > 0)
+    return waits(stmt) in ("named", "phase")
+
+
+def barrier_id(stmt: ir.Stmt | None) -> int:
+    return stmt.options.get("barrier_id", 0) if isinstance(stmt, ir.Intrinsic) else 0
 
 
 def holders_of(body: ir.Body, is_wait: Callable[[ir.Stmt], bool]) -> set[ir.Stmt]:

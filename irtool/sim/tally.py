@@ -7,7 +7,7 @@ import numpy as np
 
 from irtool.ir.addressing import ALIGNMENT
 from irtool.ir.nodes import Access, Buffer
-from irtool.ir.ops import ceil_div
+from irtool.ir.types import ceil_div
 from irtool.sim.addresses import Address, is_wide
 from irtool.sim.numerics import Array
 from irtool.sim.threads import Grid, Threads

@@ -4,7 +4,8 @@ import numpy as np
 
 from irtool.diagnostics import Span
 from irtool.ir.nodes import Call
-from irtool.ir.ops import ELECT, REDUX
+from irtool.ir.operation import operator
+from irtool.ops.warp import ELECT, WarpReduction
 from irtool.sim.numerics import FOLDS, Array, shuffle_source
 from irtool.sim.poison import Poisons
 from irtool.sim.threads import Threads, Values, worst
@@ -50,14 +51,14 @@ def warp_call(
     call: Call, args: list[Values], threads: Threads, others_have_left: bool, poisons: Poisons, span: Span | None
 ) -> Values:
     """Run a shuffle or a redux. `others_have_left` says that the lanes which are not here have ended."""
-    if call.op == ELECT:  # CUDA does not promise the first lane, so take the last
+    if call.op == ELECT.name:  # CUDA does not promise the first lane, so take the last
         mask = _checked_mask(poisons.forbid(args[0], threads, span, "a mask"), threads, others_have_left, span)
         return Values(mask >> threads.lanes.astype(np.uint64) == 1)
     mask, *controls = (poisons.forbid(arg, threads, span, "a shuffle's mask or lane") for arg in (args[0], *args[2:]))
     mask = _checked_mask(mask, threads, others_have_left, span)
     data, poison = threads.each(args[1].data), None if args[1].poison is None else threads.each(args[1].poison)
-    if call.op in REDUX:
-        total = _over(FOLDS[REDUX[call.op]], data, mask, threads.warps)
+    if isinstance(spec := operator(call.op), WarpReduction):
+        total = _over(FOLDS[spec.combiner], data, mask, threads.warps)
         return Values(total, None if poison is None else _over(np.maximum, poison, mask, threads.warps))
 
     lanes, warp_size = threads.lanes, threads.grid.warp_size

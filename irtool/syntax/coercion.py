@@ -1,25 +1,27 @@
 """How Python's operators and untyped numbers become typed IR. The rules are TVM's."""
 
-import operator
 from collections.abc import Callable
+from operator import rshift, truediv
 from typing import Any, TypeAlias
 
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.nodes import Call, Const, Expr
-from irtool.ir.ops import OPERATORS, misuse
+from irtool.ir.operation import misuse, operator
 from irtool.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, DType
+from irtool.ops import arithmetic
+from irtool.ops.arithmetic import Elementwise
 
 Operand: TypeAlias = Expr | int | float
 NUMBER = (int, float)
 
 _ON_LITERALS: dict[str, Callable[..., Any]] = {
-    **{op: spec.compute for op, spec in OPERATORS.items() if spec.symbol and spec.compute},
-    "/": operator.truediv,
+    **{op.symbol: op.compute for op in arithmetic.OPERATIONS if op.symbol and op.compute},
+    "/": truediv,
     "and": lambda a, b: a and b,
     "or": lambda a, b: a or b,
     "<<": lambda a, b: a << min(b, 1024),  # from where on the result is refused as huge
-    ">>": operator.rshift,
+    ">>": rshift,
     "**": lambda a, b: a**b if abs(b) <= 64 else float(a) ** b,
 }
 
@@ -86,13 +88,14 @@ def checked(expr: Expr, span: Span) -> Expr:
 
 def operate(op: str, operands: list[Operand], span: Span, fold: bool = True) -> Expr:
     """Apply an operator of one or two operands."""
-    spec = OPERATORS[op]
+    spec = operator(op)
+    assert isinstance(spec, Elementwise)
     if len(operands) == 1:
         return checked(build.apply(op, typed(operands[0], span)), span)
-    adapt = spec.operands == "bits" or op in ("==", "!=", "<<", ">>")
+    adapt = spec.domain == "integers or booleans" or op in ("==", "!=", "<<", ">>")
     a, b = unify(operands[0], operands[1], span, adapt)
     call = checked(build.apply(op, a, b), span)
-    return (build.fold(op, a, b) or call) if fold and spec.operands != "booleans" else call
+    return (build.fold(op, a, b) or call) if fold and spec.domain != "booleans" else call
 
 
 def python_operator(symbol: str, operands: list[Operand], span: Span) -> Operand:

@@ -8,8 +8,11 @@ from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
 from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
-from irtool.ir.ops import ELECT, EXTERN, OPERATORS, REDUX, SHUFFLES, ceil_div
-from irtool.ir.types import BOOL, INT32, INT64, SCALARS, UINT32, DType, find_dtype
+from irtool.ir.operation import Operator, spelled
+from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
+from irtool.ops.arithmetic import Elementwise
+from irtool.ops.structure import Extern
+from irtool.ops.warp import WarpOp, WarpReduction
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
 from irtool.syntax.limits import MAX_DEPTH, require_small, too_deep
@@ -20,17 +23,10 @@ from irtool.syntax.vocabulary import FRONT_END, unknown_builtin
 _T = TypeVar("_T")
 
 _CONSTANTS: Final = {"True": True, "False": False, "None": None}
-_PLAIN: Final = {
-    **{spec.name: op for op, spec in OPERATORS.items() if spec.operands != "special" and op != "abs"},
-    "Min": "min",
-    "Max": "max",
-    "Mod": "truncmod",
-    "truncdiv": "/",
-    "div": "/",
-    "floordiv": "//",
-    "floormod": "%",
-}
-_FOLDING: Final = ("min", "max", "truncdiv", "div", "floordiv", "floormod")
+
+
+def spelled_operator(name: str) -> Operator | None:
+    return found if isinstance(found := spelled().get(name, [None])[0], Operator) else None
 
 
 def value(context: Context, syntax: Syntax) -> Any:
@@ -93,7 +89,7 @@ def _unbound_name(context: Context, syntax: Syntax) -> object:
             return {"data": owner.storage, "shape": owner.shape, "dtype": owner.dtype.name}[attribute]
         raise Diagnostic("unsupported", f"a buffer's `.{attribute}` is not supported", syntax.span)
     if context.builtin(syntax):
-        raise unknown_builtin(context.builtin(syntax), syntax, (*_PLAIN, *_SPECIAL))
+        raise unknown_builtin(context.builtin(syntax), syntax, _SPECIAL)
     if (given := context.outside.definitions.take(name)) is not None:
         return given
     raise context.outside.refusal(name, syntax.span) or Diagnostic(
@@ -237,11 +233,16 @@ def _call(context: Context, call: Syntax) -> object:
     name = context.builtin(call)
     if dtype := find_dtype(name):
         return _construct(context, call, dtype)
-    if op := _PLAIN.get(name):
-        # T.Add(x, 0) and its like are how TVM spells what `x + 0` would fold.
-        return operate(op, _operands(context, call, OPERATORS[op].arity), call.span, fold=name in _FOLDING)
     if special := _SPECIAL.get(name):
         return special(context, call)
+    match op := spelled_operator(name):
+        case Elementwise():  # T.Add(x, 0) and its like are how TVM spells what `x + 0` would fold
+            return operate(op.name, _operands(context, call, op.arity), call.span, fold=name in op.folding)
+        case WarpOp():
+            args = [typed(each, call.span) for each in _operands(context, call, op.arity)]
+            return checked(build.apply(op.name, *args), call.span)
+        case Extern():
+            return _extern(context, call)
     callee = call.parts[0]
     if callee.kind == "name" and callee.parts.endswith(".astype"):
         callee = Syntax(
@@ -351,12 +352,6 @@ def _pick(context: Context, call: Syntax) -> Expr:
     return checked(build.pick(values, lanes), call.span)
 
 
-def _warp(context: Context, call: Syntax) -> Expr:
-    op = context.builtin(call)
-    args = tuple(typed(each, call.span) for each in _operands(context, call, OPERATORS[op].arity))
-    return checked(Call(op, args, BOOL if op == ELECT else args[1].dtype if args else UINT32), call.span)
-
-
 def _extern(context: Context, call: Syntax) -> Expr:
     given = positional(call)
     given[:0] = [each.parts[1] for each in call.parts[1] if each.kind == "keyword"]
@@ -364,7 +359,14 @@ def _extern(context: Context, call: Syntax) -> Expr:
         raise Diagnostic("type", "an external call needs a type and a function's name", call.span)
     dtype, name = dtype_named(context, given[0]), string(context, given[1])
     args = tuple(expression(context, each) for each in given[2:])
-    return checked(Call(name if name in REDUX else f"{context.builtin(call)}:{name}", args, dtype), call.span)
+    return checked(
+        Call(
+            name if isinstance(spelled_operator(name), WarpReduction) else f"{context.builtin(call)}:{name}",
+            args,
+            dtype,
+        ),
+        call.span,
+    )
 
 
 def _reducer(context: Context, call: Syntax) -> Reducer:
@@ -404,8 +406,6 @@ _SPECIAL: Final[dict[str, Callable[[Context, Syntax], object]]] = {
     **dict.fromkeys(("all", "any"), _connective),
     **dict.fromkeys(("Ramp", "ramp"), _ramp),
     **dict.fromkeys(("Broadcast", "broadcast"), _broadcast),
-    **dict.fromkeys((*SHUFFLES, ELECT, "tvm_warp_activemask"), _warp),
-    **dict.fromkeys(EXTERN, _extern),
     "abs": _absolute,
     "ceildiv": _ceildiv,
     "Shuffle": _pick,

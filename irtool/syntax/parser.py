@@ -17,7 +17,7 @@ from lark.indenter import DedentError
 
 from irtool.diagnostics import MAX_FAULTS, Diagnostic, Source, Span, together
 from irtool.files import cache_folder, replacing
-from irtool.ir.ops import COMPARISON, OPERATORS, UNARY
+from irtool.ops.arithmetic import COMPARISON, OPERATIONS, UNARY
 from irtool.syntax.lexer import Lexer, PythonIndenter
 from irtool.syntax.limits import MAX_DEPTH, MAX_TERMS, too_deep, too_long
 from irtool.syntax.mistakes import explain
@@ -25,7 +25,7 @@ from irtool.syntax.tree import Syntax
 
 # A function ends before the next decorator, or a line that is indented less than its own.
 _FUNCTION: Final = r"(?m)\n([ \t]*)@[\w.]*prim_func.*(?:\n(?!\1@)(?:\1.*|[ \t]*(?:#.*)?$))*+(?=\n|\Z)"
-_PRECEDENCE = {spec.symbol: spec.precedence for spec in OPERATORS.values() if spec.symbol} | {"**": UNARY + 1}
+_PRECEDENCE = {spec.symbol: spec.precedence for spec in OPERATIONS if spec.symbol} | {"**": UNARY + 1}
 _make: Any = partial(tuple.__new__, Syntax)  # half the cost of calling the class
 
 

@@ -1,23 +1,17 @@
 """Prints IR as TVM 0.27 spells it. What it prints reads back as the same IR."""
 
-from collections.abc import Iterable, Mapping
-from typing import Final, NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Final, NamedTuple, assert_never
 
 from irtool.diagnostics import Span
 from irtool.ir import nodes as ir
 from irtool.ir.build import int_value
 from irtool.ir.equal import same_expr
-from irtool.ir.traverse import expressions
+from irtool.ir.operation import Hints, Operand, Option, Selector, StatementOp
 from irtool.ir.types import FLOAT32, INT32
 from irtool.syntax.spelling import Speller, quote
 
 _OWN_NAMES: Final[Mapping[object, str]] = {}
-_MBARRIER_CALLS: Final = {
-    "init": "ptx_init_barrier_thread_count",
-    "arrive": "ptx_arrive_barrier",
-    "wait": "mbarrier_wait_parity",
-    "fence": "ptx_fence_barrier_init",
-}
 
 
 class Line(NamedTuple):
@@ -180,12 +174,8 @@ class _Printer(Speller):
                 self.line(f"{self.define(buffer)} = T.match_buffer({self.expr(region)}, {self.layout(buffer)})", span)
             case ir.Block():
                 self.block(stmt)
-            case ir.Barrier(scope, _, number, count):
-                self.line(f"T.tvm_storage_sync({quote(scope)}{f', {number}, {count}' if count else ''})", span)
-            case ir.MBarrier(op):
-                self.line(f"T.{_MBARRIER_CALLS[op]}({self.exprs(expressions(stmt))})", span)
-            case ir.Tile():
-                self.tile(stmt)
+            case ir.Intrinsic(op):
+                self.line(f"T.{op.names[0]}({', '.join(self.arguments(stmt))})", span)
             case ir.Allreduce(reducer) if reducer is not self.reducer:
                 self.stmt(ir.Attr(reducer, "reduce_scope", 0, (stmt,), span), is_last)
             case ir.Allreduce(_, values, predicate, results, threads):
@@ -203,14 +193,27 @@ class _Printer(Speller):
                 self.line(f"assert {self.expr(condition)}, {text}", span)
             case ir.Evaluate(value):
                 self.line(f"T.evaluate({self.value(value)})", span)
+            case ir.Axis():
+                self.axes((stmt,))
+            case _:
+                assert_never(stmt)
 
-    def tile(self, tile: ir.Tile) -> None:
-        parts = [self.expr(each) for each in ((tile.source, tile.target)[:: -1 if tile.op == "fill" else 1])]
-        if tile.op == "reduce":
-            parts += [quote(tile.kind), f"dim={tile.axis}", *["clear=False"] * (not tile.flag)]
-        elif tile.op == "cumsum":
-            parts += [f"dim={tile.axis}", *["reverse=True"] * tile.flag]
-        self.line(f"T.{tile.op}({', '.join(parts)})", tile.span)
+    def arguments(self, stmt: ir.Intrinsic[StatementOp]) -> Iterator[str]:
+        args = iter(stmt.args)
+        for parameter in stmt.op.parameters:
+            match parameter:
+                case Operand(name, _, _, default):
+                    arg = next(args)
+                    if not (default and same_expr(arg, default)):
+                        yield f"{name}=" * bool(default) + self.expr(arg)
+                case Selector(_, text):
+                    yield quote(text)
+                case Option(name, default, is_keyword) if (value := stmt.options[name]) != default:
+                    yield f"{name}=" * is_keyword + str(bool(value) if isinstance(default, bool) else value)
+                case Option() | Hints():
+                    pass
+                case _:
+                    assert_never(parameter)
 
     def allocation(self, alloc: ir.Alloc) -> None:
         buffer = alloc.buffer

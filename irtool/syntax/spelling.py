@@ -8,8 +8,11 @@ from typing import Final
 
 from irtool.ir.build import fold, int_value
 from irtool.ir.nodes import SCALAR, Access, Buffer, Call, Const, Expr, Fragment, Reducer, TargetSpec, Value, Var
-from irtool.ir.ops import COMPARISON, OPERATORS, REDUX
+from irtool.ir.operation import operator
 from irtool.ir.types import INT32
+from irtool.ops.arithmetic import COMPARISON, Elementwise
+from irtool.ops.structure import Extern
+from irtool.ops.warp import WarpReduction
 
 _RESERVED: Final = frozenset(("T", "I", "range", *keyword.kwlist))
 _ESCAPED: Final = re.compile(r"[^ !#-\[\]-~]")
@@ -75,9 +78,9 @@ class Speller:
                 return self.name(expr.buffer)
             return f"{self.name(expr.buffer)}[{self.exprs(expr.indices) or '()'}]"
         assert type(expr) is Call
-        op, args, spec = expr.op, expr.args, OPERATORS.get(expr.op)
+        op, args, spec = expr.op, expr.args, operator(expr.op)
         # TVM runs a lambda as plain Python, whose `and`, `or` and `not` cannot build IR.
-        if spec is None or not spec.symbol or _would_change(expr) or (self._in_lambda and op.isalpha()):
+        if not spec.symbol or _would_change(expr) or (self._in_lambda and op.isalpha()):
             return self._function(expr)
         level = spec.precedence
         if len(args) == 1:
@@ -90,11 +93,13 @@ class Speller:
         return ", ".join([self.expr(expr) for expr in exprs])
 
     def _function(self, call: Call) -> str:
-        op, args = call.op, call.args
-        if op in REDUX or op not in OPERATORS:
-            kind, _, name = op.partition(":") if op not in REDUX else ("call_extern", "", op)
-            return f"T.{kind}({', '.join([quote(call.dtype.name), quote(name), *map(self.expr, args)])})"
-        name = OPERATORS[op].name
+        op, args, spec = call.op, call.args, operator(call.op)
+        if isinstance(spec, (Extern, WarpReduction)):
+            kind, _, name = op.rpartition(":")
+            return (
+                f"T.{kind or 'call_extern'}({', '.join([quote(call.dtype.name), quote(name), *map(self.expr, args)])})"
+            )
+        name = spec.names[0]
         match op:
             case "cast" | "reinterpret":
                 return f'T.{name}("{call.dtype}", {self.expr(args[0])})'
@@ -106,8 +111,8 @@ class Speller:
                 return f"T.Shuffle({self.expr(args[0])}, [{self.exprs(args[1:])}])"
             case "slice":
                 return f"{self.expr(args[0])}:{self.expr(args[1])}"
-            case "min" | "max" if fold(op, *args):
-                name = name.capitalize()
+            case _ if isinstance(spec, Elementwise) and name in spec.folding and fold(op, *args):
+                name = next(each for each in spec.names if each not in spec.folding)
         return f"T.{name}({self.exprs(args)})"
 
     def target(self, access: Access) -> str:

@@ -6,14 +6,15 @@ from dataclasses import dataclass, field
 from irtool.diagnostics import MAX_FAULTS, Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir import nodes as ir
-from irtool.ir.ops import COMPOSITES
 from irtool.ir.traverse import replace, substitute, uses
 from irtool.ir.types import DType, find_dtype
+from irtool.ops.composite import Composite
 from irtool.syntax import buffers, tiles
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
 from irtool.syntax.composites import composite
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.intrinsics import intrinsic, statement_ops
 from irtool.syntax.limits import require_small
 from irtool.syntax.lines import Assignments, nested
 from irtool.syntax.loops import block_axes, bounds, loop_nest, thread_axis
@@ -50,25 +51,6 @@ def size_type(context: Context, syntax: Syntax) -> DType | None:
     if name == "var":
         return read.dtype_named(context, arguments(syntax, "dtype", 1)["dtype"])
     return find_dtype(name) if all(argument.kind == "keyword" for argument in syntax.parts[1]) else None
-
-
-def _barrier(context: Context, call: Syntax) -> ir.Barrier:
-    if context.builtin(call) == "sync_warp":
-        arguments(call, "", 0)
-        return ir.Barrier("warp", call.span)
-    given = arguments(call, "storage_scope barrier_id thread_count dtype", 1)
-    scope = read.string(context, given["storage_scope"])
-    if scope not in ("shared", "shared.dyn", "warp"):
-        message = 'a barrier\'s scope must be "shared", "shared.dyn" or "warp"'
-        raise Diagnostic("unsupported", message, given["storage_scope"].span)
-    number, threads = (
-        read.integer(context, given[key]) if key in given else 0 for key in ("barrier_id", "thread_count")
-    )
-    if "thread_count" in given and (
-        scope == "warp" or number not in range(1, 16) or threads not in range(32, 1025, 32)
-    ):
-        raise Diagnostic("illegal", "a named barrier has a number from 1 to 15, and counts whole warps", call.span)
-    return ir.Barrier(scope, call.span, number if threads else 0, threads)
 
 
 class StatementReader:
@@ -143,8 +125,8 @@ class StatementReader:
             return self.body(lines)
 
     def _store(self, place: ir.Access, value: Syntax, span: Span) -> ir.Store:
-        if value.kind == "call" and self.context.builtin(value) in COMPOSITES:
-            return ir.Store(place, composite(self.context, place, value), span)
+        if value.kind == "call" and isinstance(op := read.spelled_operator(self.context.builtin(value)), Composite):
+            return ir.Store(place, composite(self.context, op, place, value), span)
         return ir.Store(place, convert(read.operand(self.context, value), place.dtype, value.span), span)
 
     def _for(self, names: list[Syntax], call: Syntax, lines: list[Syntax], span: Span) -> ir.Stmt:
@@ -249,8 +231,9 @@ class StatementReader:
             self._reducer = subject
         body = self._scoped(lines, span)
         self._reducer = outer
-        if key == "reduce_scope" and value == 0 and len(body) == 1 and getattr(body[0], "reducer", None) is subject:
-            return body  # the printer writes this scope around every allreduce
+        match body:
+            case (ir.Allreduce(reducer),) if key == "reduce_scope" and value == 0 and reducer is subject:
+                return body  # the printer writes this scope around every allreduce
         return (ir.Attr(subject, key, value, body, span),)
 
     # Calls on a line of their own
@@ -259,13 +242,11 @@ class StatementReader:
         context = self.context
         while call.kind == "call" and context.builtin(call) == "evaluate":
             call, header, at_top = arguments(call, "value", 1)["value"], None, False
-        if call.kind == "literal" or context.builtin(call) == "preflattened_buffer":
+        if call.kind == "literal" or context.builtin(call) in ("preflattened_buffer", *tiles.NO_EFFECT):
             return ()
         builtin = context.builtin(call) if call.kind == "call" else ""
-        if builtin in ("tvm_storage_sync", "sync_warp"):
-            return (_barrier(context, call),)
-        if builtin in tiles.STATEMENTS:
-            return tiles.STATEMENTS[builtin](context, call)
+        if candidates := statement_ops(builtin):
+            return (intrinsic(context, call, candidates),)
         if builtin == "tvm_thread_allreduce":
             return (self._allreduce(call),)
         if builtin == "func_attr" and at_top:

@@ -3,9 +3,12 @@
 from collections.abc import Iterable
 
 from irtool.diagnostics import Diagnostic, suggest
+from irtool.ir.operation import StatementOp, spelled
 from irtool.ir.types import SCALARS
+from irtool.ops.composite import Composite
 from irtool.syntax.tree import Syntax
 
+_ALONE = "on a line of its own"
 _PLACES = {
     "after `for ... in`": "serial parallel vectorized unroll thread_binding grid",
     "after `with`": "sblock block",
@@ -14,18 +17,15 @@ _PLACES = {
     "at the top of a function": "func_attr",
     "after `name =`": "alloc_buffer alloc_local alloc_shared sblock_alloc_buffer allocate decl_buffer match_buffer "
     "Buffer launch_thread env_thread",
-    "on a line of its own": "attr evaluate tvm_storage_sync tvm_thread_allreduce copy fill reduce cumsum "
-    "ptx_arrive_barrier mbarrier_wait_parity ptx_init_barrier_thread_count ptx_fence_barrier_init",
+    _ALONE: "attr evaluate tvm_thread_allreduce",
     "in a tile operation": "region",
     "in an allocation, after `layout=`": "Fragment",
-    "alone after `B[i] =`, with `B[i]` as its first operand": "reduce_variance reduce_argmax reduce_argmin",
     "in the place of a composite reduction's element": "state",
 }
-_PLACE_OF = {name: place for place, names in _PLACES.items() for name in names.split()}
-
 # TVM's and TileLang's own names, which a suggestion would only mislead about.
 _FOREIGN = (
     *("tvm_", "ptx", "cuda.", "mbarrier", "mma", "call_", "atomic", "address_of", "gemm", "tma", "wgmma", "finalize"),
+    "shfl",
     *("Let", "iter_var", "realize", "allocate_const", "assume", "ret", "fma", "ldexp", "nextafter", "undef", "Range"),
 )
 
@@ -33,15 +33,23 @@ FRONT_END = ("Tensor", "Kernel", "Parallel", "Pipelined", "alloc_fragment")
 """TileLang's Python, which becomes TIR only when it is run."""
 
 
+def _places() -> dict[str, str]:
+    places = {name: place for place, names in _PLACES.items() for name in names.split()}
+    for name, (op, *_) in spelled().items():
+        if isinstance(op, StatementOp):
+            places[name] = _ALONE
+        elif isinstance(op, Composite):
+            places[name] = "alone after `B[i] =`, with `B[i]` as its first operand"
+    return places
+
+
 def unknown_builtin(name: str, syntax: Syntax, functions: Iterable[str]) -> Diagnostic:
     if name in FRONT_END:
         message = f"`T.{name}` is TileLang's Python, which irtool never runs"
         return Diagnostic("unsupported", message, syntax.span, help="save the kernel's `.script()` to a file")
-    if name in _PLACE_OF:
-        return Diagnostic(
-            "syntax", f"`{syntax.parts}` cannot stand here", syntax.span, help=f"it goes {_PLACE_OF[name]}"
-        )
-    known = [*_PLACE_OF, *functions, *SCALARS]
+    if name in (places := _places()):
+        return Diagnostic("syntax", f"`{syntax.parts}` cannot stand here", syntax.span, help=f"it goes {places[name]}")
+    known = [*places, *spelled(), *functions, *SCALARS]
     if name in known:
         return Diagnostic("type", f"`{syntax.parts}` must be called", syntax.span)
     near = suggest(name, known).replace("`", "`T.", 1)

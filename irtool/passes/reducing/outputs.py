@@ -11,7 +11,7 @@ from itertools import product, starmap
 from irtool.analysis.accesses import Site, may_overlap, reads_local, written
 from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import conditions, controls
-from irtool.analysis.effects import sources, targets
+from irtool.analysis.effects import sources
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.thread_groups import digit_of
 from irtool.analysis.uniformity import Axes
@@ -28,6 +28,7 @@ from irtool.ir.traverse import (
     replace,
     substitute,
     substitute_body,
+    targets,
     uses,
     walk,
 )

@@ -9,7 +9,7 @@ from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, footprint
 from irtool.ir.nodes import Buffer, For
-from irtool.ir.ops import ceil_div
+from irtool.ir.types import ceil_div
 from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import Stream, divisor_of
 from irtool.target.devices import MAX_THREADS, Target

@@ -3,7 +3,7 @@
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.effects import sources, targets
+from irtool.analysis.effects import sources
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
@@ -28,7 +28,6 @@ from irtool.ir.nodes import (
     Var,
     View,
 )
-from irtool.ir.ops import empty_result
 from irtool.ir.traverse import (
     Substitution,
     is_larger,
@@ -39,10 +38,12 @@ from irtool.ir.traverse import (
     substitute,
     substitute_body,
     substitute_in,
+    targets,
     uses,
     walk,
 )
 from irtool.ir.types import FLOAT32
+from irtool.ops.composite import empty_result
 from irtool.passes.lower_blocks import lower_blocks
 from irtool.passes.lower_init_block import lower_init_block
 from irtool.passes.scheduling.online import as_two_passes

@@ -9,14 +9,13 @@ from contextlib import suppress
 from typing import TypeAlias
 
 from irtool.analysis.accesses import may_overlap, read, written
-from irtool.analysis.effects import sources, sure_loads, targets
+from irtool.analysis.effects import sources, sure_loads
 from irtool.arith.analyzer import INDEX_TYPES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.loops import extent_of, perfect_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, node
-from irtool.ir.ops import STATE
 from irtool.ir.traverse import (
     Substitution,
     children,
@@ -25,10 +24,12 @@ from irtool.ir.traverse import (
     replace,
     rewrite_accesses,
     substitute_body,
+    targets,
     uses,
     walk,
 )
 from irtool.ir.types import INT32, INT64
+from irtool.ops.composite import is_state
 from irtool.passes.scheduling.nests import Nest, Nests
 from irtool.reduction.composites import composite_fold, unless_empty, update_in
 from irtool.reduction.destinations import call_of
@@ -285,7 +286,7 @@ class _Reader:
             if not found:
                 return None
             (call, test), (target,) = found, fold.targets
-            if test is not build.TRUE or getattr(call.args[1], "op", "") == STATE or not init:
+            if test is not build.TRUE or is_state(call.args[1]) or not init:
                 raise Irregular
             made = composite_fold(call.op, target, call.args[1], call.args[-1], length)
             made = made if length and fold.condition is build.TRUE else unless_empty(made, fold.initial[0])

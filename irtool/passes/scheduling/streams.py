@@ -7,7 +7,7 @@ from typing import Final
 
 from irtool.analysis.accesses import written
 from irtool.analysis.control import conditions
-from irtool.analysis.effects import guarded_loads, may_fault, targets
+from irtool.analysis.effects import guarded_loads, may_fault
 from irtool.arith.analyzer import Fact
 from irtool.arith.linear import Linear
 from irtool.arith.simplifier import Simplifier
@@ -24,6 +24,7 @@ from irtool.ir.traverse import (
     replace,
     rewrite_accesses,
     substitute,
+    targets,
     walk,
 )
 from irtool.ir.types import INT64

@@ -13,9 +13,8 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.loops import enclose, repeat_loops, with_own_definitions
 from irtool.ir.nodes import SELF_SYNCHRONIZED, Attr, Body, Expr, For, Let, LoopKind, Var, node
-from irtool.ir.ops import ceil_div
 from irtool.ir.traverse import Substitution, replace, substitute, substituted
-from irtool.ir.types import INT32, INT64
+from irtool.ir.types import INT32, INT64, ceil_div
 from irtool.passes.scheduling.launch_config import Plan
 from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import divisor_of

@@ -5,22 +5,23 @@ totals. A carry joins the rounds.
 """
 
 from irtool.analysis.thread_groups import ThreadGroup
-from irtool.analysis.tile_statements import accumulator, padded, within_bounds
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
+from irtool.ir.bounds import padded, within_bounds
 from irtool.ir.loops import enclose, repeat_loops
-from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Stmt, Store, Tile
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Intrinsic, Stmt, Store
 from irtool.ir.traverse import substituted
 from irtool.ir.types import INT32
+from irtool.ops.tile import TileScan
 from irtool.passes.tiling.tile_loops import Sweep, vectorized
 from irtool.passes.warps.participants import Team
 from irtool.passes.warps.scans import Scan
 
 
-def scan_tile(tile: Tile, sweep: Sweep, arithmetic: Simplifier, lanes: int) -> Body:
+def scan_tile(tile: Intrinsic[TileScan], sweep: Sweep, arithmetic: Simplifier, lanes: int) -> Body:
     """`lanes` is how many threads can shuffle."""
-    operation, span, dtype = sweep.operation, tile.span, accumulator(tile)
-    (step,) = operation.body
+    operation, span, dtype = sweep.operation, tile.span, tile.op.accumulator(tile)
+    (step,), is_reversed = operation.body, bool(tile.options["reverse"])
     assert isinstance(step, Store)
     line = next((leg for leg in sweep.legs if leg.track.var and leg.track.var is operation.along), None)
     spread = line.track.spreads[0] if line and line.track.spreads else None
@@ -39,7 +40,7 @@ def scan_tile(tile: Tile, sweep: Sweep, arithmetic: Simplifier, lanes: int) -> B
         return repeat_loops(loops, substituted(body, sweep.values))
 
     def in_order(loops: list[For], body: Body) -> Body:
-        mirror = {loop.var: build.sub(build.sub(loop.stop, 1), loop.var) for loop in loops if tile.flag}
+        mirror = {loop.var: build.sub(build.sub(loop.stop, 1), loop.var) for loop in loops if is_reversed}
         return repeat_loops(loops, substituted(body, mirror))
 
     load = Store(cell, build.if_then_else(guard, build.cast(padded(step.value), dtype), zero), span)
@@ -48,7 +49,7 @@ def scan_tile(tile: Tile, sweep: Sweep, arithmetic: Simplifier, lanes: int) -> B
     setup: list[Stmt] = [Alloc(each, span) for each in (sums, total.buffer, before.buffer, carry.buffer)]
     if spread:
         team = Team(ThreadGroup(sweep.count, (spread.of_thread,), lanes), sweep.rank, build.const(sweep.count, INT32))
-        scan = Scan(team, arithmetic, span, tile.flag)
+        scan = Scan(team, arithmetic, span, is_reversed)
         across = scan.build(total, before, carry, bool(rounds))
         setup += scan.setup
     each_round = (

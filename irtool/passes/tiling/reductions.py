@@ -5,12 +5,14 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.thread_groups import ThreadGroup
-from irtool.analysis.tile_statements import REDUCTIONS, accumulator, padded, taken_in, within_bounds
 from irtool.ir import build
+from irtool.ir.bounds import padded, within_bounds
 from irtool.ir.loops import enclose, repeat_loops
-from irtool.ir.nodes import Access, Alloc, Body, For, Stmt, Store, Tile
-from irtool.ir.ops import COMPOSITES
+from irtool.ir.nodes import Access, Alloc, Body, For, Intrinsic, Stmt, Store
+from irtool.ir.operation import operator
 from irtool.ir.traverse import Substitution, substituted
+from irtool.ops.composite import Composite
+from irtool.ops.tile import TileReduction
 from irtool.passes.reducing.folding import fold_into, joined_across, started
 from irtool.passes.tiling.tile_loops import Sweep
 from irtool.reduction.composites import composite_fold
@@ -19,7 +21,7 @@ from irtool.reduction.reducers import Fold, finished, plain_reducer
 _MAX_TOGETHER: Final = 8  # rows that share an exchange through shared memory, and so its barrier
 
 
-def reduce_tile(tile: Tile, sweep: Sweep) -> Body:
+def reduce_tile(tile: Intrinsic[TileReduction], sweep: Sweep) -> Body:
     along, span = sweep.operation.along, tile.span
     reduced = [leg for leg in sweep.legs if along and leg.track.var is along]
     kept = [leg for leg in sweep.legs if leg not in reduced]
@@ -61,13 +63,13 @@ def _at(body: Body, values: Substitution, row: Substitution) -> Body:
     return substituted(substituted(body, values), row)
 
 
-def _fold(tile: Tile, sweep: Sweep) -> Fold:
-    operation, op = sweep.operation, REDUCTIONS[tile.kind]
+def _fold(tile: Intrinsic[TileReduction], sweep: Sweep) -> Fold:
+    operation, op = sweep.operation, tile.op.combiner
     (step,) = operation.body
     assert isinstance(step, Store)
-    if op in COMPOSITES:
+    if isinstance(operator(op), Composite):
         length = build.int_value(operation.extents[operation.along]) if operation.along else 1
         return composite_fold(op, step.target, step.value, operation.along or build.ZERO, length)
-    reducer = plain_reducer([(op, accumulator(tile))])
-    initial = () if tile.flag else (build.cast(step.target, accumulator(tile)),)
-    return Fold((step.target,), reducer, (taken_in(tile, step.value),), build.TRUE, initial)
+    reducer = plain_reducer([(op, tile.op.accumulator(tile))])
+    initial = () if not tile.reads_target else (build.cast(step.target, tile.op.accumulator(tile)),)
+    return Fold((step.target,), reducer, (tile.op.taken_in(tile, step.value),), build.TRUE, initial)

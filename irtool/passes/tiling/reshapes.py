@@ -8,12 +8,13 @@ from irtool.analysis.accesses import written
 from irtool.analysis.active_threads import is_private
 from irtool.analysis.effects import accesses_in
 from irtool.analysis.thread_groups import Digit
-from irtool.analysis.tile_statements import as_loops, is_fragment
+from irtool.analysis.tile_statements import is_fragment
 from irtool.analysis.warp_specialization import has_protocol
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, strides_of
 from irtool.ir.loops import enclose, parallel_nest
-from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Match, Stmt, Tile, Var, View
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Match, Stmt, Var, View
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
     Substitution,
     expressions,
@@ -31,6 +32,7 @@ from irtool.ir.types import INT32
 from irtool.layout.fragment_layouts import shape_of, value_of
 from irtool.layout.ownership import Fragments
 from irtool.layout.tile_nests import TileNest, TileProgram
+from irtool.ops.tile import TileMap, TileOp
 
 MAX_SLOTS: Final = 256
 """About as many registers as a thread has."""
@@ -110,7 +112,7 @@ def _digits(buffer: Buffer, cuts: list[int]) -> list[list[Digit]]:
 def _is_cut(stmt: Stmt, buffers: list[Buffer], cuts: list[int]) -> bool:
     """Tell whether a statement has a region, or a vector, along an axis that does not stay one axis."""
     return any(
-        len(digits) != 1 and (is_slice(index) or index.dtype.lanes > 1 or isinstance(stmt, Tile))
+        len(digits) != 1 and (is_slice(index) or index.dtype.lanes > 1 or is_op(stmt, TileOp))
         for access in loads(*expressions(stmt))
         if access.buffer in buffers
         for index, digits in zip(access.indices, _digits(access.buffer, cuts), strict=True)
@@ -120,7 +122,7 @@ def _is_cut(stmt: Stmt, buffers: list[Buffer], cuts: list[int]) -> bool:
 def _can_split(stmt: Stmt, buffers: list[Buffer], cuts: list[int], shared: set[Stmt]) -> bool:
     if isinstance(stmt, Match):
         return stmt.buffer not in buffers
-    is_elementwise = stmt in shared and isinstance(stmt, Tile) and stmt.op in ("copy", "fill")
+    is_elementwise = stmt in shared and is_op(stmt, TileMap)
     return is_elementwise or isinstance(stmt, Block) or not _is_cut(stmt, buffers, cuts)
 
 
@@ -143,7 +145,7 @@ class _Splitting:
             return (map_parts(hintless, None, lambda body: rewrite(body, self._statement)),)
         if stmt not in self.shared or uses(stmt).isdisjoint(self.old):
             return None
-        (loop,) = as_loops(stmt) if isinstance(stmt, Tile) and _is_cut(stmt, self.old, self.cuts) else (stmt,)
+        loop = stmt.op.as_loops(stmt) if is_op(stmt, TileOp) and _is_cut(stmt, self.old, self.cuts) else stmt
         return self._split(parallel_nest(loop)) if isinstance(loop, For) else None
 
     def _split(self, nest: list[For]) -> Body:

@@ -6,8 +6,9 @@ from typing import Final, NamedTuple
 
 from irtool.analysis.active_threads import is_private
 from irtool.analysis.thread_groups import Digit
-from irtool.analysis.tile_statements import is_fragment, within_bounds
+from irtool.analysis.tile_statements import is_fragment
 from irtool.ir import build
+from irtool.ir.bounds import within_bounds
 from irtool.ir.loops import enclose
 from irtool.ir.nodes import Body, Expr, For, LoopKind, Stmt, Store, Var
 from irtool.ir.traverse import Substitution, rewrite, substitute_body

@@ -21,16 +21,15 @@ from irtool.analysis.thread_groups import Digit
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Body, Buffer, Call, Const, Expr, Reducer, Stmt, Store
-from irtool.ir.ops import REDUX, ceil_div
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Body, Buffer, Const, Expr, Reducer, Stmt, Store
 from irtool.ir.traverse import replace
-from irtool.ir.types import INT32, UINT32
+from irtool.ir.types import INT32, UINT32, ceil_div
+from irtool.ops.warp import REDUCTION_WITH
 from irtool.passes.reducing.folding import fold_into
 from irtool.passes.warps.lanes import Lanes
 from irtool.passes.warps.participants import Team
 from irtool.reduction.reducers import plain_operators, plain_reducer
 
-_REDUX_OF: Final = {op: name for name, op in REDUX.items()}
 _MAX_SERIAL_PIECES: Final = 8  # up to here, reading them all beats a second round of shuffles
 
 
@@ -52,7 +51,7 @@ class Collective(Lanes):
         self.operators = plain_operators(reducer)
         self.redux = (
             redux
-            and all(op in _REDUX_OF for op in self.operators or [""])
+            and all(op in REDUCTION_WITH for op in self.operators or [""])
             and all(c.dtype in (INT32, UINT32) for c in state)
         )
 
@@ -85,7 +84,7 @@ class Collective(Lanes):
 
     def _redux(self) -> None:
         operators = zip(self.operators or (), self.state, strict=True)
-        self._assign([Call(_REDUX_OF[op], (self._mask(), cell), cell.dtype) for op, cell in operators])
+        self._assign([build.apply(REDUCTION_WITH[op].name, self._mask(), cell) for op, cell in operators])
 
     def _butterfly(self, digit: Digit) -> None:
         def step(number: Expr) -> Body:

@@ -7,14 +7,14 @@ becomes one that all run to the longest, with such a branch inside.
 from collections.abc import Set
 from typing import Final
 
-from irtool.analysis.effects import tests_of
+from irtool.analysis.effects import tests_of, waits
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.linear import Linear, number
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.nodes import Alloc, Block, Body, Expr, For, If, Let, MBarrier, Stmt, Var, View
+from irtool.ir.nodes import Alloc, Block, Body, Expr, For, If, Let, Stmt, Var, View
 from irtool.ir.traverse import loads, map_body, map_parts, reads_memory, replace, walk
 from irtool.passes.order import TooEarly
 
@@ -49,7 +49,7 @@ class Hoister:
     def _split(self, branch: If, outer: Expr) -> Body:
         """Open a branch up, in the threads where `outer` holds."""
         test, span = branch.condition, branch.span
-        if any(type(stmt) is MBarrier and stmt.op == "wait" for stmt in walk((branch,))):
+        if "phase" in map(waits, walk((branch,))):
             message = "threads outside this branch would have to wait in it, while it waits at an mbarrier"
             raise Diagnostic("unsupported", message, span, help="let whole warps take it, by their numbers")
         made: Body = ()

@@ -11,8 +11,9 @@ from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Allreduce, Barrier, Body, Call, Const, Expr, For, Var, node
+from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Stmt, Var, node
 from irtool.ir.types import INT32
+from irtool.ops.barrier import BLOCK_BARRIER
 from irtool.target.devices import MAX_THREADS
 
 
@@ -30,7 +31,7 @@ class Team:
     must_escape: bool = False
     part: ThreadSet | None = None
     """The threads, if they are only some of the block's, and so need a barrier of their own."""
-    barrier: Barrier = field(default_factory=lambda: Barrier("shared"))
+    barrier: Stmt = field(default_factory=BLOCK_BARRIER)
 
 
 class TeamFinder:

@@ -2,9 +2,10 @@
 
 from functools import cache, partial
 
+from irtool.analysis.effects import waits
 from irtool.analysis.kernels import Kernel, map_kernels
 from irtool.analysis.warp_specialization import Roles
-from irtool.ir.nodes import Barrier, Body, Function, If, Stmt
+from irtool.ir.nodes import Body, Function, If, Stmt
 from irtool.ir.traverse import paths, rewrite
 from irtool.target.devices import Target
 
@@ -15,7 +16,7 @@ def with_role_barriers(function: Function, target: Target) -> Function:
     def narrowed(kernel: Kernel) -> Body:
         roles, changes = cache(partial(Roles, kernel.body)), dict[Stmt, Body]()
         for stmt, above in paths(kernel.body):
-            if isinstance(stmt, Barrier) and stmt.is_for_block and any(isinstance(outer, If) for outer in above):
+            if waits(stmt) == "block" and any(isinstance(outer, If) for outer in above):
                 crew = roles().crew(stmt)
                 if 0 < crew.mask.bit_count() < crew.block and roles().crews.is_fixed(stmt, above):
                     changes[stmt] = (

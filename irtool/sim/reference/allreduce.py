@@ -60,7 +60,7 @@ def run_allreduce(space: Space, stmt: ir.Allreduce, mask: Array, steps: list[int
         ir.Let(ir.Var("next", each.dtype), substitute(each, dict(zip(reducer.left, cells, strict=True))))
         for each in reducer.combined
     ]
-    update = (*lets, *(ir.Store(cell, let.var) for cell, let in zip(cells, lets, strict=True)))
+    update: ir.Body = (*lets, *(ir.Store(cell, let.var) for cell, let in zip(cells, lets, strict=True)))
     if (follows := mask & (leaders[group] != point)).any():
         run_update(space, update, follows, point, ())
     totals = [space.evaluate(cell, mask) for cell in cells]

@@ -4,8 +4,7 @@ from typing import Any, Final
 
 import numpy as np
 
-from irtool.ir.ops import ceil_div
-from irtool.ir.types import DType
+from irtool.ir.types import DType, ceil_div
 from irtool.sim.composites import States
 from irtool.sim.numerics import FOLDS, Array
 from irtool.sim.packing import Packing, grown

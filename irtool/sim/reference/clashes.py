@@ -7,8 +7,10 @@ import numpy as np
 from irtool.analysis.active_threads import ActiveThreads, is_private, is_thread_loop
 from irtool.analysis.parallel_iterations import clash, has_steps_apart, touches
 from irtool.analysis.tile_statements import may_be_tile, shared_statements
-from irtool.ir.nodes import Access, Attr, Body, Buffer, For, If, Let, Stmt, Store, Tile
-from irtool.ir.traverse import paths, rewrite, walk
+from irtool.ir.nodes import Access, Attr, Body, Buffer, For, If, Let, Stmt, Store
+from irtool.ir.operation import is_op
+from irtool.ir.traverse import paths, rewrite, targets, walk
+from irtool.ops.tile import TileOp
 from irtool.sim.numerics import Array
 from irtool.sim.reference.cells import Cells, chosen
 
@@ -24,7 +26,7 @@ def with_watches(body: Body) -> Body:
     shared = {stmt for stmt, _ in shared_statements(body, crews)}
     marked: dict[Stmt, Body] = {}
     for stmt, above in paths(body):
-        if isinstance(stmt, (Tile, For)) and stmt in shared:
+        if may_be_tile(stmt) and stmt in shared:
             marked[stmt] = (stmt,) if has_steps_apart(stmt) else (Attr(None, _WATCHED, "steps", (stmt,), stmt.span),)
         elif may_be_tile(stmt) and any(map(is_thread_loop, above)) and _stores_alike(stmt, crews):
             marked[stmt] = (Attr(None, _WATCHED, "threads", (stmt,), stmt.span),)
@@ -33,8 +35,10 @@ def with_watches(body: Body) -> Body:
 
 def _stores_alike(stmt: Stmt, crews: ActiveThreads) -> bool:
     inner = walk((stmt,))
-    stored = [each.target for each in inner if isinstance(each, (Store, Tile)) and not is_private(each.target.buffer)]
-    is_plain = all(isinstance(each, (Store, Tile, Let, If, For)) and not is_thread_loop(each) for each in inner)
+    stored = [target for each in inner for target in targets(each) if not is_private(target.buffer)]
+    is_plain = all(
+        (isinstance(each, (Store, Let, If, For)) or is_op(each, TileOp)) and not is_thread_loop(each) for each in inner
+    )
     return is_plain and any(crews.varying.isdisjoint(target.uses) for target in stored)
 
 

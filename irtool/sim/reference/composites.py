@@ -3,9 +3,9 @@
 import numpy as np
 
 from irtool.ir.nodes import Access, Body, Call, If, Let, Stmt, Store
-from irtool.ir.ops import STATE, is_composite
 from irtool.ir.traverse import rewrite
 from irtool.ir.types import FLOAT32, FLOAT64
+from irtool.ops.composite import STATE, is_composite
 from irtool.sim import composites
 from irtool.sim.numerics import Array
 from irtool.sim.reference import estimates
@@ -35,7 +35,7 @@ def without_composites(body: Body) -> Body:
 
 def _update(space: Space, target: Access, call: Call, mask: Array, steps: Array) -> None:
     (cells, at), (_, operand, *index) = space.locate(target, mask), call.args
-    if isinstance(operand, Call) and operand.op == STATE and isinstance(partial := operand.args[0], Access):
+    if isinstance(operand, Call) and operand.op == STATE.name and isinstance(partial := operand.args[0], Access):
         others, places = space.locate(partial, mask)
         at, places, _ = chosen(mask, at, places, steps)
         parts = (others.states or composites.States()).of(places)

@@ -11,8 +11,9 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from irtool.ir.ops import MATH
+from irtool.ir.operation import operator
 from irtool.ir.types import FLOAT64, DType
+from irtool.ops.math import Math
 from irtool.sim import numerics
 from irtool.sim.numerics import Array
 
@@ -131,7 +132,7 @@ def operate(op: str, args: list[Estimate], dtype: DType) -> Estimate:
     if not dtype.is_float or op in _UNROUNDED:
         return estimate(value, slack)
     # Compilers turn a division into a product, which rounds twice.
-    return rounded(value, slack, dtype, _MATH_ERROR if op in MATH else 3 if op == "/" else 1)
+    return rounded(value, slack, dtype, _MATH_ERROR if isinstance(operator(op), Math) else 3 if op == "/" else 1)
 
 
 def cast(operand: Estimate, dtype: DType) -> Estimate:

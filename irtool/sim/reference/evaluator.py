@@ -11,8 +11,11 @@ from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.addressing import footprint, strides_of
-from irtool.ir.ops import ceil_div, is_composite
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import children, uses, walk
+from irtool.ir.types import ceil_div
+from irtool.ops.barrier import MBarrierOp
+from irtool.ops.composite import is_composite
 from irtool.progress import advance
 from irtool.sim import numerics
 from irtool.sim.budget import global_sizes
@@ -165,7 +168,7 @@ class _Evaluator(Space):
         match stmt:
             case ir.Store(_, value) if is_composite(value):
                 run_composites(self, (stmt,), self._storing(stmt, mask), self._points())
-            case ir.MBarrier():
+            case ir.Intrinsic() if is_op(stmt, MBarrierOp):
                 signal(self, stmt, mask)
             case ir.Store(target, value):
                 self._store(target, self.evaluate(value, mask), self._storing(stmt, mask))

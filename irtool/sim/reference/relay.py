@@ -10,6 +10,8 @@ import numpy as np
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir import nodes as ir
+from irtool.ir.operation import StatementOp
+from irtool.ops.barrier import MBarrierOp
 from irtool.sim.course import Course
 from irtool.sim.numerics import Array
 from irtool.sim.phases import Phases
@@ -18,7 +20,7 @@ from irtool.sim.reference.cells import chosen
 from irtool.sim.reference.estimates import Estimate
 from irtool.sim.reference.space import Space
 from irtool.sim.reference.whiles import still_looping
-from irtool.sim.steps import lay_out, resolved
+from irtool.sim.steps import barrier_id, lay_out, resolved
 
 
 def _everyone(space: Space) -> Array:
@@ -32,11 +34,11 @@ def _barriers(space: Space, barrier: ir.Access, mask: Array) -> tuple[Phases, Ar
     return cells.phases, at
 
 
-def signal(space: Space, stmt: ir.MBarrier, mask: Array) -> None:
-    if stmt.barrier:
-        phases, at = _barriers(space, stmt.barrier, mask)
-        if stmt.value:
-            phases.start(*chosen(mask, at, space.sure(stmt.value, mask)))
+def signal(space: Space, stmt: ir.Intrinsic[MBarrierOp], mask: Array) -> None:
+    if stmt.args:
+        phases, at = _barriers(space, stmt.accesses[0], mask)
+        if stmt.args[1:]:
+            phases.start(*chosen(mask, at, space.sure(stmt.args[1], mask)))
         else:
             phases.arrive(chosen(mask, at, _everyone(space))[0])
 
@@ -88,10 +90,10 @@ class Relay:
                 self._bind(stmt.var, stmt.value, mask)
             case "run", _:
                 self.execute((stmt,), mask)
-            case "wait", ir.MBarrier(_, ir.Access() as barrier, parity) if parity:
+            case "wait", ir.Intrinsic(_, (ir.Access() as barrier, parity)):
                 phases, places = _barriers(space, barrier, mask)
                 return phases.has_passed(places, space.sure(parity, mask))
-            case "wait", ir.Barrier():
+            case "wait", ir.Intrinsic():
                 return self._meet(stmt, mask)
             case "enter", ir.While():
                 self.courses[stmt], self.repeats[stmt] = Course(budget, stmt.condition), budget.repeats
@@ -114,10 +116,12 @@ class Relay:
                 return space.sure(build.apply("<", stmt.var, self.ends[stmt]), mask, (stmt,))
         return True
 
-    def _meet(self, barrier: ir.Barrier, mask: Array) -> Array:
-        others = [at for at in self.groups if getattr(self.steps[at].stmt, "number", None) == barrier.number]
+    def _meet(self, barrier: ir.Intrinsic[StatementOp], mask: Array) -> Array:
+        others = [at for at in self.groups if barrier_id(self.steps[at].stmt) == barrier_id(barrier)]
         waiting = np.logical_or.reduce([mask, *(self.groups[at] for at in others)])
-        is_complete: Array = waiting.sum(axis=(-4, -3, -2), keepdims=True) > barrier.count - self.space.warp_size
+        is_complete: Array = (
+            waiting.sum(axis=(-4, -3, -2), keepdims=True) > barrier.options["thread_count"] - self.space.warp_size
+        )
         for at, group in [(at, self.groups.pop(at)) for at in others]:
             self._move(group & is_complete, at + 1)
             self._move(group & ~is_complete, at)

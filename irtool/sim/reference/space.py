@@ -15,7 +15,7 @@ from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.addressing import footprint, strides_of
 from irtool.ir.build import DIVISIONS
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, Var
-from irtool.ir.ops import WARP_OPERATORS
+from irtool.ir.operation import operator
 from irtool.ir.types import FLOAT64, INT64
 from irtool.sim import numerics
 from irtool.sim.budget import Budget
@@ -137,7 +137,7 @@ class Space:
 
     def _call(self, call: Call, args: list[Estimate], mask: Array) -> Estimate:
         op, dtype = call.op, call.dtype
-        if op in WARP_OPERATORS:
+        if operator(op).is_collective:
             return warp_call(call, args, mask, tuple(self.extents.values()), self.warp_size)
         match op:
             case "select" | "if_then_else":

@@ -19,13 +19,12 @@ from irtool.ir.nodes import (
     Function,
     If,
     Let,
-    MBarrier,
     Stmt,
     Store,
     Var,
     While,
 )
-from irtool.ir.ops import is_composite
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
     expressions,
     has_warp_call,
@@ -39,6 +38,8 @@ from irtool.ir.traverse import (
     uses,
     walk,
 )
+from irtool.ops.barrier import MBarrierOp
+from irtool.ops.composite import is_composite
 from irtool.sim.definitions import defined
 from irtool.sim.reference.clashes import is_watch, with_watches
 from irtool.sim.rows import keeps_to_rows, with_variables_by_row
@@ -277,7 +278,10 @@ def _has_rows(loop: For) -> bool:
     """Tell whether each step of a loop keeps to its own row of all that the loop writes."""
     statements = walk(loop.body)
     if any(
-        isinstance(stmt, (Alloc, Allreduce, While, MBarrier)) or waits_for_some(stmt) or starts_grid(stmt)
+        isinstance(stmt, (Alloc, Allreduce, While))
+        or is_op(stmt, MBarrierOp)
+        or waits_for_some(stmt)
+        or starts_grid(stmt)
         for stmt in statements
     ):
         return False

@@ -5,7 +5,8 @@ from math import prod
 import numpy as np
 
 from irtool.ir.nodes import Call
-from irtool.ir.ops import ELECT, REDUX
+from irtool.ir.operation import operator
+from irtool.ops.warp import ELECT, WarpReduction
 from irtool.sim.numerics import Array, register_type, shuffle_source
 from irtool.sim.reference import estimates
 from irtool.sim.reference.estimates import Estimate
@@ -32,14 +33,14 @@ def warp_call(call: Call, args: list[Estimate], mask: Array, extents: tuple[int,
         own = (np.broadcast_to(mask, shape).astype(np.uint64) << lanes.astype(np.uint64)).reshape(-1, count)
         bits = np.bitwise_or.reduceat(own, np.arange(0, count, warp_size), axis=1)[:, np.arange(count) // warp_size]
         return Estimate(bits.reshape(shape).astype(register_type(call.dtype)))
-    if call.op == ELECT:
+    if call.op == ELECT.name:
         named = args[0].value.astype(np.uint64) & np.uint64((1 << min(count, warp_size)) - 1)
         return Estimate(named >> lanes.astype(np.uint64) == 1)
-    if call.op in REDUX:
+    if isinstance(spec := operator(call.op), WarpReduction):
         total = args[1]
         for lane in range(warp_size):
             other = args[1].map(lambda values, lane=lane: from_lane(values, lane))  # type: ignore[misc]
-            combined = estimates.operate(REDUX[call.op], [total, other], call.dtype)
+            combined = estimates.operate(spec.combiner, [total, other], call.dtype)
             total = estimates.select(Estimate(is_there(lane) & (lanes != lane)), combined, total)
         return total
 

@@ -1,0 +1,192 @@
+"""The records that define operations, and their lookup. The records themselves are in `irtool.ops`.
+
+An `Operator` is applied by the expression `Call`, and a `StatementOp` by the statement `Intrinsic`. Each family of
+operations is a subclass of one of the two, which holds what its members have in common.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib import import_module
+from pkgutil import iter_modules
+from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar, dataclass_transform
+
+from irtool.diagnostics import Span
+from irtool.ir.nodes import Expr, Intrinsic, Stmt
+from irtool.ir.types import DType
+
+_T = TypeVar("_T")
+
+
+@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(field,))
+def family(cls: type[_T]) -> type[_T]:
+    return dataclass(eq=False, repr=False, kw_only=True)(cls)
+
+
+@family
+class Operation:
+    name: str
+    spellings: tuple[str, ...] = ()
+    """Each is read after `T.`, and the first is printed. By default it is the name."""
+    summary: str = ""
+    """Its meaning, for the manual."""
+    sm: int = 0
+    """The first CUDA architecture that has it."""
+    helpers: Mapping[str, str] = field(default_factory=dict)
+    """The C or CUDA functions that its text calls, with the keys and fields of `irtool.codegen.helpers`."""
+
+    is_collective: ClassVar[bool] = False
+    """Whether it works on several threads at once, so that it matters which of them reach it together."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.spellings or (self.name,)
+
+
+@family
+class Operator(Operation):
+    """An operation that gives a value, and changes nothing."""
+
+    arity: int
+    """-1 stands for any number of operands."""
+    compute: Callable[..., Any] | None = None
+    """Its meaning on Python numbers."""
+    symbol: str = ""
+    precedence: int = 0
+    is_test: bool = False
+    is_lazy: bool = False
+    """Whether its later operands are evaluated only where the first calls for it."""
+    is_lanewise: bool = False
+    """Whether it applies to each lane of a vector."""
+
+    def result_type(self, args: Sequence[Expr]) -> DType:
+        return args[0].dtype
+
+    def misuse(self, args: Sequence[Expr], result: DType) -> str:
+        """Say what is wrong with the types, in words that follow the operator's name, or nothing."""
+        return ""
+
+
+Effect: TypeAlias = Literal["read", "write", "update", "atomic"]
+"""An update reads an operand and then writes it. An atomic does both as one."""
+
+Wait: TypeAlias = Literal["", "warp", "block", "named", "phase"]
+"""Whom a thread waits for: the warp's lanes in its branch, its block, a count of threads, or an mbarrier's arrivals."""
+
+
+class Operand(NamedTuple):
+    """A parameter that is one of an `Intrinsic`'s `args`."""
+
+    name: str
+    form: Literal["value", "element", "region"] = "value"
+    effect: Effect = "read"
+    default: Expr | None = None
+
+
+class Option(NamedTuple):
+    """A parameter that is a constant, in an `Intrinsic`'s `options`. It is printed unless it has its default."""
+
+    name: str
+    default: int | None = None
+    is_keyword: bool = True
+
+
+class Selector(NamedTuple):
+    """A string parameter that chooses among the operations of one spelling."""
+
+    name: str
+    text: str
+
+
+class Hints(NamedTuple):
+    """Parameters, between spaces, that only steer another compiler's lowering. They are read and dropped."""
+
+    name: str
+
+
+Parameter: TypeAlias = Operand | Option | Selector | Hints
+
+
+@family
+class StatementOp(Operation):
+    parameters: tuple[Parameter, ...] = ()
+    waits: Wait = ""
+    cuda: str = ""
+    """Its text. `{name}` is a parameter, `{lanes}` the mask of the lanes that run it, and `@name` a helper."""
+
+    @cached_property
+    def operands(self) -> list[Operand]:
+        return [each for each in self.parameters if isinstance(each, Operand)]
+
+    @cached_property
+    def options(self) -> list[Option]:
+        return [each for each in self.parameters if isinstance(each, Option)]
+
+    def __call__(self: "_Op", *args: Expr, span: Span | None = None, **options: int) -> "Intrinsic[_Op]":
+        defaults = {each.name: int(each.default) for each in self.options if each.default is not None}
+        return Intrinsic(self, args, span, defaults | options)
+
+    def effects(self, stmt: "Intrinsic[StatementOp]") -> list[Effect]:
+        """Return what a statement does to each of its operands."""
+        return [operand.effect for operand in self.operands]
+
+    def normalized(self, stmt: "Intrinsic[StatementOp]") -> "Intrinsic[StatementOp]":
+        """Return a statement that has just been read in the one form that the IR has for it."""
+        return stmt
+
+    def check(self, stmt: "Intrinsic[StatementOp]") -> None:
+        """Raise a `Diagnostic` if the operands or the options do not suit the operation."""
+
+
+_Op = TypeVar("_Op", bound=StatementOp)
+
+
+def is_op(stmt: Stmt, kind: type[_Op]) -> TypeGuard[Intrinsic[_Op]]:
+    """Tell whether a statement applies an operation of some family."""
+    return type(stmt) is Intrinsic and isinstance(stmt.op, kind)
+
+
+@cache
+def operations() -> dict[str, Operation]:
+    """Return, by name, all that the modules of `irtool.ops` list in their `OPERATIONS`."""
+    modules = (import_module(f"irtool.ops.{each.name}") for each in iter_modules(import_module("irtool.ops").__path__))
+    return {each.name: each for module in modules for each in module.OPERATIONS}
+
+
+@cache
+def spelled() -> dict[str, list[Operation]]:
+    """Return the operations that each name after `T.` may stand for."""
+    found: dict[str, list[Operation]] = {}
+    for each in operations().values():
+        for name in each.names:
+            found.setdefault(name, []).append(each)
+    return found
+
+
+@cache
+def operator(name: str) -> Operator:
+    """Return the record for a `Call`'s `op`. What follows a colon there is the name of an external function."""
+    found = operations().get(name.partition(":")[0])
+    if not isinstance(found, Operator):
+        raise KeyError(name)
+    return found
+
+
+def misuse(op: str, args: tuple[Expr, ...], result: DType) -> str:
+    """Say what is wrong with the types of a call, or nothing."""
+    try:
+        spec = operator(op)
+    except KeyError:
+        return f"there is no operator `{op}`"
+    is_counted = spec.arity in (-1, len(args))
+    problem = spec.misuse(args, result) if is_counted else f"takes {spec.arity} operands, not {len(args)}"
+    return problem and f"`{spec.symbol or 'T.' + spec.names[0]}` {problem}"
+
+
+def compute(op: str, values: list[Any], result: DType) -> float:
+    """Apply an operator that has a `compute` to scalars. Floats are not rounded to their type."""
+    function = operator(op).compute
+    assert function is not None
+    if result.is_bool:
+        return int(not values[0] if op == "~" else bool(function(*values)))
+    return float(function(*values)) if result.is_float else result.wrap(int(function(*values)))
