@@ -248,7 +248,8 @@ class _Flow:
             loop.var in stmt.threads or build.is_single(loop) for loop in crew.loops
         ):
             inputs = NOTHING
-        if taking and (taking != self.mask or stmt in self.parted or differing & inputs):
+        is_own = isinstance(stmt, Intrinsic) and stmt.op.has_result
+        if taking and (is_own or taking != self.mask or stmt in self.parted or differing & inputs):
             return differing | {storage}
         return differing - {storage} if taking and _is_variable(target.buffer) else differing
 

@@ -20,6 +20,7 @@ from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Body, Expr, For, If, Stmt, Var, While
 from irtool.ir.operation import is_op
+from irtool.ops.atomic import commute
 from irtool.ops.barrier import BLOCK_BARRIER, WARP_BARRIER, BarrierOp
 
 _MAX_PENDING: Final = 128  # comparing each access with more would take quadratic time, so then a barrier goes in
@@ -54,6 +55,10 @@ def _past(accesses: _Open, level: Level) -> _Open:
 
 def is_update(load: Site, store: Site) -> bool:
     return load.stmt is store.stmt and store.is_store and not load.is_store and same_expr(load.access, store.access)
+
+
+def _commute(earlier: Site, later: Site) -> bool:
+    return earlier.is_store and later.is_store and commute(earlier.stmt, later.stmt)
 
 
 class Planner:
@@ -171,7 +176,7 @@ class Planner:
                 return Level.BLOCK
             for earlier, after_earlier in rivals:
                 # No barrier helps an update; across steps, its store meets itself too.
-                if is_update(earlier, later) or not self.is_owed(earlier, later):
+                if is_update(earlier, later) or _commute(earlier, later) or not self.is_owed(earlier, later):
                     continue
                 axes = conflict(self.arithmetic, earlier, later, self.threads, fixed, counter)
                 level = self._level(axes)

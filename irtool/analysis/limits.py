@@ -48,6 +48,11 @@ def check_bindings(kernel: Kernel) -> None:
             inner.add(stmt.var)
             if type(stmt) is For and is_bound(stmt):
                 _check_nesting(stmt, [outer for outer in above if type(outer) is For and outer.thread == stmt.thread])
+        elif type(stmt) is Intrinsic and "atomic" in stmt.op.effects(stmt):
+            around = {outer.thread for outer in above if type(outer) is For}
+            for axis in (axis for axis in kernel.bindings if axis not in around and kernel.varies(axis)):
+                message = f"an atomic must be inside the kernel's loop over {axis}, which says how often it runs"
+                raise Diagnostic("unsupported", message, stmt.span, help="move it in, under a test of the thread")
         elif type(stmt) is Alloc and stmt.buffer.space == "global" and any(map(is_bound, above)):
             message = f"`{stmt.buffer.name}` is global memory, allocated inside a kernel"
             raise Diagnostic(

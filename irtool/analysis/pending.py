@@ -8,11 +8,12 @@ from irtool.ir.operation import is_op
 from irtool.ir.traverse import expressions, has_warp_call, walk
 from irtool.ops.barrier import is_barrier_buffer
 from irtool.ops.composite import is_composite
+from irtool.ops.control import JumpOp
 from irtool.ops.tile import TileOp
 
 
 def front_ends(function: Function) -> dict[str, Stmt]:
-    """Return the passes for composite reductions, tiles and barrier buffers that have work, and where it starts."""
+    """Return the passes for jumps, composites, tiles and barrier buffers that have work, and where it starts."""
     found: dict[str, Stmt] = {}
     has_parallel = False
     for stmt in walk(function.body):
@@ -23,6 +24,8 @@ def front_ends(function: Function) -> dict[str, Stmt]:
             found.setdefault("lower-tile-ops" if stmt.layout else "infer-layouts", stmt)
         elif is_barrier_buffer(stmt):
             found.setdefault("lower-shared-barrier", stmt)
+        elif is_op(stmt, JumpOp):
+            found.setdefault("lower-jumps", stmt)
         elif is_op(stmt, TileOp):
             found.setdefault("lower-tile-ops", stmt)
         elif type(stmt) is For and stmt.kind == "parallel":
@@ -36,7 +39,7 @@ def front_ends(function: Function) -> dict[str, Stmt]:
 
 def is_unscheduled(function: Function) -> bool:
     """Tell whether a function has loops, and nothing that speaks of threads."""
-    statements = walk(function.body)
+    statements = [stmt for stmt in walk(function.body) if not is_op(stmt, JumpOp)]
     if any(is_bound(stmt) or isinstance(stmt, (Intrinsic, Allreduce)) for stmt in statements):
         return False
     scopes = {stmt.buffer.scope for stmt in statements if type(stmt) is Alloc}

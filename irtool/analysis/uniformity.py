@@ -62,7 +62,7 @@ class Uniformity:
                 self._write(stmt.target, control | self._known(stmt.value))
             elif type(stmt) is Intrinsic:
                 for target in (target for target in stmt.targets if is_private(target.buffer)):
-                    self._write(target, control | self._known(*stmt.inputs))
+                    self._write(target, control | self._known(*stmt.inputs) | {*THREAD_AXES * stmt.op.has_result})
             elif type(stmt) is Allreduce:
                 reduced = UNIFORM.union(*[self._known(each) for each in stmt.threads if isinstance(each, Var)])
                 for result in stmt.results:

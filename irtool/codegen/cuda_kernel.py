@@ -168,13 +168,20 @@ class KernelWriter(ThreadWriter):
     def intrinsic(self, stmt: ir.Intrinsic[StatementOp]) -> None:
         if not stmt.op.cuda:
             raise not_lowered(stmt)
-        self.loaded.update(access.buffer.storage for access in stmt.accesses)
-        fields = {"lanes": self.lanes, **stmt.options}
+        fields: dict[str, object] = {"lanes": self.lanes, **stmt.options}
         for operand, arg in zip(stmt.op.operands, stmt.args, strict=True):
-            fields[operand.name] = (
-                self.place(arg) if isinstance(arg, ir.Access) and operand.form != "value" else self.text(arg)
-            )
-        self.line(self.dialect.with_helpers(stmt.op.cuda).format_map(fields))
+            if not isinstance(arg, ir.Access) or operand.form == "value":
+                fields[operand.name] = self.value(arg)
+            elif operand.form == "result":
+                fields[operand.name] = self.element(arg)
+            else:
+                self.loaded.add(arg.buffer.storage)
+                fields[operand.name] = self.place(arg)
+        self.line(self.dialect.with_helpers(stmt.op.cuda, *(arg.dtype for arg in stmt.args[:1])).format_map(fields))
+
+    def exit_test(self, loop: ir.For) -> ir.Expr:
+        """Lanes that vote in a loop must all stay in it."""
+        return build.TRUE if self.lanes and _names_lanes(loop.body) else super().exit_test(loop)
 
     def _launch(self, loop: ir.For) -> None:
         is_narrow = not same_expr(loop.stop, self.kernel.extent(loop.thread))

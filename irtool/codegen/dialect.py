@@ -62,7 +62,7 @@ class Dialect:
         self.definitions: list[str] = []
         self.used_types: set[str] = set()
         math = {op.name + suffix for op in operations().values() if isinstance(op, Math) for suffix in ("", "f")}
-        untyped = {key for key, text in self.helpers.items() if ":" not in key and "$T" not in text}
+        self._untyped = untyped = {key for key, text in self.helpers.items() if ":" not in key and "$T" not in text}
         self.reserved = frozenset((*_KEYWORDS.split(), *reserved, *math, *types.values(), *untyped))
 
     def type(self, dtype: DType) -> str:
@@ -87,17 +87,18 @@ class Dialect:
                 first, last = dtypes[0], dtypes[-1]
                 fields |= {"T": self.type(first), "To": self.type(last), "bits": str(first.bits)}
                 fields |= {"U": self.type(UINT64 if first.bits == 64 else UINT32)}
+                fields |= {"Bits": self._types[f"uint{first.bits}"]}
                 fields |= {
                     "lowest": f"{last.lowest}.0",
                     "limit": f"{last.highest + 1}.0",
                     "highest": f"{last.highest}{'U' * (last.kind == 'uint')}",
                 }
-            self.definitions.append(self.with_helpers(Template(template).substitute(fields)))
+            self.definitions.append(self.with_helpers(Template(template).substitute(fields), *dtypes[:1]))
         return spelled
 
-    def with_helpers(self, text: str) -> str:
-        """Define each helper that a text calls as `@name`, and put its name there."""
-        return re.sub(r"@(\w+)", lambda call: self.helper(call[1]), text)
+    def with_helpers(self, text: str, *dtypes: DType) -> str:
+        """Define each helper that a text calls as `@name`, for some types if it takes any, and put its name there."""
+        return re.sub(r"@(\w+)", lambda call: self.helper(call[1], *dtypes * (call[1] not in self._untyped)), text)
 
 
 def _short(dtype: DType) -> str:

@@ -1,9 +1,9 @@
 """The functions that give C and CUDA the IR's meaning, where their own operators differ or are undefined.
 
 A key is a name, perhaps with the type or the kind of type that the text is for. In a text, `$name` is its own name,
-`$T` its type, `$U` an unsigned type that is as wide, and `$To` the result of a conversion. `@other` is a helper
-that has no type. An operation's record holds its own helpers; there, a key may start with the one language
-that it is for.
+`$T` its type, `$Bits` the unsigned type of its width, `$U` the one that C computes in, and `$To` the result of a
+conversion. `@other` is another helper. An operation's record holds its own helpers; there, a key may start with the
+one language that it is for.
 """
 
 from typing import Final

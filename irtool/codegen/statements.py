@@ -113,7 +113,9 @@ class StatementWriter(ExpressionWriter):
                 assert_never(stmt)
 
     def intrinsic(self, stmt: ir.Intrinsic[StatementOp]) -> None:
-        raise not_lowered(stmt)
+        if (plain := stmt.op.expansion(stmt)) is None:
+            raise not_lowered(stmt)
+        self.body(plain)
 
     def allocate(self, alloc: ir.Alloc) -> None:
         raise NotImplementedError
@@ -158,7 +160,7 @@ class StatementWriter(ExpressionWriter):
             self.line(pragma)
         start, mark = self.text(loop.start), self.names.mark()
         name = self.define(loop.var)
-        test = self.text(build.apply("<", loop.var, stop))
+        test = self.text(build.all_of([build.apply("<", loop.var, stop), self.exit_test(loop)]))
         advance = f"++{name}" if loop.step == 1 else f"{name} += {loop.step}"
         if loop.var.dtype.highest < self.arithmetic.bounds(self.arithmetic.form(stop))[1] + loop.step - 1 < inf:
             end = f"({self.text(stop)})"  # which a whole step could overflow on its way past
@@ -167,6 +169,15 @@ class StatementWriter(ExpressionWriter):
         self.repeat(loop, f"for ({self.dialect.type(loop.var.dtype)} {name} = {start}; {{}}; {advance})", test)
         self.names.release(mark)
         self.arithmetic.facts = facts
+
+    def exit_test(self, loop: ir.For) -> ir.Expr:
+        """Return the test of a flag that guards a whole body, as a `break` leaves it. Once it fails, it always will."""
+        match loop.body:
+            case (ir.If(condition, _, ()),):
+                match test := build.clauses(condition)[0]:
+                    case ir.Call("not", (ir.Access(flag),)) if flag in self.scalars:
+                        return test
+        return build.TRUE
 
     def pragma(self, loop: ir.For) -> str:
         return ""

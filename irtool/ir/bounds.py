@@ -1,8 +1,8 @@
 """Guards the accesses of a tile that hangs over the edge of global memory."""
 
 from irtool.ir import build
-from irtool.ir.nodes import Access, Body, Buffer, Expr, Stmt, Store
-from irtool.ir.traverse import map_operands, map_parts, replace, rewrite, targets
+from irtool.ir.nodes import Access, Body, Buffer, Expr, Stmt
+from irtool.ir.traverse import map_inputs, map_operands, rewrite, targets
 
 
 def is_inside(access: Access) -> Expr:
@@ -25,12 +25,7 @@ def within_bounds(body: Body) -> Body:
     """A tile may hang over the edge of global memory. There it reads 0, and its stores are dropped."""
 
     def change(stmt: Stmt) -> Body:
-        if isinstance(stmt, Store):  # whose value may be the very access that it stores to
-            target = map_operands(stmt.target, padded)
-            stmt = replace(stmt, target=target, value=padded(stmt.value))
-        else:
-            own = targets(stmt)
-            stmt = map_parts(stmt, lambda e: map_operands(e, padded) if e in own else padded(e), within_bounds)
+        stmt = map_inputs(stmt, padded, within_bounds)
         return build.guarded(build.all_of(map(is_inside, targets(stmt))), (stmt,), stmt.span)
 
     return rewrite(body, change)

@@ -12,7 +12,7 @@ from pkgutil import iter_modules
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar, dataclass_transform
 
 from irtool.diagnostics import Span
-from irtool.ir.nodes import Expr, Intrinsic, Stmt
+from irtool.ir.nodes import Body, Expr, Intrinsic, Stmt
 from irtool.ir.types import DType
 
 _T = TypeVar("_T")
@@ -75,10 +75,13 @@ Wait: TypeAlias = Literal["", "warp", "block", "named", "phase"]
 
 
 class Operand(NamedTuple):
-    """A parameter that is one of an `Intrinsic`'s `args`."""
+    """A parameter that is one of an `Intrinsic`'s `args`.
+
+    A pointer is an element that is written in `T.access_ptr`. A result is a local element, to the left of a `=`.
+    """
 
     name: str
-    form: Literal["value", "element", "region"] = "value"
+    form: Literal["value", "element", "pointer", "result", "region", "region or value"] = "value"
     effect: Effect = "read"
     default: Expr | None = None
 
@@ -122,6 +125,11 @@ class StatementOp(Operation):
     def options(self) -> list[Option]:
         return [each for each in self.parameters if isinstance(each, Option)]
 
+    @property
+    def has_result(self) -> bool:
+        """Whether its last operand is a result. Threads may get different ones, even from the same operands."""
+        return any(each.form == "result" for each in self.operands)
+
     def __call__(self: "_Op", *args: Expr, span: Span | None = None, **options: int) -> "Intrinsic[_Op]":
         defaults = {each.name: int(each.default) for each in self.options if each.default is not None}
         return Intrinsic(self, args, span, defaults | options)
@@ -133,6 +141,10 @@ class StatementOp(Operation):
     def normalized(self, stmt: "Intrinsic[StatementOp]") -> "Intrinsic[StatementOp]":
         """Return a statement that has just been read in the one form that the IR has for it."""
         return stmt
+
+    def expansion(self, stmt: "Intrinsic[StatementOp]") -> Body | None:
+        """Return plain statements that do the same where no other thread runs, if there are any."""
+        return None
 
     def check(self, stmt: "Intrinsic[StatementOp]") -> None:
         """Raise a `Diagnostic` if the operands or the options do not suit the operation."""

@@ -234,6 +234,14 @@ def map_parts(
     return _rebuilt(stmt, changes) if changes else stmt
 
 
+def map_inputs(stmt: Stmt, change: Callable[[Expr], Expr], on_body: Callable[[Body], Body] | None = None) -> Stmt:
+    """Like `map_parts`, but of a target only the indices are rewritten."""
+    if isinstance(stmt, Store):  # whose value may be the very access that it stores to
+        return replace(stmt, value=change(stmt.value), target=map_operands(stmt.target, change))
+    own = targets(stmt)
+    return map_parts(stmt, lambda expr: map_operands(expr, change) if expr in own else change(expr), on_body)
+
+
 def map_body(body: Body, change: Callable[[Stmt], Iterable[Stmt]]) -> Body:
     """Replace each statement of one body with any number of others."""
     return unless_same(body, [new for stmt in body for new in change(stmt)])

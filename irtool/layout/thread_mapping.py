@@ -42,6 +42,8 @@ class Placement(NamedTuple):
         return next((track for track in self.tracks if track.form.key() == form.key()), None)
 
     def fits(self, use: Use, layout: Layout) -> bool:
+        if use.is_store and self.operation.has_results and self.copies:
+            return False
         for form, along in zip(use.forms, layout.axes, strict=True):
             if along and getattr(self._track(form), "spreads", ()) != along:
                 return False

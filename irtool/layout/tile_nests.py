@@ -71,6 +71,8 @@ class TileNest:
             for is_store, accesses in ((False, sources(each)), (True, targets(each)))
             for access in accesses
         ]
+        self.has_results = any(isinstance(each, Intrinsic) and each.op.has_result for each in walk(body))
+        """Whether an iteration can run in only one thread, since it gets a value from an atomic."""
         self.fragments = [use for use in self.uses if is_fragment(use.buffer)]
         if isinstance(stmt, For):
             refuse_carried_values(self.body, set(self.extents))

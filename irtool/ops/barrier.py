@@ -171,13 +171,12 @@ def arrival_counts(alloc: Alloc) -> tuple[int, ...]:
     if buffer.dtype.name != "uint64" or length is None:
         raise Diagnostic("type", "a barrier buffer holds uint64, in one dimension of constant length", alloc.span)
     given = alloc.annotations.get(ARRIVALS, (length,))
-    counts = [
-        each.value if isinstance(each, Const) else each for each in (given if isinstance(given, tuple) else (given,))
-    ]
+    listed: tuple[object, ...] = given if isinstance(given, tuple) else (given,)
+    counts = [each.value if isinstance(each, Const) else each for each in listed]
     if ARRIVALS in alloc.annotations and len(counts) != length:
         message = f"`{buffer.name}` holds {count(length, 'barrier')}, but has {count(len(counts), 'arrival count')}"
         raise Diagnostic("type", message, alloc.span)
-    found = [each for each in counts if type(each) is int and 0 < each <= MAX_ARRIVALS]
+    found = [each for each in counts if isinstance(each, int) and 0 < each <= MAX_ARRIVALS]
     if len(found) < len(counts):
         raise Diagnostic("illegal", f"an arrival count must be a constant from 1 to {MAX_ARRIVALS:,}", alloc.span)
     return tuple(found)

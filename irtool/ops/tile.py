@@ -1,6 +1,6 @@
 """Operations on regions, which the threads that reach them share. Each is defined by its expansion into loops."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import ClassVar, Final, NamedTuple
 
 from irtool.diagnostics import Diagnostic, Span, count
@@ -10,7 +10,7 @@ from irtool.ir.bounds import within_bounds
 from irtool.ir.equal import same_exprs, surely
 from irtool.ir.nodes import Access, Alloc, Body, Call, Const, Expr, For, Intrinsic, LoopKind, Stmt, Store, Var
 from irtool.ir.operation import Effect, Hints, Operand, Option, Selector, StatementOp, family, is_op, operator
-from irtool.ir.traverse import replace, rewrite, substituted
+from irtool.ir.traverse import map_parts, replace, rewrite, substituted
 from irtool.ir.types import FLOAT32, INT32, DType
 from irtool.ops.arithmetic import Combiner, identity_of
 from irtool.ops.composite import COMPOSITES, Composite, empty_result
@@ -59,21 +59,26 @@ class TileOp(StatementOp):
             raise Diagnostic("type", message + shape_text(given), stmt.span)
 
 
-@family
 class TileMap(TileOp):
     """Does `each` to every element of its target, with a source region's element or with one value."""
 
-    each: Callable[[Access, Expr, Span | None], Stmt] = Store
+    broadcasts: ClassVar[bool] = False
+    """Whether a source region of one element counts as a value."""
+
+    def each(self, target: Access, value: Expr, span: Span | None) -> Stmt:
+        return Store(target, value, span)
 
     def region(self, stmt: Intrinsic[StatementOp]) -> Access | None:
         """Return the source, if it is a region."""
-        return stmt.accesses[0] if len(stmt.accesses) > 1 else None
+        source, *target = stmt.accesses
+        return source if target and (long_axes(source) or not self.broadcasts) else None
 
     def normalized(self, stmt: Intrinsic[StatementOp]) -> Intrinsic[StatementOp]:
         """TileLang goes by the extents of the operand nearer to the threads."""
         source, target = self.region(stmt), stmt.target
         if source is None:
-            return replace(stmt, args=(target, build.cast(stmt.source, target.dtype)))
+            value = element_of(stmt.source, {}) if isinstance(stmt.source, Access) else stmt.source
+            return map_parts(stmt, lambda arg: arg if arg is target else build.cast(value, target.dtype))
         if _NEARNESS.get(source.buffer.space, 0) >= _NEARNESS.get(target.buffer.space, 0):
             return replace(stmt, args=(source, _resized(target, source, may_shrink=True)))
         return replace(stmt, args=(_resized(source, target, may_shrink=False), target))

@@ -4,7 +4,7 @@ A layout says which thread holds each element, in which slot, and how many copie
 first: neighbouring threads take neighbouring 16 bytes, where its accesses are aligned. The others follow from it,
 so a reduction's result is in every thread that held a part of it. A layout that you write is verified, and kept.
 
-An operation that needs an element from another thread gets it through shared memory. A fragment that passes
+A gemm, or any operation that needs an element from another thread, gets it through shared memory. A fragment that passes
 between groups of threads, or that is indexed by the thread, moves there for good. Groups that each use one for
 themselves get one each. One that is viewed in another shape takes the axes of both.
 
@@ -48,12 +48,13 @@ from irtool.layout.private_fragments import with_own_fragments
 from irtool.layout.thread_mapping import Placement, best_placement, placements
 from irtool.layout.tile_nests import TileNest, TileProgram
 from irtool.ops.tile import COPY, AlongAxis
+from irtool.passes.tiling.products import with_staged_operands
 from irtool.passes.tiling.reshapes import MAX_SLOTS, narrowed, without_reshapes
 from irtool.target.devices import Target
 
 
 def infer_layouts(function: Function, target: Target) -> Function:
-    return _with_layouts(replace(function, body=with_own_fragments(function.body)), target)
+    return _with_layouts(replace(function, body=with_staged_operands(with_own_fragments(function.body))), target)
 
 
 def _with_layouts(function: Function, target: Target) -> Function:

@@ -44,23 +44,10 @@ from irtool.analysis.warp_specialization import RolePlanner, roles_in
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import (
-    SELF_SYNCHRONIZED,
-    Access,
-    Alloc,
-    Attr,
-    Body,
-    Buffer,
-    Expr,
-    For,
-    Function,
-    Let,
-    Stmt,
-    Store,
-    Var,
-    While,
-)
-from irtool.ir.traverse import map_body, map_parts, reads_memory, replace, walk
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Alloc, Attr, Body, Buffer, Expr, For, Function, Let, Stmt, Var, While
+from irtool.ir.operation import is_op
+from irtool.ir.traverse import map_body, map_inputs, map_parts, reads_memory, replace, walk
+from irtool.ops.atomic import AtomicOp
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest
 from irtool.passes.warps.guards import Hoister
 from irtool.target.devices import Target, with_target
@@ -109,8 +96,9 @@ def insert_barriers(
 
 
 def _shared_sites(kernel: Kernel, arithmetic: Simplifier, storages: Set[Buffer]) -> list[Site]:
-    """Leave out the accesses that are declared to need no barrier."""
+    """Leave out the accesses that are declared to need no barrier. An atomic counts only as a store."""
     sites = find_sites(kernel.body, arithmetic, storages)
+    sites = [s for s in sites if s.is_store or not (is_op(s.stmt, AtomicOp) and s.access is s.stmt.target)]
     return [site for site in sites if not any(type(s) is Attr and s.key == SELF_SYNCHRONIZED for s in site.above)]
 
 
@@ -129,7 +117,7 @@ def _with_barriers(planner: Planner, nest: list[For], body: Body) -> Body:
         new = map_parts(stmt, None, inside) if stmt.BODIES else stmt
         if isinstance(new, While) and (stmt, "end") in barriers:
             new = replace(new, body=new.body + barrier(stmt, "end"))
-        if isinstance(stmt, Store) and (between := barrier(stmt, "store")):
+        if between := barrier(stmt, "store"):
             lets, new = _loads_first(stmt)
             return (*barrier(stmt, "before"), *lets, *between, new)
         return (*barrier(stmt, "before"), new)
@@ -141,7 +129,7 @@ def _with_barriers(planner: Planner, nest: list[For], body: Body) -> Body:
     return outer_threads(Hoister(added, Uniformity(body, agreed - {build.TRUE}), planner.arithmetic).hoist(body))[1]
 
 
-def _loads_first(stmt: Store) -> tuple[Body, Stmt]:
+def _loads_first(stmt: Stmt) -> tuple[Body, Stmt]:
     """Name all that a statement reads from memory, so that a barrier can stand between that and its store."""
     lets: list[Stmt] = []
 
@@ -152,6 +140,5 @@ def _loads_first(stmt: Store) -> tuple[Body, Stmt]:
         lets.append(Let(var, expr, stmt.span))
         return var
 
-    value = named(stmt.value)
-    target = Access(stmt.target.buffer, tuple(map(named, stmt.target.indices)), stmt.target.span)
-    return tuple(lets), Store(target, value, stmt.span)
+    new = map_inputs(stmt, named)
+    return tuple(lets), new

@@ -2,7 +2,8 @@
 
 A fragment becomes an array of a thread's own slots. A copy, a fill or a parallel nest becomes unrolled loops over those,
 with vectors for neighbours and guards at ragged edges. A reduction folds a thread's own elements, and hands the rest
-to an allreduce. A cumsum scans with shuffles. A block of several dimensions becomes one of one. A barrier in a
+to an allreduce. A cumsum scans with shuffles. A gemm is a loop over `k` around the thread's part of the accumulator.
+A block of several dimensions becomes one of one. A barrier in a
 branch that only some warps take becomes theirs alone.
 
 Before:
@@ -63,9 +64,11 @@ from irtool.layout.fragment_layouts import value_of
 from irtool.layout.ownership import Fragments
 from irtool.layout.thread_mapping import best_placement
 from irtool.layout.tile_nests import TileNest, TileProgram
+from irtool.ops.matrix import MatrixProduct
 from irtool.ops.tile import TileReduction, TileScan, for_one_thread
 from irtool.passes.simplify import simplify
 from irtool.passes.tiling.cumsums import scan_tile
+from irtool.passes.tiling.products import multiply_tile
 from irtool.passes.tiling.reductions import reduce_tile
 from irtool.passes.tiling.tile_loops import Sweep
 from irtool.passes.warps.role_barriers import with_role_barriers
@@ -89,8 +92,10 @@ def lower_tile_ops(function: Function, target: Target) -> Function:
             body = reduce_tile(stmt, sweep)
         elif is_op(stmt, TileScan):
             body = scan_tile(stmt, sweep, arithmetic, target.usable_lanes)
+        elif is_op(stmt, MatrixProduct):
+            body = multiply_tile(sweep)
         else:
-            body = sweep.each_step()
+            body = sweep.each_step(operation.body)
         is_all = operation.threads == operation.crew.threads
         return body if is_all else build.guarded(operation.crew.among(operation.threads), body, stmt.span)
 

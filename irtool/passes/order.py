@@ -30,9 +30,10 @@ def running(subject: str) -> Iterator[None]:
 
 
 def require_front_ends(pending: Mapping[str, Stmt], before: str | None = None) -> None:
-    """`pending` holds those that have work. Barrier buffers and a user's own pass depend on none."""
-    if before is None or (before in DEFAULT_CHAIN and before != "lower-shared-barrier"):
-        for name in DEFAULT_CHAIN[: DEFAULT_CHAIN.index(before) if before else None]:
+    """`pending` holds those that have work. A user's own pass depends on none, and barrier buffers only on jumps."""
+    if before is None or before in DEFAULT_CHAIN:
+        end = 1 if before == "lower-shared-barrier" else DEFAULT_CHAIN.index(before) if before else None
+        for name in DEFAULT_CHAIN[:end]:
             if name in pending:
                 raise TooEarly(name, pending[name].span, "this is left to it")
 

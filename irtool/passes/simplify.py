@@ -35,6 +35,7 @@ from irtool.ir.nodes import (
     For,
     Function,
     If,
+    Intrinsic,
     Let,
     Stmt,
     Store,
@@ -76,7 +77,7 @@ class _Statements:
         if self.values:
             stmt = substitute_in(stmt, self.values)
         match stmt:
-            case Store():
+            case Store() | Intrinsic():
                 return (map_parts(stmt, arithmetic.value),)
             case For():
                 return self._loop(stmt)

@@ -5,7 +5,8 @@ from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from irtool.diagnostics import Diagnostic, Span, count, suggest
-from irtool.ir.nodes import Expr, For, Var
+from irtool.ir.nodes import Access, Expr, For, Var
+from irtool.ir.operation import StatementOp
 from irtool.ir.types import DType
 from irtool.syntax.limits import MAX_NESTING, too_nested
 from irtool.syntax.tree import Syntax
@@ -47,6 +48,8 @@ class Context:
         self.depth = 0
         self.omitted: list[Span] = []
         """Where the text stands for a layout that it does not give."""
+        self.hoist: Callable[[Syntax, list[StatementOp]], Access] | None = None
+        """Reads an operation that has effects and a result, where statements can stand before it."""
         self._shadowed: list[list[tuple[str, Any]]] = [[]]
 
     def builtin(self, syntax: Syntax) -> str:

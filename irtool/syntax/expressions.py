@@ -8,7 +8,7 @@ from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
 from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
-from irtool.ir.operation import Operator, spelled
+from irtool.ir.operation import Operator, StatementOp, spelled
 from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
 from irtool.ops.structure import Extern
@@ -27,6 +27,10 @@ _CONSTANTS: Final = {"True": True, "False": False, "None": None}
 
 def spelled_operator(name: str) -> Operator | None:
     return found if isinstance(found := spelled().get(name, [None])[0], Operator) else None
+
+
+def statement_ops(name: str) -> list[StatementOp]:
+    return [each for each in spelled().get(name, ()) if isinstance(each, StatementOp)]
 
 
 def value(context: Context, syntax: Syntax) -> Any:
@@ -243,6 +247,8 @@ def _call(context: Context, call: Syntax) -> object:
             return checked(build.apply(op.name, *args), call.span)
         case Extern():
             return _extern(context, call)
+    if context.hoist and (candidates := statement_ops(name)) and candidates[0].has_result:
+        return context.hoist(call, candidates)
     callee = call.parts[0]
     if callee.kind == "name" and callee.parts.endswith(".astype"):
         callee = Syntax(

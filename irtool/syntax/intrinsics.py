@@ -1,31 +1,34 @@
 """Reads a statement that applies an operation, by the parameters that the operation's record declares."""
 
+from collections.abc import Callable, Iterator
 from typing import assert_never
 
 from irtool.diagnostics import Diagnostic, count, suggest
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, sliced, whole
-from irtool.ir.nodes import Access, Buffer, Expr, Intrinsic
-from irtool.ir.operation import Hints, Operand, Parameter, Selector, StatementOp, spelled
+from irtool.ir.nodes import SCALAR, Access, Alloc, Body, Buffer, Call, Evaluate, Expr, If, Intrinsic, Let, Store
+from irtool.ir.operation import Hints, Operand, Parameter, Selector, StatementOp, operator
+from irtool.ir.traverse import expressions, operands
+from irtool.ir.types import DType
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import checked
 from irtool.syntax.context import Context, arguments
 from irtool.syntax.tree import Syntax
 
 
-def statement_ops(name: str) -> list[StatementOp]:
-    return [each for each in spelled().get(name, ()) if isinstance(each, StatementOp)]
-
-
-def intrinsic(context: Context, call: Syntax, candidates: list[StatementOp]) -> Intrinsic[StatementOp]:
-    """`candidates` have one spelling, and the same parameters but for a `Selector`."""
-    parameters = candidates[0].parameters
+def intrinsic(
+    context: Context, call: Syntax, candidates: list[StatementOp], result: Callable[[DType], Access] | None = None
+) -> Intrinsic[StatementOp]:
+    """`candidates` have one spelling, and the same parameters but for a `Selector`. `result` gives a place for one."""
+    parameters = candidates[0].parameters[: -1 if candidates[0].has_result else None]
     required = sum(_is_required(each, len(candidates)) for each in parameters)
     given = arguments(call, " ".join(each.name for each in parameters), required)
     op = _selected(context, candidates, given)
     args = [_operand(context, given[each.name], each) if each.name in given else each.default for each in op.operands]
     options = {each.name: read.integer(context, given[each.name]) for each in op.options if each.name in given}
-    stmt = op.normalized(op(*filter(None, args), span=call.span, **options))
+    given_args = [arg for arg in args if arg]
+    given_args += [result(given_args[0].dtype)] if result else []
+    stmt = op.normalized(op(*given_args, span=call.span, **options))
     for arg in stmt.args:
         checked(arg, call.span)
     return stmt
@@ -53,12 +56,22 @@ def _operand(context: Context, syntax: Syntax, operand: Operand) -> Expr:
     match operand.form:
         case "value":
             return read.expression(context, syntax)
-        case "element":
+        case "pointer" if syntax.kind == "call" and context.builtin(syntax) in ("access_ptr", "address_of"):
+            return _operand(context, arguments(syntax, "element extent access", 1)["element"], operand)
+        case "element" | "pointer" | "result":
             return read.expect(context, syntax, Access, "an element of a buffer")
-        case "region":
+        case "region or value" if not _is_region(context, syntax):
+            return read.expression(context, syntax)
+        case "region" | "region or value":
             return _region(context, syntax)
         case _:
             assert_never(operand.form)
+
+
+def _is_region(context: Context, syntax: Syntax) -> bool:
+    if syntax.kind == "name":
+        return isinstance(context.names.get(syntax.parts), Buffer)
+    return syntax.kind == "index" or context.builtin(syntax) == "region"
 
 
 def _region(context: Context, syntax: Syntax) -> Access:
@@ -79,3 +92,36 @@ def _region(context: Context, syntax: Syntax) -> Access:
     for index in region.indices:
         checked(index, syntax.span)
     return region
+
+
+class Hoisting:
+    """Moves each operation with effects out of its expression, into a statement before the one being read."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.pending: list[Intrinsic[StatementOp]] = []
+
+    def result_of(self, call: Syntax, candidates: list[StatementOp]) -> Access:
+        def variable(dtype: DType) -> Access:
+            return Access(Buffer("old", dtype, (build.ONE,), "local", hints={SCALAR: True}), (build.ZERO,), call.span)
+
+        stmt = intrinsic(self.context, call, candidates, variable)
+        self.pending.append(stmt)
+        return stmt.targets[-1]
+
+    def before(self, made: Body, first: int) -> Body:
+        """Put those that are pending, from the `first` on, before the statements that a line gave."""
+        own, self.pending[first:] = self.pending[first:], []
+        users = [each for each in (*own, *made) if isinstance(each, (Store, Let, If, Evaluate, Intrinsic))]
+        sure = [load for each in users for expr in expressions(each) for load in _sure_loads(expr)]
+        for stmt in own:
+            if sure.count(stmt.targets[-1]) < 2:  # one of them is its own
+                message = f"`T.{stmt.op.name}` cannot stand where it may run never, or more than once"
+                raise Diagnostic("unsupported", message, stmt.span, help="assign it to a name first")
+        return *(new for stmt in own for new in (Alloc(stmt.targets[-1].buffer, stmt.span), stmt)), *made
+
+
+def _sure_loads(expr: Expr) -> Iterator[Expr]:
+    yield from [expr] * isinstance(expr, Access)
+    for operand in operands(expr)[: 1 if isinstance(expr, Call) and operator(expr.op).is_lazy else None]:
+        yield from _sure_loads(operand)

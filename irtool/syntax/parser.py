@@ -224,7 +224,12 @@ class _Builder:
         return Syntax("nothing", _span(parts[0], parts[0]), None)
 
     def jump(self, parts: list[Any]) -> Syntax:
-        raise Diagnostic("unsupported", f"`{parts[0]}` is not supported", _span(parts[0], parts[0]), help="use `if`")
+        keyword, value = parts
+        if keyword == "return":
+            raise Diagnostic("unsupported", "`return` is not supported", _span(keyword, keyword), help="use `if`")
+        if value:
+            raise Diagnostic("syntax", f"nothing can follow `{keyword}`", value.span)
+        return Syntax("jump", _span(keyword, keyword), str(keyword))
 
 
 @cache

@@ -175,7 +175,8 @@ class _Printer(Speller):
             case ir.Block():
                 self.block(stmt)
             case ir.Intrinsic(op):
-                self.line(f"T.{op.names[0]}({', '.join(self.arguments(stmt))})", span)
+                result = f"{self.expr(stmt.args[-1])} = " if op.has_result else ""
+                self.line(f"{result}T.{op.names[0]}({', '.join(self.arguments(stmt))})", span)
             case ir.Allreduce(reducer) if reducer is not self.reducer:
                 self.stmt(ir.Attr(reducer, "reduce_scope", 0, (stmt,), span), is_last)
             case ir.Allreduce(_, values, predicate, results, threads):
@@ -202,7 +203,9 @@ class _Printer(Speller):
         args = iter(stmt.args)
         for parameter in stmt.op.parameters:
             match parameter:
-                case Operand(name, _, _, default):
+                case Operand(_, "pointer"):
+                    yield f"T.access_ptr({self.expr(next(args))}, 1, 3)"
+                case Operand(name, form, _, default) if form != "result":
                     arg = next(args)
                     if not (default and same_expr(arg, default)):
                         yield f"{name}=" * bool(default) + self.expr(arg)
@@ -210,7 +213,7 @@ class _Printer(Speller):
                     yield quote(text)
                 case Option(name, default, is_keyword) if (value := stmt.options[name]) != default:
                     yield f"{name}=" * is_keyword + str(bool(value) if isinstance(default, bool) else value)
-                case Option() | Hints():
+                case Operand() | Option() | Hints():
                     pass
                 case _:
                     assert_never(parameter)

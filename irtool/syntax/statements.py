@@ -9,12 +9,13 @@ from irtool.ir import nodes as ir
 from irtool.ir.traverse import replace, substitute, uses
 from irtool.ir.types import DType, find_dtype
 from irtool.ops.composite import Composite
+from irtool.ops.control import JUMPS
 from irtool.syntax import buffers, tiles
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
 from irtool.syntax.composites import composite
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
-from irtool.syntax.intrinsics import intrinsic, statement_ops
+from irtool.syntax.intrinsics import Hoisting, intrinsic
 from irtool.syntax.limits import require_small
 from irtool.syntax.lines import Assignments, nested
 from irtool.syntax.loops import block_axes, bounds, loop_nest, thread_axis
@@ -67,13 +68,16 @@ class StatementReader:
         )
         self._assignments = Assignments(lines)
         self._reducer: ir.Reducer | None = None
+        self._hoisting = Hoisting(context)
+        context.hoist = self._hoisting.result_of
         self.root = _Header()
         """The block that is implied around the whole function."""
         self._innermost = self.root
 
     def body(self, lines: list[Syntax], header: _Header | None = None) -> ir.Body:
         """Read some lines. After a mistake, go on with the next, unless it may need a name that was not defined."""
-        context, made = self.context, list[ir.Stmt]()
+        context, made, hoisting = self.context, list[ir.Stmt](), self._hoisting
+        outer = len(hoisting.pending)
         for at, (kind, span, parts) in enumerate(lines):
             try:
                 if kind == "declare" and parts[2] and context.builtin(parts[2]) == "launch_thread_idx":
@@ -81,13 +85,14 @@ class StatementReader:
                 if kind in ("expression", "assign"):
                     target, value = parts if kind == "assign" else (None, parts)
                     if context.builtin(value) in _OPENERS and value.kind == "call":
-                        return (*made, *self._with(value, target, lines[at + 1 :], span, None))
-                made += self._statement(lines, at, header)
+                        return (*made, *hoisting.before(self._with(value, target, lines[at + 1 :], span, None), outer))
+                new = self._statement(lines, at, header)
+                made += hoisting.before(new, outer) if len(hoisting.pending) > outer else new
             except Diagnostic as fault:
                 if fault.code == "limit" or len(context.faults) >= MAX_FAULTS:
                     raise
                 context.faults.append(fault)
-                context.depth = 0
+                context.depth, hoisting.pending[outer:] = 0, []
                 if kind == "declare" or (kind == "assign" and parts[0].kind != "index"):
                     break
                 if kind == "expression" and context.builtin(parts) in _OPENERS:
@@ -114,6 +119,8 @@ class StatementReader:
         if kind == "assert":
             message = read.data(context, parts[1]) if parts[1] else ""
             return (ir.Assert(read.expression(context, parts[0]), message, span),)
+        if kind == "jump":
+            return (JUMPS[parts](span=span),)
         if kind != "nothing":
             raise Diagnostic("unsupported", f"a {kind} inside a function is not supported", span)
         return ()
@@ -124,7 +131,13 @@ class StatementReader:
                 self.context.define(name, meaning)
             return self.body(lines)
 
-    def _store(self, place: ir.Access, value: Syntax, span: Span) -> ir.Store:
+    def _store(self, place: ir.Access, value: Syntax, span: Span) -> ir.Stmt:
+        if value.kind == "call" and (ops := read.statement_ops(self.context.builtin(value))) and ops[0].has_result:
+            pending = len(self._hoisting.pending)
+            stmt = intrinsic(self.context, value, ops, lambda _: place)
+            if place.buffer.scope == "local" and place.dtype is stmt.target.dtype:
+                return replace(stmt, span=span)
+            del self._hoisting.pending[pending:]  # the call is read again, as a part of an expression
         if value.kind == "call" and isinstance(op := read.spelled_operator(self.context.builtin(value)), Composite):
             return ir.Store(place, composite(self.context, op, place, value), span)
         return ir.Store(place, convert(read.operand(self.context, value), place.dtype, value.span), span)
@@ -245,7 +258,7 @@ class StatementReader:
         if call.kind == "literal" or context.builtin(call) in ("preflattened_buffer", *tiles.NO_EFFECT):
             return ()
         builtin = context.builtin(call) if call.kind == "call" else ""
-        if candidates := statement_ops(builtin):
+        if (candidates := read.statement_ops(builtin)) and not candidates[0].has_result:
             return (intrinsic(context, call, candidates),)
         if builtin == "tvm_thread_allreduce":
             return (self._allreduce(call),)

@@ -30,6 +30,7 @@ Kind: TypeAlias = Literal[
     "assign",  # target, value
     "declare",  # target, annotation, value or None
     "assert",  # test, message or None
+    "jump",  # "break" or "continue"
     "nothing",  # pass, or an import
 ]
 

@@ -36,7 +36,7 @@ FRONT_END = ("Tensor", "Kernel", "Parallel", "Pipelined", "alloc_fragment")
 def _places() -> dict[str, str]:
     places = {name: place for place, names in _PLACES.items() for name in names.split()}
     for name, (op, *_) in spelled().items():
-        if isinstance(op, StatementOp):
+        if isinstance(op, StatementOp) and not op.has_result:
             places[name] = _ALONE
         elif isinstance(op, Composite):
             places[name] = "alone after `B[i] =`, with `B[i]` as its first operand"

@@ -4,14 +4,12 @@ from collections.abc import Iterable
 from math import gcd
 from typing import Final, NamedTuple
 
-from irtool.analysis.active_threads import is_private
 from irtool.analysis.thread_groups import Digit
-from irtool.analysis.tile_statements import is_fragment
 from irtool.ir import build
 from irtool.ir.bounds import within_bounds
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import Body, Expr, For, LoopKind, Stmt, Store, Var
-from irtool.ir.traverse import Substitution, rewrite, substitute_body
+from irtool.ir.nodes import Body, Expr, For, LoopKind, Stmt, Var
+from irtool.ir.traverse import Substitution, rewrite, substitute_body, targets
 from irtool.ir.types import INT32
 from irtool.layout.fragment_layouts import slot_digits, value_of
 from irtool.layout.thread_mapping import Placement, Track
@@ -96,19 +94,19 @@ class Sweep:
         first = track.spreads[0].stride if track.spreads else 0
         return Leg(track, loops, lane, guard, sum(stride < first for stride, _ in steps))
 
-    def store(self, store: Store, writers: Expr) -> Body:
+    def store(self, store: Stmt, writers: Expr) -> Body:
         """Every copy of a fragment is stored to. Memory that threads share is left to the `writers`."""
-        is_own = is_fragment(store.target.buffer) or is_private(store.target.buffer)
+        is_own = all(target.buffer.space == "local" for target in targets(store))
         return (store,) if is_own else build.guarded(writers, (store,), store.span)
 
-    def each_step(self) -> Body:
-        """Return a copy, a fill or a parallel nest."""
+    def each_step(self, body: Body) -> Body:
+        """Return the loops that run a body for each of the thread's iterations."""
         operation, is_first = self.operation, self.is_first(self.placement.copies)
-        body, guards = within_bounds(operation.body), [leg.guard for leg in self.legs]
+        body, guards = within_bounds(body), [leg.guard for leg in self.legs]
         if any(use.is_store for use in operation.fragments):
 
             def change(stmt: Stmt) -> Body | None:
-                return self.store(stmt, is_first) if isinstance(stmt, Store) else None
+                return self.store(stmt, is_first) if targets(stmt) else None
 
             body = rewrite(body, change)
         else:

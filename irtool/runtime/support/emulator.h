@@ -118,6 +118,31 @@ IRTOOL_REDUX(unsigned, and, a & b)
 IRTOOL_REDUX(unsigned, or, a | b)
 IRTOOL_REDUX(unsigned, xor, a ^ b)
 
+// Atomics. A thread runs alone until it waits.
+
+#define IRTOOL_ATOMIC(name, updated)         \
+  template <class T>                         \
+  T atomic##name(T* cell, T value) {         \
+    T old;                                   \
+    memcpy((void*)&old, cell, sizeof old);   \
+    value = updated;                         \
+    memcpy((void*)cell, &value, sizeof old); \
+    return old;                              \
+  }
+IRTOOL_ATOMIC(Add, old + value)
+inline int atomicAdd(int* cell, int value) { return atomicAdd((unsigned*)cell, (unsigned)value); }  // which wraps
+IRTOOL_ATOMIC(Max, old > value ? old : value)
+IRTOOL_ATOMIC(Min, old < value ? old : value)
+IRTOOL_ATOMIC(Or, old | value)
+
+template <class T>
+T atomicCAS(T* cell, T expected, T wanted) {
+  T old;
+  memcpy(&old, cell, sizeof old);
+  if (old == expected) memcpy(cell, &wanted, sizeof old);
+  return old;
+}
+
 // Numbers
 
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }

@@ -1,0 +1,97 @@
+"""Matrix products of tiles."""
+
+from typing import Final
+
+from irtool.diagnostics import Diagnostic
+from irtool.ir import build
+from irtool.ir.addressing import element_of, long_axes, region_extents
+from irtool.ir.nodes import FRAGMENT, Access, Alloc, Intrinsic, Store, Var
+from irtool.ir.operation import Effect, Hints, Operand, Option, StatementOp
+from irtool.ir.traverse import replace
+from irtool.ir.types import BOOL, FLOAT32
+from irtool.ops.tile import IterationSpace, TileOp, same_size, shape_text
+
+_SIZES: Final = ("M", "N", "K")
+
+
+class MatrixProduct(TileOp):
+    """Adds `A @ B` to `C`. Each matrix is the last two axes of a region. Narrow floats are summed in float32."""
+
+    def effects(self, stmt: Intrinsic[StatementOp]) -> list[Effect]:
+        return ["read", "read", "write" if build.int_value(stmt.args[3]) else "update", "read"]
+
+    def normalized(self, stmt: Intrinsic[StatementOp]) -> Intrinsic[StatementOp]:
+        """The sizes that TileLang prints only repeat the regions'."""
+        stmt = replace(stmt, args=(*stmt.args[:3], build.cast(stmt.args[3], BOOL)))
+        self.check(stmt)
+        return replace(stmt, options={**stmt.options, **dict.fromkeys(_SIZES, 0)})
+
+    def check(self, stmt: Intrinsic[StatementOp]) -> None:
+        super().check(stmt)
+        for region in stmt.accesses:
+            if len(region.indices) < 2 or any(axis < len(region.indices) - 2 for axis in long_axes(region)):
+                message = f"a matrix must be the last two axes of a region, but this one of `{region.buffer.name}` is "
+                raise Diagnostic("type", message + shape_text(region_extents(region)), region.span or stmt.span)
+        a, b, c = ([region_extents(region)[axis] for axis in axes] for region, axes in _matrices(stmt))
+        if not all(map(same_size, (a[0], b[1], a[1]), (c[0], c[1], b[0]))):
+            shapes = map(shape_text, (a, b, c))
+            raise Diagnostic("type", "`T.gemm` cannot add {} times {} to {}".format(*shapes), stmt.span)
+        for name, extent in zip(_SIZES, (*c, a[1]), strict=True):
+            if stmt.options[name] not in (0, build.int_value(extent)):
+                message = f"{name} is {stmt.options[name]} here, but {shape_text([extent])} in the regions"
+                raise Diagnostic("type", message, stmt.span, help="give `clear_accum` by name")
+        dtypes = [region.dtype for region in stmt.accesses]
+        if any(each.is_bool for each in dtypes) or len({each.is_float for each in dtypes}) > 1:
+            raise Diagnostic("type", "`T.gemm` cannot add {} times {} to {}".format(*dtypes), stmt.span)
+
+    def iterations(self, stmt: Intrinsic[StatementOp]) -> IterationSpace:
+        """A fragment that is wide enough holds its own partial sums, so that the loop over `k` may go outermost."""
+        (a, a_axes), (b, b_axes), (c, c_axes) = _matrices(stmt)
+        extents, span, clears = (*region_extents(c)[-2:], region_extents(a)[a_axes[1]]), stmt.span, stmt.args[3]
+        loops = [build.loop(Var(name, size.dtype), size, (), span) for name, size in zip("ijk", extents, strict=True)]
+        i, j, k = (build.ZERO if build.is_single(loop) else loop.var for loop in loops)
+        left, right, target = (
+            element_of(region, dict(zip(axes, offsets, strict=True)))
+            for region, axes, offsets in ((a, a_axes, (i, k)), (b, b_axes, (k, j)), (c, c_axes, (i, j)))
+        )
+        dtype = FLOAT32 if c.dtype.is_half else c.dtype
+        is_in_place, zero = c.buffer.scope == FRAGMENT and dtype is c.dtype, build.const(0, dtype)
+        total = target if is_in_place else build.register(f"{c.buffer.name}_total", dtype)
+        product = build.apply("*", build.cast(left, dtype), build.cast(right, dtype))
+        summing = replace(loops[2], body=(Store(total, build.apply("+", total, product), span),))
+        if is_in_place:
+            body = (*build.guarded(clears, (Store(total, zero, span),), span), summing)
+        else:
+            start = Store(total, build.if_then_else(clears, zero, build.cast(target, dtype)), span)
+            body = Alloc(total.buffer, span), start, summing, Store(target, build.cast(total, c.dtype), span)
+        return IterationSpace([loop for loop in loops[:2] if not build.is_single(loop)], None, body)
+
+
+def _matrices(stmt: Intrinsic[StatementOp]) -> list[tuple[Access, tuple[int, int]]]:
+    """Return each region, with the axes of its matrix's rows and columns."""
+    flips = stmt.options["transpose_A"], stmt.options["transpose_B"], False
+    lasts = [len(region.indices) - 1 for region in stmt.accesses]
+    return [
+        (region, (last, last - 1) if flip else (last - 1, last))
+        for region, last, flip in zip(stmt.accesses, lasts, flips, strict=True)
+    ]
+
+
+OPERATIONS: Final = (
+    MatrixProduct(
+        name="gemm",
+        summary="Adds a matrix product to `C`, or with `clear_accum` stores it there",
+        parameters=(
+            Operand("A", "region"),
+            Operand("B", "region"),
+            Operand("C", "region", "update"),
+            Option("transpose_A", False),
+            Option("transpose_B", False),
+            *(Option(name, 0) for name in _SIZES),
+            Hints("policy"),
+            Operand("clear_accum", default=build.FALSE),
+            # What follows differs from release to release, but only repeats the regions or tunes the instructions.
+            Hints("stride_A stride_B offset_A offset_B k_pack wg_wait mbar row_C column_C"),
+        ),
+    ),
+)
