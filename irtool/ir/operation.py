@@ -27,7 +27,10 @@ def family(cls: type[_T]) -> type[_T]:
 class Operation:
     name: str
     spellings: tuple[str, ...] = ()
-    """Each is read after `T.`, and the first is printed. By default it is the name."""
+    """Each is read after `T.`, and the first is printed. By default it is the name.
+
+    `call_extern:NAME` stands for a call of that external function.
+    """
     summary: str = ""
     """Its meaning, for the manual."""
     sm: int = 0

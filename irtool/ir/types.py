@@ -65,7 +65,7 @@ def _intern(base: str, lanes: int) -> DType:
 
 @cache
 def find_dtype(name: str) -> DType | None:
-    match = _NAME.fullmatch(name)
+    match = _NAME.fullmatch("bool" if name == "uint1" else name)
     return _intern(match[1], int(match[2] or 1)) if match else None
 
 

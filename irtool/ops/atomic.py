@@ -90,8 +90,10 @@ def _helpers(name: str, op: str) -> dict[str, str]:
 
 def _atomics(name: str, op: str) -> tuple[AtomicOp, AtomicOp, TileAtomic]:
     operands, call = (Operand("dst", "pointer", "atomic"), Operand("value")), f"@atomic_{name}({{dst}}, {{value}});"
+    extern = f"call_extern:Atomic{name.capitalize()}"  # as TileLang 0.1.7 prints it
     element = AtomicOp(
         name=f"atomic_{name}_elem_op",
+        spellings=(f"atomic_{name}_elem_op", extern),
         summary="Updates an element atomically",
         combiner=op,
         parameters=(*operands, _MEMORY_ORDER),
@@ -100,6 +102,7 @@ def _atomics(name: str, op: str) -> tuple[AtomicOp, AtomicOp, TileAtomic]:
     )
     returning = AtomicOp(
         name=f"atomic_{name}_ret_elem_op",
+        spellings=(f"atomic_{name}_ret_elem_op", f"{extern}Ret"),
         summary="Updates an element atomically, and gives its old value",
         combiner=op,
         parameters=(*operands, _MEMORY_ORDER, Operand("old", "result", "write")),
@@ -110,7 +113,7 @@ def _atomics(name: str, op: str) -> tuple[AtomicOp, AtomicOp, TileAtomic]:
         name=f"atomic{name}",
         summary="Updates each element of a region atomically",
         element=element,
-        parameters=(*regions, Option("memory_order", 0), Hints(f"use_tma {HINTS.name}")),
+        parameters=(*regions, Hints("use_tma"), Option("memory_order", 0), HINTS),
     )
     return element, returning, tile
 

@@ -80,6 +80,7 @@ def _matrices(stmt: Intrinsic[StatementOp]) -> list[tuple[Access, tuple[int, int
 OPERATIONS: Final = (
     MatrixProduct(
         name="gemm",
+        spellings=("gemm", "gemm_py"),
         summary="Adds a matrix product to `C`, or with `clear_accum` stores it there",
         parameters=(
             Operand("A", "region"),

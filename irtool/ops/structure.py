@@ -83,6 +83,8 @@ OPERATIONS: Final = (
     Structural(name="broadcast", spellings=("Broadcast", "broadcast"), arity=1, rule=_broadcast),
     Structural(name="concat", spellings=("Shuffle",), arity=-1, rule=_concat),  # T.Shuffle's first list
     Structural(name="pick", spellings=("Shuffle",), arity=-1, rule=_pick),
-    Structural(name="slice", spellings=("region",), arity=2, rule=_range),  # start:stop, in a region
+    Structural(
+        name="slice", spellings=("region",), summary="An operand of a tile operation", arity=2, rule=_range
+    ),  # start:stop, in a region
     *(Extern(name=name, summary="Read and printed, but not run") for name in ("call_extern", "call_pure_extern")),
 )

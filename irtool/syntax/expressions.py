@@ -29,7 +29,11 @@ def spelled_operator(name: str) -> Operator | None:
     return found if isinstance(found := spelled().get(name, [None])[0], Operator) else None
 
 
-def statement_ops(name: str) -> list[StatementOp]:
+def statement_ops(context: Context, syntax: Syntax) -> list[StatementOp]:
+    """Return the operations with effects that a call may stand for."""
+    name = context.builtin(syntax) if syntax.kind == "call" else ""
+    if name == "call_extern" and syntax.parts[1][1:] and (function := syntax.parts[1][1]).kind == "literal":
+        name += f":{function.parts}"
     return [each for each in spelled().get(name, ()) if isinstance(each, StatementOp)]
 
 
@@ -245,10 +249,10 @@ def _call(context: Context, call: Syntax) -> object:
         case WarpOp():
             args = [typed(each, call.span) for each in _operands(context, call, op.arity)]
             return checked(build.apply(op.name, *args), call.span)
-        case Extern():
-            return _extern(context, call)
-    if context.hoist and (candidates := statement_ops(name)) and candidates[0].has_result:
+    if context.hoist and (candidates := statement_ops(context, call)) and candidates[0].has_result:
         return context.hoist(call, candidates)
+    if isinstance(op, Extern):
+        return _extern(context, call)
     callee = call.parts[0]
     if callee.kind == "name" and callee.parts.endswith(".astype"):
         callee = Syntax(

@@ -20,6 +20,8 @@ def intrinsic(
     context: Context, call: Syntax, candidates: list[StatementOp], result: Callable[[DType], Access] | None = None
 ) -> Intrinsic[StatementOp]:
     """`candidates` have one spelling, and the same parameters but for a `Selector`. `result` gives a place for one."""
+    if context.builtin(call) == "call_extern":  # its type and its function's name come first
+        call = call._replace(parts=(call.parts[0], call.parts[1][2:]))
     parameters = candidates[0].parameters[: -1 if candidates[0].has_result else None]
     required = sum(_is_required(each, len(candidates)) for each in parameters)
     given = arguments(call, " ".join(each.name for each in parameters), required)

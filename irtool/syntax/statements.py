@@ -132,7 +132,7 @@ class StatementReader:
             return self.body(lines)
 
     def _store(self, place: ir.Access, value: Syntax, span: Span) -> ir.Stmt:
-        if value.kind == "call" and (ops := read.statement_ops(self.context.builtin(value))) and ops[0].has_result:
+        if (ops := read.statement_ops(self.context, value)) and ops[0].has_result:
             pending = len(self._hoisting.pending)
             stmt = intrinsic(self.context, value, ops, lambda _: place)
             if place.buffer.scope == "local" and place.dtype is stmt.target.dtype:
@@ -258,7 +258,7 @@ class StatementReader:
         if call.kind == "literal" or context.builtin(call) in ("preflattened_buffer", *tiles.NO_EFFECT):
             return ()
         builtin = context.builtin(call) if call.kind == "call" else ""
-        if (candidates := read.statement_ops(builtin)) and not candidates[0].has_result:
+        if (candidates := read.statement_ops(context, call)) and not candidates[0].has_result:
             return (intrinsic(context, call, candidates),)
         if builtin == "tvm_thread_allreduce":
             return (self._allreduce(call),)
