@@ -6,6 +6,7 @@ from random import Random
 
 import generators
 import numpy as np
+import operation_programs
 import pytest
 from helpers import SAMPLES, kernel, seeds, whole_numbers
 from kernels import CORNERS
@@ -37,6 +38,7 @@ MEANINGS = {
     "argmax_logits": lambda logits: [logits.argmax(axis=1)],
     "layer_norm_one_pass": lambda A, gamma, beta: [layer_norm(A, gamma, beta)],
     "tile_pipeline": lambda A: [A.sum(axis=2).cumsum(axis=1)],
+    "tile_gemm": lambda A, B, C: [C + A.astype("float32") @ B.astype("float32").T],
     "tile_softmax": lambda X: [softmax(X)],
     "argmax": lambda A: [A.argmax(axis=1), A.max(axis=1)],
     "column_sum": lambda A: [A.sum(axis=0)],
@@ -60,8 +62,13 @@ def sample(path):
         param.name: whole_numbers([getattr(size, "value", 70) for size in param.shape], param.dtype.name, seed)
         for seed, param in enumerate(params[:count])
     }
-    expected = {param.name: value for param, value in zip(params[count:], meaning(*inputs.values()), strict=True)}
+    outputs = meaning(*inputs.values())
+    expected = {param.name: value for param, value in zip(params[-len(outputs) :], outputs, strict=True)}
     return path.read_text(), inputs, expected, 1e-5
+
+
+def exact(make, *arguments):
+    return *make(*arguments), 0.0
 
 
 def simulated(text, inputs=None, tolerance=0.0):
@@ -223,6 +230,16 @@ CASES = {
     **_each(warp_reductions, ("int32", "uint32")),
     **_each(integer_expressions, seeds(3)),
     **{f"handover-{seed}": partial(generated, handover, seed) for seed in seeds(3)},
+    **{
+        f"atomic_{name}-{dtype}": partial(exact, operation_programs.scatter, name, dtype)
+        for name in operation_programs.COMBINERS
+        for dtype in ("int32", "int64", "uint64", *("float16", "float32", "float64") * (name != "or"))
+    },
+    **{
+        f"{make.__name__}-{seed}": partial(exact, make, seed)
+        for make in (operation_programs.gemm, operation_programs.tickets, operation_programs.jumps)
+        for seed in seeds(5)
+    },
     "scalar_arguments": scalar_arguments,
     **{
         f"{make.__name__}-{seed}": partial(generated, make, seed)

@@ -93,6 +93,12 @@ def check(text, inputs, expected, tolerance=0.0, passes=None, target=None, from_
     return lowered.module
 
 
+def is_blamed(text, source=None):
+    """Tell whether `check` finds fault with irtool's lowering of a text, or with the text against a source."""
+    (verdict,) = api.check(api.parse(text), against=source and api.parse(source))
+    return verdict.error is not None
+
+
 def barriers(module):
     """Return the scopes of a module's barriers, in order."""
     return [

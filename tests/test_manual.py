@@ -5,6 +5,8 @@ import runpy
 import shlex
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parent.parent
 
 
@@ -24,6 +26,7 @@ def test_a_kernel_in_a_python_file(irtool):
     assert irtool(*shlex.split(command)[1:])[::2] == (0, "")
 
 
-def test_the_page_of_the_passes_is_what_their_docstrings_say(capsys):
-    runpy.run_path(str(ROOT / "scripts" / "pass_manuals.py"), run_name="__main__")
-    assert capsys.readouterr().out == (ROOT / "docs" / "pass-manuals.md").read_text()
+@pytest.mark.parametrize(("script", "page"), [("pass_manuals", "pass-manuals"), ("operation_table", "operations")])
+def test_a_generated_page_is_current(script, page, capsys):
+    runpy.run_path(str(ROOT / "scripts" / f"{script}.py"), run_name="__main__")
+    assert capsys.readouterr().out == (ROOT / "docs" / f"{page}.md").read_text()

@@ -1,0 +1,47 @@
+"""An operation is defined by its record alone."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from helpers import kernel, nest
+
+import irtool
+from irtool.ir.operation import operations
+from irtool.ops import arithmetic, atomic, barrier, composite, control, math, matrix, structure, tile, warp
+
+ROOT = Path(irtool.__file__).parent.parent
+
+
+def test_no_two_records_have_one_name():
+    families = arithmetic, atomic, barrier, composite, control, math, matrix, structure, tile, warp
+    assert sorted(each.name for module in families for each in module.OPERATIONS) == sorted(operations())
+
+
+def test_the_manuals_new_operation_changes_one_file(tmp_path, emu, c):
+    (record,) = re.findall(r"(?ms)^```python\n(Math\(.*?)^```", (ROOT / "docs" / "development.md").read_text())
+    shutil.copytree(ROOT / "irtool", tmp_path / "irtool")
+    shutil.copytree(ROOT / "formats", tmp_path / "irtool" / "formats")
+    family = tmp_path / "irtool" / "ops" / "math.py"
+    family.write_text(family.read_text().replace("OPERATIONS: Final = (\n", f"OPERATIONS: Final = (\n{record}"))
+    text = kernel(nest([("tx", 8, "threadIdx.x")], "B[tx] = T.softplus(A[tx])"), A=(8,), B=(8,))
+    (tmp_path / "new.tir").write_text(text)
+    np.savez(tmp_path / "in.npz", A=(a := np.linspace(-4, 3, 8, dtype="float32")))
+
+    def run(*arguments):
+        command = [sys.executable, "-m", "irtool", *arguments, "new.tir"]
+        done = subprocess.run(
+            command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": ""}, capture_output=True, text=True
+        )
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    assert run("fmt") == text
+    run("check")
+    for backend in ("sim", emu, c):
+        run("run", "--inputs", "in.npz", "-o", f"{backend}.npz", "--backend", backend)
+        np.testing.assert_allclose(np.load(tmp_path / f"{backend}.npz")["B"], np.log1p(np.exp(a)), rtol=1e-6)
