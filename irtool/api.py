@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
+from irtool.ir import build
 from irtool.ir.nodes import Function, Module
 from irtool.ir.traverse import bind_sizes, replace
 from irtool.ir.types import SCALARS
@@ -147,7 +148,7 @@ def _bound(function: Function, numbers: Mapping[str, float]) -> Function:
         raise UsageError(f"a value given with -D is wrong: {error.message}") from None
     bound = bind_sizes(function, values) if values else function
     for buffer in bound.buffer_params:
-        if any(getattr(size, "value", 0) < 0 for size in buffer.shape):
+        if any((build.int_value(size) or 0) < 0 for size in buffer.shape):
             raise UsageError(f"a value given with -D makes a size of `{buffer.name}` negative")
     return bound
 

@@ -5,26 +5,26 @@ operations is a subclass of one of the two, which holds what its members have in
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from importlib import import_module
 from pkgutil import iter_modules
+from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar, dataclass_transform
 
 from irtool.diagnostics import Span
 from irtool.ir.nodes import Body, Expr, Intrinsic, Stmt
 from irtool.ir.types import DType
 
-_T = TypeVar("_T")
+
+@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True)
+class _Record:
+    """Its subclasses are dataclasses to the type checker alone. Making real ones would slow every start down."""
+
+    def __init__(self, **fields: object) -> None:
+        vars(self).update(fields)
 
 
-@dataclass_transform(frozen_default=True, eq_default=False, kw_only_default=True, field_specifiers=(field,))
-def family(cls: type[_T]) -> type[_T]:
-    return dataclass(eq=False, repr=False, kw_only=True)(cls)
-
-
-@family
-class Operation:
+class Operation(_Record):
     name: str
     spellings: tuple[str, ...] = ()
     """Each is read after `T.`, and the first is printed. By default it is the name.
@@ -35,7 +35,7 @@ class Operation:
     """Its meaning, for the manual."""
     sm: int = 0
     """The first CUDA architecture that has it."""
-    helpers: Mapping[str, str] = field(default_factory=dict)
+    helpers: Mapping[str, str] = MappingProxyType({})
     """The C or CUDA functions that its text calls, with the keys and fields of `irtool.codegen.helpers`."""
 
     is_collective: ClassVar[bool] = False
@@ -46,7 +46,6 @@ class Operation:
         return self.spellings or (self.name,)
 
 
-@family
 class Operator(Operation):
     """An operation that gives a value, and changes nothing."""
 
@@ -113,7 +112,6 @@ class Hints(NamedTuple):
 Parameter: TypeAlias = Operand | Option | Selector | Hints
 
 
-@family
 class StatementOp(Operation):
     parameters: tuple[Parameter, ...] = ()
     waits: Wait = ""

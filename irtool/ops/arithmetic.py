@@ -9,7 +9,7 @@ from typing import Any, Final, Literal, TypeAlias
 
 from irtool.ir import build, operation
 from irtool.ir.nodes import Expr
-from irtool.ir.operation import Operator, family
+from irtool.ir.operation import Operator
 from irtool.ir.types import BOOL, DType
 
 Domain: TypeAlias = Literal["numbers", "integers", "integers or booleans", "floats", "booleans"]
@@ -26,7 +26,6 @@ _KINDS: Final[dict[Domain, tuple[str, ...]]] = {
 }
 
 
-@family
 class Elementwise(Operator):
     """Its operands have one type, of its `domain`. Its C text is its helper if it has one, and otherwise its symbol."""
 
@@ -53,7 +52,6 @@ class Elementwise(Operator):
         return "" if result is self.result_type(args) else f"of {first} is not {result}"
 
 
-@family
 class Combiner(Elementwise):
     """An associative and commutative operator. NumPy's `ufunc` reduces an array with it."""
 

@@ -5,7 +5,7 @@ from typing import Final
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Expr, Intrinsic, Let, Stmt, Store, Var
-from irtool.ir.operation import Hints, Operand, Option, StatementOp, family, is_op, misuse
+from irtool.ir.operation import Hints, Operand, Option, StatementOp, is_op, misuse
 from irtool.ir.traverse import replace
 from irtool.ops.tile import HINTS, TileMap
 
@@ -13,7 +13,6 @@ _TYPES: Final = ("int32", "uint32", "int64", "uint64", "float16", "bfloat16", "f
 _MEMORY_ORDER: Final = Option("memory_order", 0, is_keyword=False)
 
 
-@family
 class AtomicOp(StatementOp):
     """Applies `combiner` to an element and a value. A third operand, if it has one, gets what the element held."""
 
@@ -34,7 +33,6 @@ class AtomicOp(StatementOp):
         return Let(old, element, stmt.span), update, *(Store(each, old, stmt.span) for each in results)
 
 
-@family
 class TileAtomic(TileMap):
     element: AtomicOp
     broadcasts = True

@@ -5,7 +5,7 @@ from typing import Any, Final, Literal
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.nodes import MBARRIER, Alloc, Const, Intrinsic, Stmt
-from irtool.ir.operation import Hints, Operand, Option, Selector, StatementOp, family
+from irtool.ir.operation import Hints, Operand, Option, Selector, StatementOp
 from irtool.ir.types import UINT64
 from irtool.ir.verify import require_integer
 from irtool.ops.warp import in_ptx
@@ -15,7 +15,6 @@ ARRIVALS: Final = "barrier_init"
 MAX_ARRIVALS: Final = (1 << 20) - 1
 
 
-@family
 class BarrierOp(StatementOp):
     """A barrier in hardware. It becomes the `named` one if it is given a count of threads."""
 
@@ -38,7 +37,6 @@ def _bad_name(stmt: Stmt) -> Diagnostic:
     return Diagnostic("illegal", "a named barrier has a number from 1 to 15, and counts whole warps", stmt.span)
 
 
-@family
 class MBarrierOp(StatementOp):
     """Its operands, if it has any, are the barrier and then a count or a parity."""
 

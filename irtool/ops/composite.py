@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from typing import Final, TypeGuard
 
 from irtool.ir.nodes import Call, Const, Expr
-from irtool.ir.operation import Operator, family, operator
+from irtool.ir.operation import Operator, operator
 from irtool.ir.types import INT32, INT64, DType
 
 
-@family
 class Composite(Operator):
     """It is the whole value of a store, and takes that store's target, an element and perhaps the element's index."""
 

@@ -6,12 +6,11 @@ from typing import Final
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Block, Body, For, If, Intrinsic, Stmt, Store, While
-from irtool.ir.operation import StatementOp, family, is_op
+from irtool.ir.operation import StatementOp, is_op
 from irtool.ir.traverse import children, map_parts, replace, rewrite, walk
 from irtool.ir.types import BOOL
 
 
-@family
 class JumpOp(StatementOp):
     """Ends the iteration of the nearest loop around it, and if it `leaves` also that loop."""
 

@@ -3,11 +3,9 @@
 import math
 from typing import Final
 
-from irtool.ir.operation import family
 from irtool.ops.arithmetic import Domain, Elementwise
 
 
-@family
 class Math(Elementwise):
     """Its C text is its helper if it has one, and otherwise the math library's function `c`, by default its `name`."""
 

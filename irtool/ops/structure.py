@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from irtool.ir.nodes import Const, Expr
-from irtool.ir.operation import Operator, family
+from irtool.ir.operation import Operator
 from irtool.ir.types import DType
 
 
-@family
 class Structural(Operator):
     rule: Callable[[Sequence[Expr], DType], str]
 
@@ -16,7 +15,6 @@ class Structural(Operator):
         return self.rule(args, result)
 
 
-@family
 class Extern(Operator):
     """A call of a function that irtool does not know. Its `Call` has the operator `call_extern:NAME`."""
 

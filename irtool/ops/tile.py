@@ -9,7 +9,7 @@ from irtool.ir.addressing import element_of, long_axes, long_extents, region_ext
 from irtool.ir.bounds import within_bounds
 from irtool.ir.equal import same_exprs, surely
 from irtool.ir.nodes import Access, Alloc, Body, Call, Const, Expr, For, Intrinsic, LoopKind, Stmt, Store, Var
-from irtool.ir.operation import Effect, Hints, Operand, Option, Selector, StatementOp, family, is_op, operator
+from irtool.ir.operation import Effect, Hints, Operand, Option, Selector, StatementOp, is_op, operator
 from irtool.ir.traverse import map_parts, replace, rewrite, substituted
 from irtool.ir.types import FLOAT32, INT32, DType
 from irtool.ops.arithmetic import Combiner, identity_of
@@ -32,7 +32,6 @@ class IterationSpace(NamedTuple):
     body: Body
 
 
-@family
 class TileOp(StatementOp):
     def iterations(self, stmt: Intrinsic[StatementOp]) -> IterationSpace:
         raise NotImplementedError
@@ -95,7 +94,6 @@ class TileMap(TileOp):
         return IterationSpace(loops, None, (self.each(target, build.cast(value, target.dtype), stmt.span),))
 
 
-@family
 class AlongAxis(TileOp):
     """Applies the operator `combiner` along the axis `dim` of its source."""
 

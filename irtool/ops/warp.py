@@ -4,11 +4,10 @@ from collections.abc import Callable, Sequence
 from typing import Any, Final
 
 from irtool.ir.nodes import Expr
-from irtool.ir.operation import Operator, family
+from irtool.ir.operation import Operator
 from irtool.ir.types import BOOL, UINT32, DType
 
 
-@family
 class WarpOp(Operator):
     is_collective = True
 
@@ -21,7 +20,6 @@ class WarpOp(Operator):
         return "" if self.result_type(args) is result else f"of {self.result_type(args)} is not {result}"
 
 
-@family
 class Shuffle(WarpOp):
     """Takes a mask, a value, a lane or a distance, a width and the warp's size."""
 
@@ -31,7 +29,6 @@ class Shuffle(WarpOp):
     """Gives, from arrays of lanes, amounts and widths, the lane to read. One that leaves its segment reads itself."""
 
 
-@family
 class WarpReduction(WarpOp):
     """Combines a 32-bit integer over a mask's lanes. It is spelled as an external call of CUDA's function."""
 

@@ -76,7 +76,7 @@ def allocation(context: Context, name: str, call: Syntax, of_block: bool) -> All
     buffer = declared_buffer(context, name, bound)
     if builtin in ("alloc_local", "alloc_shared") and "scope" not in bound:
         buffer = replace(buffer, scope=builtin.removeprefix("alloc_"))
-    annotations = {**read.attributes(context, bound.get("annotations")), **getattr(pointer, "annotations", {})}
+    annotations = {**read.attributes(context, bound.get("annotations")), **(pointer.annotations if pointer else {})}
     return Alloc(buffer, call.span, annotations, of_block, layout and _fragment(context, layout, buffer))
 
 

@@ -53,5 +53,5 @@ def _parts(value: object) -> tuple[object, ...]:
     if isinstance(value, Expr):
         return operands(value)
     if isinstance(value, TargetSpec):
-        return tuple(getattr(value, name) for name in value.__match_args__)
+        return value.config, value.host
     return tuple(value.values()) if isinstance(value, dict) else value if isinstance(value, tuple) else ()

@@ -12,7 +12,7 @@ from irtool.syntax.context import Definitions, Surroundings
 from irtool.syntax.limits import MAX_NESTING
 from irtool.syntax.outline import Outline, constant, outline_script
 from irtool.syntax.parser import parse
-from irtool.syntax.scopes import Binding, Place, Scopes, dotted_name, is_decorated
+from irtool.syntax.scopes import Binding, Definition, Place, Scopes, decorators_of, dotted_name, is_decorated
 from irtool.syntax.tree import Syntax
 
 _WORD: Final = re.compile(r"[^\W\d]\w*")
@@ -49,7 +49,10 @@ def outline_python(source: Source, definitions: Definitions) -> Outline:
 
 def _kernel_names(kernels: list[Place]) -> list[str]:
     """A name that several kernels have starts with as many of the functions and classes around it as tell it apart."""
-    paths = [(*place.scope.path, getattr(place.statement, "name", "")) for place in kernels]
+    paths = [
+        (*place.scope.path, place.statement.name if isinstance(place.statement, Definition) else "")
+        for place in kernels
+    ]
     names = [path[-1] for path in paths]
     for parts in range(2, max(map(len, paths), default=0) + 1):
         times = Counter(names)
@@ -88,8 +91,8 @@ class _File:
 
     def _piece(self, place: Place) -> tuple[Syntax, Surroundings]:
         statement = place.statement
-        decorators = getattr(statement, "decorator_list", ())
-        first = min(each.lineno for each in (statement, *decorators))
+        decorators = decorators_of(statement)
+        first = min([statement.lineno, *(each.lineno for each in decorators)])
         while decorators and first > 2 and not _AT.match(self.source.text, self.source.line_start(first - 1)):
             first -= 1  # a decorator may start on a line after its `@`
         # The source's text has a line before the file's first.
@@ -105,7 +108,7 @@ class _File:
             for each in ast.walk(statement)
             if isinstance(each, ast.Assign)
             for target in each.targets
-            for name in getattr(target, "elts", [target])
+            for name in (target.elts if isinstance(target, ast.Tuple | ast.List) else [target])
             if isinstance(name, ast.Name)
         }
         words = set(_WORD.findall(self.source.text, *span)) - assigned  # a size in quotes has names too

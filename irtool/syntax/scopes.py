@@ -7,7 +7,7 @@ import sys
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
 _DEFINITIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _END: Final = sys.maxsize  # the last line of a scope's own block, which the functions in it also see
@@ -22,6 +22,9 @@ class Scope:
     path: tuple[str, ...] = ()
     is_class: bool = False
     bindings: dict[str, list[Binding]] = field(default_factory=dict)
+
+
+Definition: TypeAlias = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
 
 
 class Place(NamedTuple):
@@ -50,12 +53,16 @@ def dotted_name(node: ast.AST) -> str:
     """Return the last two parts of the name in `a.b` or `a.b(...)`."""
     node = node.func if isinstance(node, ast.Call) else node
     if isinstance(node, ast.Attribute):
-        return f"{getattr(node.value, 'id', '')}.{node.attr}"
+        return f"{node.value.id if isinstance(node.value, ast.Name) else ''}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ""
 
 
+def decorators_of(node: ast.AST) -> list[ast.expr]:
+    return node.decorator_list if isinstance(node, Definition) else []
+
+
 def is_decorated(node: ast.AST, name: str) -> bool:
-    return any(dotted_name(each).rpartition(".")[2] == name for each in getattr(node, "decorator_list", ()))
+    return any(dotted_name(each).rpartition(".")[2] == name for each in decorators_of(node))
 
 
 class Scopes:
@@ -140,8 +147,8 @@ def _names_bound(node: ast.AST) -> Iterator[str]:
             yield name
         case ast.alias(module, alias):
             yield alias or module.partition(".")[0]
-        case _ if isinstance(own := getattr(node, "name", None), str):  # a definition, a handler or a pattern
-            yield own
+        case _ if isinstance(node, Definition | ast.ExceptHandler | ast.MatchAs | ast.MatchStar) and node.name:
+            yield node.name
 
 
 def _assigned(node: ast.AST) -> Iterator[tuple[ast.AST, ast.expr]]:
