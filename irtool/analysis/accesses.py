@@ -4,7 +4,7 @@ from collections.abc import Set
 from functools import partial
 
 from irtool.analysis.effects import sources
-from irtool.arith.analyzer import Analyzer, Fact
+from irtool.arith.analyzer import Analyzer, Facts
 from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
@@ -19,7 +19,7 @@ class Site:
     is_store: bool
     stmt: Stmt
     above: Body
-    facts: tuple[Fact, ...]
+    facts: Facts
     forms: tuple[Linear, ...]
 
 

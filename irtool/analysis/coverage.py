@@ -1,16 +1,16 @@
 """Whether each step of a loop writes all of a buffer's window before it reads any of it."""
 
 from collections.abc import Sequence, Set
-from itertools import compress, product
+from itertools import product
 from math import prod
 from typing import Final
 
 from irtool.analysis.accesses import Site
 from irtool.analysis.control import conditions
 from irtool.analysis.kernels import is_bound
-from irtool.arith.analyzer import Fact
-from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
-from irtool.arith.regions import Window
+from irtool.arith.analyzer import Facts
+from irtool.arith.evaluate import NotEvaluable, Points, constant_range
+from irtool.arith.regions import Region, in_bounds
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.nodes import Expr, For, Var, While
@@ -21,7 +21,7 @@ _MAX_POINTS: Final = 1 << 15
 
 
 def is_written_first(
-    arithmetic: Simplifier, sites: Sequence[Site], windows: Sequence[Window], loop: For, moving: Set[Var]
+    arithmetic: Simplifier, sites: Sequence[Site], regions: Sequence[Region], loop: For, moving: Set[Var]
 ) -> bool:
     """Tell, by listing the elements that the first site stores to. `moving` variables vary within one step."""
     first = sites[0]
@@ -33,10 +33,8 @@ def is_written_first(
     loops = [
         s for at, s in enumerate(first.above) if isinstance(s, For) and s.var in moving and (at >= depth or is_bound(s))
     ]
-    ends = [(build.int_value(each.start), build.int_value(each.stop), each.step) for each in loops]
-    ranges = [range(start, stop, step) for start, stop, step in ends if start is not None and stop is not None]
-    rows = prod(map(len, ranges))
-    if len(ranges) < len(loops) or not 0 < rows <= _MAX_POINTS:
+    ranges = {each.var: constant_range(each) or range(0) for each in loops}
+    if not 0 < prod(map(len, ranges.values())) <= _MAX_POINTS:
         return False
 
     around = conditions(first.above[:depth], loop.body[0])
@@ -45,14 +43,11 @@ def is_written_first(
         for test in conditions(first.above, first.stmt)
         if not _spares_all_reads(arithmetic, test, sites, moving, test in around)
     ]
-    columns = columns_of((each.var for each in loops), list(product(*ranges)))
     try:
-        runs = tabulate(build.all_of(tests), columns, rows)
-        offsets = [tabulate(arithmetic.expr(window.offsets[0], INT32), columns, rows) for window in windows]
+        stored = set(Points(ranges).rows([arithmetic.expr(region.offsets[0], INT32) for region in regions], tests))
     except NotEvaluable:
         return False
-    stored = set(compress(zip(*offsets, strict=True), runs))
-    extents = [window.extent for window in windows]
+    extents = [region.extent for region in regions]
     return len(stored) >= prod(extents) and stored.issuperset(product(*map(range, extents)))
 
 
@@ -63,15 +58,11 @@ def _spares_all_reads(
     if reads_memory(test):
         return is_outside and moving.isdisjoint(test.uses)
 
-    outer, access = arithmetic.facts, sites[0].access
+    def holds(facts: Facts, given: Expr = build.TRUE) -> bool:
+        with arithmetic.scope(facts):
+            arithmetic.assume(given)
+            return arithmetic.proves(test)
 
-    def holds(facts: tuple[Fact, ...]) -> bool:
-        arithmetic.facts = facts
-        return build.int_value(arithmetic.simplify(test)) == 1
-
-    arithmetic.facts = ()
-    for index, size in zip(access.indices, access.buffer.shape, strict=True):
-        arithmetic.assume(build.all_of(build.in_range(index, size)))
-    spared = holds(arithmetic.facts) or (moving.isdisjoint(test.uses) and all(holds(site.facts) for site in sites))
-    arithmetic.facts = outer
-    return spared
+    if holds((), in_bounds(sites[0].access)):
+        return True
+    return moving.isdisjoint(test.uses) and all(holds(site.facts) for site in sites)

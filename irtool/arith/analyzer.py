@@ -1,12 +1,13 @@
-"""Index arithmetic: normal forms, and bounds from loop ranges and the conditions passed on the way.
+"""Computes linear normal forms of integer expressions, and their bounds from loop ranges and branch conditions.
 
 Integers wrap, and the rules of `//`, `%` and `<` hold only for values that do not. So an operand of those is put
 in normal form only if its bounds fit its type; otherwise it stays one opaque atom. A symbolic size has no upper
-bound. Arithmetic on it is taken not to overflow where it addresses or guards, but not where it is `strict`: in
-values that are stored.
+bound. Arithmetic on it is taken not to overflow in addresses and guards, but it may in values that are stored:
+those are analysed in strict mode.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
+from contextlib import contextmanager
 from math import gcd, inf
 from typing import Final, NamedTuple, TypeAlias, TypeVar
 
@@ -27,13 +28,37 @@ _LARGEST_LET: Final = 64
 
 
 class Fact(NamedTuple):
+    """`low <= form <= high`."""
+
     form: Linear
     low: float
     high: float
 
 
+Facts: TypeAlias = tuple[Fact, ...]
+
+
+class Parts(NamedTuple):
+    """The operator and operands of an atom. An opaque atom has no operator."""
+
+    op: str
+    left: Linear
+    right: Linear
+
+    def divisor(self, op: str) -> int:
+        """Return `c` if the atom is `left op c` for a positive constant, and otherwise 0."""
+        return max(0, self.right.constant) if self.op == op and not self.right.terms else 0
+
+
+_OPAQUE: Final = Parts("", number(0), number(0))
+
+
 def _times(a: float, b: float) -> float:
     return a * b if a and b else 0
+
+
+def _is_product(atom: Expr) -> bool:
+    return type(atom) is Call and atom.op == "*"
 
 
 def _floordiv(a: float, b: float) -> float:
@@ -41,14 +66,13 @@ def _floordiv(a: float, b: float) -> float:
 
 
 class Analyzer:
-    """What is known of one function's integers. `facts` holds at one place in it: save and restore it to move."""
+    """What is known of one function's integers, at one point in it. `scope` and `descend` move that point."""
 
     def __init__(self, function: Function, sees_through_lets: bool = True) -> None:
         self.sees_through_lets = sees_through_lets
-        self.facts: tuple[Fact, ...] = ()
-        self.strict = False
-        self.parts: dict[Expr, tuple[str, Linear, Linear]] = {}
-        """The operator and operands of each atom that is not opaque."""
+        self._facts: Facts = ()
+        self._strict = False
+        self._parts: dict[Expr, Parts] = {}
         self._ranges: dict[Expr, Bounds] = {}
         self._values: dict[Expr, Linear] = {}
         self._derived: dict[Expr, Bounds] = {}
@@ -61,42 +85,72 @@ class Analyzer:
             if isinstance(param, Buffer):
                 self._ranges.update((size, (0, inf)) for size in param.shape if type(size) is Var)
 
-    # Learning
+    # Context
 
-    def learn(self, stmt: Stmt) -> None:
-        """Take note of a loop's range or a let's value."""
-        if type(stmt) is For:
-            self._enter(stmt)
-        elif isinstance(stmt, (Let, Axis)) and stmt.var.dtype in INDEX_TYPES and not reads_memory(stmt.value):
-            outer, self.strict = self.strict, self.strict or not self.sees_through_lets
-            form = self.form(stmt.value)
-            self.strict = outer
-            self.limit(stmt.var, *self.bounds(form))
-            # Lets that each use the last twice would, written out, double in size with every one.
-            if self.sees_through_lets and not is_larger(_LARGEST_LET, *form.terms):
-                self._values[stmt.var] = form
+    @property
+    def facts(self) -> Facts:
+        """What holds at the current point. `scope` can return there."""
+        return self._facts
+
+    @property
+    def is_strict(self) -> bool:
+        return self._strict
+
+    @contextmanager
+    def scope(self, facts: Facts | None = None) -> Iterator[None]:
+        """Start from the given facts, or else the current ones, and afterwards drop those learned meanwhile."""
+        outer = self._facts
+        self._facts = outer if facts is None else facts
+        try:
+            yield
+        finally:
+            self._facts = outer
+
+    @contextmanager
+    def strict(self, is_strict: bool = True) -> Iterator[None]:
+        """Allow, or rule out, that arithmetic on symbolic sizes overflows."""
+        outer, self._strict = self._strict, is_strict
+        try:
+            yield
+        finally:
+            self._strict = outer
+
+    def learn(self, *statements: Stmt) -> None:
+        """Record the ranges of loops and the values of lets."""
+        for stmt in statements:
+            if type(stmt) is For:
+                self._enter(stmt)
+            elif isinstance(stmt, (Let, Axis)) and stmt.var.dtype in INDEX_TYPES and not reads_memory(stmt.value):
+                with self.strict(self._strict or not self.sees_through_lets):
+                    form = self.form(stmt.value)
+                self.limit(stmt.var, *self.bounds(form))
+                # Lets that each use the last twice would, written out, double in size with every one.
+                if self.sees_through_lets and not is_larger(_LARGEST_LET, *form.terms):
+                    self._values[stmt.var] = form
 
     def descend(self, stmt: _S, on_body: Callable[[Body], Body]) -> _S:
         """Learn from a statement, and rewrite its bodies with the facts that hold in each."""
-        facts = self.facts
-        self.learn(stmt)
+        facts = self._facts
+
+        def side(test: Expr, body: Body) -> Body:
+            self.assume(test)
+            body, self._facts = on_body(body), facts
+            return body
+
         if isinstance(stmt, If):
-            changes = {}
-            for name in ("body", "orelse") if stmt.orelse else ("body",):
-                self.assume(stmt.condition if name == "body" else build.negate(stmt.condition))
-                changes[name] = on_body(getattr(stmt, name))
-                self.facts = facts
-            return replace(stmt, **changes)
+            body = side(stmt.condition, stmt.body)
+            return replace(stmt, body=body, orelse=stmt.orelse and side(build.negate(stmt.condition), stmt.orelse))
+        self.learn(stmt)
         if stmt.BODIES:
             stmt = map_parts(stmt, None, on_body)
-        self.facts = facts
+        self._facts = facts
         return stmt
 
     def _enter(self, loop: For) -> None:
         start, stop = self.form(loop.start), self.form(loop.stop)
         low, high = self.bounds(start)[0], self.bounds(stop)[1] - 1
         if stop.terms:
-            self.facts += (Fact(Linear({loop.var: 1}).plus(Linear(stop.terms), -1), -inf, stop.constant - 1),)
+            self._facts += (Fact(Linear({loop.var: 1}).plus(Linear(stop.terms), -1), -inf, stop.constant - 1),)
             high = inf if high >= INT32.highest - 1 else high
         self.limit(loop.var, -inf if low <= INT32.lowest else low, max(low, high))
 
@@ -111,9 +165,12 @@ class Analyzer:
                 if clause.op == "!=":  # of use only at the end of a range
                     least, greatest = self.bounds(gap)
                     low, high = 1 if least == 0 else -inf, -1 if greatest == 0 else inf
-                self.facts += (Fact(Linear(gap.terms), low - gap.constant, high - gap.constant),)
+                self._facts += (Fact(Linear(gap.terms), low - gap.constant, high - gap.constant),)
 
-    # Questions
+    # Queries
+
+    def parts(self, atom: Expr | None) -> Parts:
+        return self._parts.get(atom, _OPAQUE) if atom else _OPAQUE
 
     def gap(self, test: Call) -> Linear | None:
         """Return the left side less the right, if the test compares integers."""
@@ -134,7 +191,7 @@ class Analyzer:
             return form.constant, form.constant
         low, high = self._interval(form)
         if len(form.terms) > 1:
-            for fact in self.facts:
+            for fact in self._facts:
                 if len(fact.form.terms) > 1 and (factor := form.multiple_of(fact.form)):
                     rest = self._interval(form.plus(fact.form, -factor))
                     ends = sorted((fact.low * factor, fact.high * factor))
@@ -146,7 +203,7 @@ class Analyzer:
         high = low
         for atom, coefficient in form.terms.items():
             least, greatest = self._ranges.get(atom) or self._atom_bounds(atom)
-            for known, at_least, at_most in self.facts:
+            for known, at_least, at_most in self._facts:
                 if atom in known.terms and len(known.terms) == 1:
                     scale = known.terms[atom]
                     if scale < 0:
@@ -159,8 +216,8 @@ class Analyzer:
         return low, high
 
     def _atom_bounds(self, atom: Expr) -> Bounds:
-        if self._derived_under is not self.facts:
-            self._derived, self._derived_under = {}, self.facts
+        if self._derived_under is not self._facts:
+            self._derived, self._derived_under = {}, self._facts
         if atom not in self._derived:
             self._derived[atom] = self._derive_bounds(atom)
         return self._derived[atom]
@@ -170,13 +227,13 @@ class Analyzer:
             base, (low, high) = atom.args[0].value, self.bounds(self.form(atom.args[1]))
             if base > 0 and low >= 0 and high < 64 and base * 2**high <= atom.dtype.highest:
                 return base * 2**low, base * 2**high
-        if atom not in self.parts:
+        if atom not in self._parts:
             narrower = atom.args[0] if type(atom) is Call and atom.op == "cast" else atom
             dtype = (
                 narrower.dtype if not narrower.dtype.is_float and narrower.dtype.bits < atom.dtype.bits else atom.dtype
             )
             return dtype.lowest, dtype.highest
-        op, left, right = self.parts[atom]
+        op, left, right = self._parts[atom]
         (a, b), (c, d) = self.bounds(left), self.bounds(right)
         if op in ("min", "max"):
             return (min(a, c), min(b, d)) if op == "min" else (max(a, c), max(b, d))
@@ -194,9 +251,9 @@ class Analyzer:
         """Tell whether a form never falls as the variables rise; with a negative `sign`, whether it never rises."""
         for atom, coefficient in form.terms.items():
             if not variables.isdisjoint(atom.uses):
-                op, a, b = self.parts.get(atom, ("", form, form))
+                op, a, b = parts = self.parts(atom)
                 direction = sign if coefficient > 0 else -sign
-                if op in ("min", "max") or (op == "//" and not b.terms and b.constant > 0):
+                if op in ("min", "max") or parts.divisor("//"):
                     if not (self.grows_with(a, variables, direction) and self.grows_with(b, variables, direction)):
                         return False
                 elif type(atom) is not Var or direction < 0:
@@ -214,7 +271,7 @@ class Analyzer:
         low, high = self.bounds(form)
         if high - low == inf:
             has_room = abs(form.constant) <= dtype.highest // 2
-            return has_room and not self.strict and all(abs(each) <= _LARGEST_STRIDE for each in form.terms.values())
+            return has_room and not self._strict and all(abs(each) <= _LARGEST_STRIDE for each in form.terms.values())
         return dtype.lowest <= low and high <= dtype.highest
 
     def wrapped_form(self, expr: Expr) -> Linear:
@@ -266,17 +323,15 @@ class Analyzer:
             return high
         if finer := self._factor(low, divisor):
             return high.plus(self.divide(finer[1], number(divisor // finer[0]), dtype))
-        op, inner, by = self.parts.get(low.lone_atom() or build.ZERO, ("", a, b))
-        if (
-            op == "%" and not by.terms and by.constant > 0 and by.constant % divisor == 0
-        ):  # y % (c * d) // c is y // c % d
-            return high.plus(self.modulo(self.divide(inner, b, dtype), number(by.constant // divisor), dtype))
+        parts = self.parts(low.lone_atom())
+        if (by := parts.divisor("%")) and by % divisor == 0:  # y % (c * d) // c is y // c % d
+            return high.plus(self.modulo(self.divide(parts.left, b, dtype), number(by // divisor), dtype))
         for atom, coefficient in low.terms.items():  # (x + y // c) // d is (x * c + y) // (c * d)
-            op, inner, by = self.parts.get(atom, ("", a, b))
-            if op == "//" and coefficient == 1 and not by.terms and 0 < by.constant * divisor <= INT32.highest:
-                merged = low.plus(Linear({atom: 1}), -1).times(by.constant).plus(inner)
+            by = self.parts(atom).divisor("//")
+            if coefficient == 1 and 0 < by * divisor <= INT32.highest:
+                merged = low.without(atom).times(by).plus(self.parts(atom).left)
                 if self.fits(merged, dtype) and atom.dtype.bits <= dtype.bits:
-                    return high.plus(self.divide(merged, by.times(divisor), dtype))
+                    return high.plus(self.divide(merged, number(by * divisor), dtype))
         return high.plus(self._atom("//", low, b, dtype)) if self.fits(low, dtype) else self._atom("//", a, b, dtype)
 
     def modulo(self, a: Linear, b: Linear, dtype: DType) -> Linear:
@@ -284,9 +339,8 @@ class Analyzer:
         if b.terms or divisor < 1:
             return found[1] if (found := self._symbolic_digits(a, b)) else self._atom("%", a, b, dtype)
         for atom, coefficient in a.terms.items():  # y % (c * d) % d is y % d
-            op, inner, by = self.parts.get(atom, ("", a, b))
-            if op == "%" and not by.terms and by.constant > 0 and by.constant * coefficient % divisor == 0:
-                unwrapped = a.plus(Linear({atom: 1}).plus(inner, -1), -coefficient)
+            if (by := self.parts(atom).divisor("%")) and by * coefficient % divisor == 0:
+                unwrapped = a.without(atom).plus(self.parts(atom).left, coefficient)
                 if self.fits(unwrapped, dtype) and atom.dtype.bits <= dtype.bits:
                     return self.modulo(unwrapped, b, dtype)
         _, low, reduced = self._reduce(a, divisor)
@@ -305,9 +359,9 @@ class Analyzer:
     def _symbolic_digits(self, form: Linear, base: Linear) -> tuple[Linear, Linear] | None:
         """Return `i` and `k` of `i * base + k`, where `0 <= k < base`."""
         for atom, coefficient in form.terms.items():
-            op, a, b = self.parts.get(atom, ("", form, form))
+            op, a, b = self.parts(atom)
             if op == "*" and base.key() in (a.key(), b.key()):
-                low = form.plus(Linear({atom: 1}), -coefficient)
+                low = form.without(atom)
                 least, greatest = self.bounds(low)
                 if least == greatest == 0 or least >= 0 > self.bounds(low.plus(base, -1))[1]:
                     return (a if b.key() == base.key() else b).times(coefficient), low
@@ -336,7 +390,7 @@ class Analyzer:
         atom = self._atoms.get(key)
         if atom is None:
             atom = self._atoms[key] = Call(op, (self.expr(a, dtype), self.expr(b, dtype)), dtype)
-            self.parts[atom] = (op, a, b)
+            self._parts[atom] = Parts(op, a, b)
         return Linear({atom: 1})
 
     # Back to expressions
@@ -352,7 +406,7 @@ class Analyzer:
     def recombined(self, form: Linear, dtype: DType) -> Linear:
         """Turn `x // c * c + x % c` back into `x`."""
         for atom, coefficient in form.terms.items():
-            op, x, c = self.parts.get(atom, ("", form, form))
+            op, x, c = self.parts(atom)
             if op == "%":
                 whole = self.multiply(self.divide(x, c, atom.dtype), c, dtype)
                 if whole.terms and form.multiple_of(whole) == coefficient:
@@ -362,9 +416,7 @@ class Analyzer:
 
     def expr(self, form: Linear, dtype: DType) -> Expr:
         """Write a form as a person would: large strides first, then what is subtracted, then the constant."""
-        terms = sorted(
-            form.terms.items(), key=lambda term: (term[1] < 0, getattr(term[0], "op", "") != "*", -abs(term[1]))
-        )
+        terms = sorted(form.terms.items(), key=lambda term: (term[1] < 0, not _is_product(term[0]), -abs(term[1])))
         constant = dtype.wrap(form.constant)
         total: Expr | None = None
         if not terms or terms[0][1] < 0:

@@ -1,4 +1,4 @@
-"""Sums of multiples of atoms: the normal form of index arithmetic."""
+"""Linear combinations of atoms: the normal form of index arithmetic."""
 
 from __future__ import annotations
 
@@ -47,6 +47,9 @@ class Linear:
     def part(self, keep: Callable[[Expr], bool]) -> Linear:
         """Return some of the terms, without the constant."""
         return Linear({atom: coefficient for atom, coefficient in self.terms.items() if keep(atom)})
+
+    def without(self, atom: Expr) -> Linear:
+        return Linear({other: factor for other, factor in self.terms.items() if other is not atom}, self.constant)
 
     def multiple_of(self, other: Linear) -> int:
         """Return `k` if these terms include `k` times all of the other's, and otherwise 0."""

@@ -1,4 +1,4 @@
-"""Rewrites expressions into their simplest form, given what is known where they stand."""
+"""Simplifies expressions, using the ranges and conditions that hold where they stand."""
 
 from irtool.arith.analyzer import INDEX_TYPES, Analyzer
 from irtool.arith.linear import Linear
@@ -12,23 +12,26 @@ from irtool.ir.types import BOOL, INT32, INT64, DType
 class Simplifier(Analyzer):
     def value(self, expr: Expr) -> Expr:
         """Simplify an expression whose value is kept, and so may be meant to wrap."""
-        outer, self.strict = self.strict, True
+        outer, self._strict = self._strict, True
         simple = self.simplify(expr)
-        self.strict = outer
+        self._strict = outer
         return simple
 
     def index(self, expr: Expr) -> Expr:
         """Simplify an index or a bound, to 32 bits if those are enough."""
         if type(expr) is Const and expr.dtype is INT32:
             return expr
-        outer, self.strict = self.strict, False
+        outer, self._strict = self._strict, False
         if expr.dtype in INDEX_TYPES and not reads_memory(expr):
             form = self.form(expr) if expr.dtype is INT64 else self.wrapped_form(expr)
             simple = self._written(expr, form, self.narrowest(expr.dtype, form))
         else:
             simple = self.simplify(expr)
-        self.strict = outer
+        self._strict = outer
         return simple
+
+    def proves(self, test: Expr) -> bool:
+        return build.int_value(self.simplify(test)) == 1
 
     def narrowest(self, dtype: DType, *forms: Linear) -> DType:
         return INT32 if dtype is INT32 or all(map(self.is_narrow, forms)) else dtype
@@ -78,11 +81,9 @@ class Simplifier(Analyzer):
         return build.cast(simple.args[0], expr.dtype) if op == "cast" and simple is not expr else simple
 
     def _given(self, test: Expr, expr: Expr) -> Expr:
-        facts = self.facts
-        self.assume(test)
-        simple = self.simplify(expr)
-        self.facts = facts
-        return simple
+        with self.scope():
+            self.assume(test)
+            return self.simplify(expr)
 
     def _connective(self, expr: Call) -> Expr:
         decisive = int(expr.op == "or")

@@ -98,17 +98,13 @@ class ExpressionWriter:
 
     def value(self, expr: Expr) -> str:
         """Spell a value that is stored, and so may be meant to wrap even at symbolic sizes."""
-        self.arithmetic.strict = True
-        text = self.text(expr)
-        self.arithmetic.strict = False
-        return text
+        with self.arithmetic.strict():
+            return self.text(expr)
 
     def address(self, expr: Expr) -> Code:
         """Spell an index or a size, whose own sum cannot overflow in a program that stays within bounds."""
-        outer, self.arithmetic.strict = self.arithmetic.strict, False
-        code = self._sum(expr, expr.dtype) if expr.dtype in INDEX_TYPES else self.code(expr)
-        self.arithmetic.strict = outer
-        return code
+        with self.arithmetic.strict(False):
+            return self._sum(expr, expr.dtype) if expr.dtype in INDEX_TYPES else self.code(expr)
 
     def code(self, expr: Expr) -> Code:
         if type(expr) is Var:
@@ -283,7 +279,7 @@ class ExpressionWriter:
         low, high = self._bounds(b)
         is_quotient, rounds_down = op[0] == "/", op in ("//", "%") and dtype.kind == "int"
         # A value that is divided by zero may be kept and then dropped. An address or a test may not.
-        is_positive = low > 0 or (low == 0 < high and not self.arithmetic.strict)
+        is_positive = low > 0 or (low == 0 < high and not self.arithmetic.is_strict)
         if is_positive and (not rounds_down or self._bounds(a)[0] >= 0):
             return self._narrowed(_infix("/" if is_quotient else "%", left, right), dtype)
         if rounds_down and low == high > 0 and int(low).bit_count() == 1:

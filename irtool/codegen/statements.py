@@ -86,9 +86,8 @@ class StatementWriter(ExpressionWriter):
                 self.arrays[var] = self.computed(var.name, value)
             case ir.Let(var, value):
                 self.let(var, self.value(value))
-                self.arithmetic.strict = True  # it was written to wrap
-                self.arithmetic.learn(stmt)
-                self.arithmetic.strict = False
+                with self.arithmetic.strict():  # it was written to wrap
+                    self.arithmetic.learn(stmt)
             case ir.For():
                 self.loop(stmt)
             case ir.If():
@@ -138,11 +137,9 @@ class StatementWriter(ExpressionWriter):
             self.line(f"{place} = {self.value(value)};")
 
     def branch(self, branch: ir.If, test: str) -> None:
-        facts = self.arithmetic.facts
-        with self.braces(f"if ({test})"):
+        with self.braces(f"if ({test})"), self.arithmetic.scope():
             self.arithmetic.assume(branch.condition)
             self.side(branch, branch.body)
-        self.arithmetic.facts = facts
         if branch.orelse:
             self.lines.pop()
             with self.braces("} else"):
@@ -152,7 +149,7 @@ class StatementWriter(ExpressionWriter):
         self.body(body)
 
     def loop(self, loop: ir.For) -> None:
-        facts, stop = self.arithmetic.facts, loop.stop
+        stop = loop.stop
         if reads_memory(stop):  # it is read once
             stop = ir.Var(f"{loop.var.name}_end", stop.dtype)
             self.let(stop, self.text(loop.stop))
@@ -165,10 +162,10 @@ class StatementWriter(ExpressionWriter):
         if loop.var.dtype.highest < self.arithmetic.bounds(self.arithmetic.form(stop))[1] + loop.step - 1 < inf:
             end = f"({self.text(stop)})"  # which a whole step could overflow on its way past
             advance = f"{name} = (unsigned long long){end} - {name} > {loop.step} ? {name} + {loop.step} : {end}"
-        self.arithmetic.learn(loop)
-        self.repeat(loop, f"for ({self.dialect.type(loop.var.dtype)} {name} = {start}; {{}}; {advance})", test)
+        with self.arithmetic.scope():
+            self.arithmetic.learn(loop)
+            self.repeat(loop, f"for ({self.dialect.type(loop.var.dtype)} {name} = {start}; {{}}; {advance})", test)
         self.names.release(mark)
-        self.arithmetic.facts = facts
 
     def exit_test(self, loop: ir.For) -> ir.Expr:
         """Return the test of a flag that guards a whole body, as a `break` leaves it. Once it fails, it always will."""

@@ -15,7 +15,7 @@ from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, flat_index
 from irtool.ir.loops import parallel_nest, steps_of
-from irtool.ir.nodes import Access, Axis, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Var
+from irtool.ir.nodes import Access, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import Substitution, body_uses, paths, replace, rewrite_accesses, substitute_body, targets, walk
 from irtool.ir.types import INT32, INT64, ceil_div
@@ -117,10 +117,8 @@ def _from_zero(nest: list[For]) -> tuple[list[For], Body]:
 
 
 def _learn(arithmetic: Analyzer, body: Body) -> None:
-    for stmt in walk(body):
-        if isinstance(stmt, (For, Let, Axis)):
-            arithmetic.learn(stmt)
-    arithmetic.facts = ()
+    with arithmetic.scope():
+        arithmetic.learn(*walk(body))
 
 
 class TileProgram:

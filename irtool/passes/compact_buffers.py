@@ -38,7 +38,7 @@ from irtool.analysis.coverage import is_written_first
 from irtool.analysis.kernels import THREAD_AXES, Kernel, host_statements, is_bound, is_launch, kernels, map_kernels
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.warp_specialization import has_protocol
-from irtool.arith.regions import Window, find_window, squeeze
+from irtool.arith.regions import Region, find_region, squeeze
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
@@ -141,7 +141,7 @@ class _Compactor:
             all_sites.setdefault(site.access.buffer, []).append(site)
         for alloc, above in homes.items():
             if sites := all_sites.get(alloc.buffer):
-                self._shrink(alloc, sites, self._choose_windows(sites, len(above)))
+                self._shrink(alloc, sites, self._choose_regions(sites, len(above)))
         changed = {alloc.buffer for alloc in homes if alloc in self.allocs}
 
         def statement(stmt: Stmt) -> Body:
@@ -163,7 +163,7 @@ class _Compactor:
 
         return inside(self.body) if changed else self.body
 
-    def _choose_windows(self, sites: list[Site], home: int) -> list[Window | None]:
+    def _choose_regions(self, sites: list[Site], home: int) -> list[Region | None]:
         """Fix as many of the loops around all the sites as can be. The first `home` of them are around the allocation."""
         is_shared = sites[0].access.buffer.space == "shared"
         is_in_step = self.is_in_step and not any(map(is_launch, sites[0].above))
@@ -183,50 +183,50 @@ class _Compactor:
             else:
                 loops.append(loop)
 
-        best, is_apart = self._windows(sites, moving), True
+        best, is_apart = self._regions(sites, moving), True
         for loop in loops:
             moving.remove(loop.var)
-            windows = self._windows(sites, moving)
-            is_apart = is_apart and (build.is_single(loop) or any(w and w.separates(loop.var) for w in windows))
+            regions = self._regions(sites, moving)
+            is_apart = is_apart and (build.is_single(loop) or any(w and w.separates(loop.var) for w in regions))
             if is_apart or (
-                self._volume(sites, windows) < self._volume(sites, best)
-                and self._is_covered(sites, windows, loop, moving)
+                self._volume(sites, regions) < self._volume(sites, best)
+                and self._is_covered(sites, regions, loop, moving)
             ):
-                best, is_apart = windows, True
+                best, is_apart = regions, True
         return best
 
-    def _windows(self, sites: list[Site], moving: set[Var]) -> list[Window | None]:
-        windows: list[Window | None] = []
+    def _regions(self, sites: list[Site], moving: set[Var]) -> list[Region | None]:
+        regions: list[Region | None] = []
         for axis in range(len(sites[0].forms)):
             indices = [(site.forms[axis], site.facts) for site in sites]
             fixed = {symbol for form, _ in indices for symbol in form.uses() if isinstance(symbol, Var)} - moving
             is_vector = any(site.access.indices[axis].dtype.lanes > 1 for site in sites)
-            windows.append(None if is_vector else find_window(self.arithmetic, indices, fixed))
-        return windows
+            regions.append(None if is_vector else find_region(self.arithmetic, indices, fixed))
+        return regions
 
-    def _squeezed(self, sites: list[Site], windows: list[Window | None]) -> list[Window | None]:
-        return [window and squeeze(self.arithmetic, window, [site.facts for site in sites]) for window in windows]
+    def _squeezed(self, sites: list[Site], regions: list[Region | None]) -> list[Region | None]:
+        return [region and squeeze(self.arithmetic, region, [site.facts for site in sites]) for region in regions]
 
-    def _volume(self, sites: list[Site], windows: list[Window | None]) -> float:
+    def _volume(self, sites: list[Site], regions: list[Region | None]) -> float:
         sizes = [build.int_value(size) or INT32.highest for size in sites[0].access.buffer.shape]
         return prod(
-            min(size, w.extent if w else size) for size, w in zip(sizes, self._squeezed(sites, windows), strict=True)
+            min(size, w.extent if w else size) for size, w in zip(sizes, self._squeezed(sites, regions), strict=True)
         )
 
-    def _is_covered(self, sites: list[Site], windows: list[Window | None], loop: For, moving: set[Var]) -> bool:
-        squeezed = [window for window in self._squeezed(sites, windows) if window]
-        return len(squeezed) == len(windows) and is_written_first(self.arithmetic, sites, squeezed, loop, moving)
+    def _is_covered(self, sites: list[Site], regions: list[Region | None], loop: For, moving: set[Var]) -> bool:
+        squeezed = [region for region in self._squeezed(sites, regions) if region]
+        return len(squeezed) == len(regions) and is_written_first(self.arithmetic, sites, squeezed, loop, moving)
 
-    def _shrink(self, alloc: Alloc, sites: list[Site], windows: list[Window | None]) -> None:
+    def _shrink(self, alloc: Alloc, sites: list[Site], regions: list[Region | None]) -> None:
         old = alloc.buffer
         gains = [
-            window if window and window.extent < (build.int_value(size) or INT32.highest) else None
-            for size, window in zip(old.shape, self._squeezed(sites, windows), strict=True)
+            region if region and region.extent < (build.int_value(size) or INT32.highest) else None
+            for size, region in zip(old.shape, self._squeezed(sites, regions), strict=True)
         ]
         if not any(gains) and PADDING not in alloc.annotations:
             return
         shape = tuple(
-            Const(window.extent, INT32) if window else size for size, window in zip(old.shape, gains, strict=True)
+            Const(region.extent, INT32) if region else size for size, region in zip(old.shape, gains, strict=True)
         )
         new = replace(old, shape=shape, strides=padded_strides(shape, paddings_in(alloc.annotations)), offset=None)
         self.allocs[alloc] = replace(
@@ -234,7 +234,7 @@ class _Compactor:
         )
         for at, site in enumerate(sites):
             indices = [
-                index if window is None else self.arithmetic.expr(window.offsets[at], INT32)
-                for index, window in zip(site.access.indices, gains, strict=True)
+                index if region is None else self.arithmetic.expr(region.offsets[at], INT32)
+                for index, region in zip(site.access.indices, gains, strict=True)
             ]
             self.accesses[site.stmt, site.access] = Access(new, tuple(indices), site.access.span)

@@ -110,8 +110,7 @@ class _Lowering:
         if not finder.sees_whole_block:
             require_blocks_lowered(self.function)
             raise TooEarly("lift-thread-binding", stmt.span, "not all of the block's threads are bound around this")
-        for loop in finder.loops:
-            self.arithmetic.learn(loop)
+        self.arithmetic.learn(*finder.loops)
         team = finder.find(self.uniformity)
         if team.part and self.target.kind == "cuda" and not team.group.is_within_warps:
             return replace(team, barrier=self.roles.barrier(team.part.mask, team.part.block, stmt.span))

@@ -86,8 +86,7 @@ def lower_tile_ops(function: Function, target: Target) -> Function:
         if misfits:
             raise fragments.conflict(placement, misfits[0])
         sweep, stmt = Sweep(placement), operation.stmt
-        for loop in operation.crew.loops:
-            arithmetic.learn(loop)
+        arithmetic.learn(*operation.crew.loops)
         if is_op(stmt, TileReduction):
             body = reduce_tile(stmt, sweep)
         elif is_op(stmt, TileScan):

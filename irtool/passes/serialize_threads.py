@@ -144,8 +144,7 @@ class _Cutter:
         if not self.threads:
             return enclose(self.blocks, rewrite(self.body, lambda stmt: () if is_op(stmt, BarrierOp) else None))
         barriers: set[Stmt] = {stmt for stmt in walk(self.body) if is_op(stmt, BarrierOp)}
-        for loop in self.nest:
-            self.arithmetic.learn(loop)
+        self.arithmetic.learn(*self.nest)
         body = Hoister(barriers, self.uniformity, self.arithmetic).hoist(self.body)
         self.uniformity = _Agreement(enclose(self.nest, body))
         self.own = {loop.var for loop in self.threads}

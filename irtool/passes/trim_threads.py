@@ -26,7 +26,7 @@ from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_launch
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.nodes import Block, Body, Expr, For, Function, If, Stmt
+from irtool.ir.nodes import Block, Body, For, Function, If, Stmt
 from irtool.ir.traverse import children, expressions, has_warp_call, replace, rewrite, walk
 from irtool.target.devices import MAX_THREADS, Target
 
@@ -70,23 +70,18 @@ def _narrowest(kernel: Kernel, axis: str, target: Target, arithmetic: Simplifier
 def _is_idle(body: Body, axis: str, first: int, arithmetic: Simplifier, is_inside: bool = False) -> bool:
     """Tell whether the loops on an axis do nothing from the thread `first` on."""
 
-    def never(test: Expr) -> bool:
-        return build.int_value(arithmetic.simplify(test)) == 0
-
     for stmt in body:
         if isinstance(stmt, For):
             if stmt.thread == axis and is_inside:  # all of the outer loop's threads share its work out
                 return False
-            facts = arithmetic.facts
-            arithmetic.learn(stmt)
-            if stmt.thread == axis:
-                arithmetic.assume(build.binary(">=", stmt.var, first))
-            is_idle = _is_idle(stmt.body, axis, first, arithmetic, is_inside or stmt.thread == axis)
-            arithmetic.facts = facts
+            with arithmetic.scope():
+                arithmetic.learn(stmt)
+                if stmt.thread == axis:
+                    arithmetic.assume(build.binary(">=", stmt.var, first))
+                is_idle = _is_idle(stmt.body, axis, first, arithmetic, is_inside or stmt.thread == axis)
         elif is_inside:
-            is_idle = (
-                isinstance(stmt, (If, Block)) and not getattr(stmt, "orelse", ()) and any(map(never, tests_of(stmt)))
-            )
+            is_guard = isinstance(stmt, Block) or (isinstance(stmt, If) and not stmt.orelse)
+            is_idle = is_guard and any(build.int_value(arithmetic.simplify(test)) == 0 for test in tests_of(stmt))
         else:
             is_idle = _is_idle(children(stmt), axis, first, arithmetic)
         if not is_idle:

@@ -15,7 +15,7 @@ from irtool.analysis.effects import sources
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.thread_groups import digit_of
 from irtool.analysis.uniformity import Axes
-from irtool.arith.regions import find_window
+from irtool.arith.regions import find_region
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import surely
@@ -85,6 +85,12 @@ class Outputs:
                 elif reduction.named[var] in self._inside:
                     values[var] = build.cast(self._inlined(reduction.named[var].value), var.dtype)
         return substitute(expr, values)
+
+    @property
+    def _predicates(self) -> list[Expr]:
+        """The conditions, inside `root`, under which the block runs."""
+        block = self.reduction.block
+        return list(map(self._inlined, conditions(self.path, block) + build.clauses(block.where)))
 
     def _resolved(self, loop: For) -> For:
         return replace(loop, start=self._inlined(loop.start), stop=self._inlined(loop.stop))
@@ -176,7 +182,7 @@ class Outputs:
 
     def _find_guard(self) -> Expr | None:
         """If no update can run unless the first does, return the condition of the first."""
-        reduction, arithmetic, block = self.reduction, self.reduction.arithmetic, self.reduction.block
+        reduction, arithmetic = self.reduction, self.reduction.arithmetic
         if any(isinstance(stmt, While) for stmt in self.path):
             return None
         starts = [loop.start for loop in self.steps if self._moves(loop.start)]
@@ -185,9 +191,8 @@ class Outputs:
         ):
             return None
         ranges = [build.binary("<", loop.start, loop.stop) for loop in self.steps]
-        predicates = map(self._inlined, conditions(self.path, block) + build.clauses(block.where))
         kept, looping = [], {*reduction.named, *(loop.var for loop in reduction.loops)}
-        for test in (*ranges, *predicates):
+        for test in (*ranges, *self._predicates):
             first = arithmetic.simplify(substitute(test, self._first))
             is_moving = self._moves(test)
             if is_moving and build.int_value(first) != 1 and not self._only_gets_harder(test):
@@ -214,12 +219,12 @@ class Outputs:
         reduction, arithmetic = self.reduction, self.reduction.arithmetic
         values = tuple(reduction.values[axis.var] for axis in reduction.spatial_axes)
         element = Access(Buffer("output", INT32, tuple(axis.stop for axis in reduction.spatial_axes)), values)
-        forms, outer = tuple(map(arithmetic.form, values)), arithmetic.facts
-        for test in map(self._inlined, conditions(self.path, reduction.block) + build.clauses(reduction.block.where)):
-            if not reduction.reduced & test.uses:  # such as the guard of a ragged split
-                arithmetic.assume(test)
-        site = Site(element, True, reduction.block, (), arithmetic.facts, forms)
-        arithmetic.facts = outer
+        forms = tuple(map(arithmetic.form, values))
+        with arithmetic.scope():
+            for test in self._predicates:
+                if not reduction.reduced & test.uses:  # such as the guard of a ragged split
+                    arithmetic.assume(test)
+            site = Site(element, True, reduction.block, (), arithmetic.facts, forms)
         fixed = {var for var in element.uses if isinstance(var, Var)} - others - loops.keys()
         return conflict(arithmetic, site, site, loops, fixed)
 
@@ -251,10 +256,10 @@ class Outputs:
             if not self._moves(value):
                 continue
             fixed = {symbol for symbol in value.uses if not isinstance(symbol, Buffer)} - self._moving
-            window = find_window(arithmetic, [(arithmetic.form(value), ())], fixed)
+            region = find_region(arithmetic, [(arithmetic.form(value), ())], fixed)
             base, extent = self._inlined(axis.start), self._inlined(build.sub(axis.stop, axis.start))
-            if window and window.extent <= (build.int_value(extent) or window.extent):
-                base, extent = arithmetic.expr(window.base, value.dtype), Const(window.extent, INT32)
+            if region and region.extent <= (build.int_value(extent) or region.extent):
+                base, extent = arithmetic.expr(region.base, value.dtype), Const(region.extent, INT32)
             counter = Var(f"{axis.var.name}_slot", extent.dtype)
             self.loops.append(build.loop(counter, extent, (), axis.span))
             self._table[axis.var] = build.cast(build.add(base, counter), axis.var.dtype)

@@ -263,8 +263,7 @@ class _Kernel:
             substitute(place.rank, place.absent),
             build.const(count, INT32),
         )
-        for loop in place.loops:
-            self.launches.arithmetic.learn(loop)
+        self.launches.arithmetic.learn(*place.loops)
 
         def work(segment: Segment) -> Body:
             across = Scan(team, self.launches.arithmetic, span, is_backwards=False)

@@ -8,8 +8,9 @@ from typing import Final
 from irtool.analysis.accesses import written
 from irtool.analysis.control import conditions
 from irtool.analysis.effects import guarded_loads, may_fault
-from irtool.arith.analyzer import Fact
+from irtool.arith.analyzer import Facts
 from irtool.arith.linear import Linear
+from irtool.arith.regions import in_bounds
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
@@ -77,9 +78,9 @@ def find_streams(program: Program, arithmetic: Simplifier, fixed: Set[object]) -
     loops = (*program.rows, *program.line)
     line = {loop.var for loop in program.line}
     known = fixed | {loop.var for loop in loops}
-    for loop in loops:
-        arithmetic.learn(loop)
-    ranges, arithmetic.facts = arithmetic.facts, ()
+    with arithmetic.scope():
+        arithmetic.learn(*loops)
+        ranges = arithmetic.facts
     position = arithmetic.wrapped_form(position_in(program.line))
     sweeps = list(map(statements_of, program.sweeps))
     stored, spoiled, found = set[Buffer]().union(*map(written, sweeps)), set[Buffer](), list[Stream]()
@@ -135,7 +136,7 @@ def _fetch_guard(
     known: Set[object],
     line: Set[Var],
     arithmetic: Simplifier,
-    ranges: tuple[Fact, ...],
+    ranges: Facts,
 ) -> Expr | None:
     """Return the test under which a masked load can be made early.
 
@@ -145,12 +146,10 @@ def _fetch_guard(
     early = list(takewhile(lambda clause: _is_regular([clause], known, line), clauses))
     if early != clauses and (access.buffer.base or any(map(may_fault, access.indices))):
         return None
-    guard, arithmetic.facts = build.all_of(early), ranges
-    arithmetic.assume(guard)
-    inside = (test for pair in zip(access.indices, access.buffer.shape, strict=True) for test in build.in_range(*pair))
-    is_safe = early == clauses or build.int_value(arithmetic.simplify(build.all_of(inside)))
-    arithmetic.facts = ()
-    return guard if is_safe else None
+    guard = build.all_of(early)
+    with arithmetic.scope(ranges):
+        arithmetic.assume(guard)
+        return guard if early == clauses or arithmetic.proves(in_bounds(access)) else None
 
 
 def _accesses(body: Body) -> Iterator[tuple[Stmt, Access, bool, tuple[Expr, ...] | None]]:

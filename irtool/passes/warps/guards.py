@@ -11,6 +11,7 @@ from irtool.analysis.effects import tests_of, waits
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.linear import Linear, number
+from irtool.arith.regions import in_bounds
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
@@ -63,12 +64,7 @@ class Hoister:
 
     def _is_for_all(self, *exprs: Expr) -> bool:
         """Tell whether values are alike in all threads, and safe to compute even if none takes the branch."""
-        for load in loads(*exprs):
-            for index, size in zip(load.indices, load.buffer.shape, strict=True):
-                inside = build.all_of(build.in_range(index, size))
-                if build.int_value(self.arithmetic.simplify(inside)) != 1:
-                    return False
-        return not self.uniformity.of(*exprs)
+        return all(self.arithmetic.proves(in_bounds(load)) for load in loads(*exprs)) and not self.uniformity.of(*exprs)
 
     def under(self, test: Expr, body: Body, span: Span | None) -> Body:
         """Return a body that runs only where a test holds, all but the escaping statements in it."""
@@ -119,16 +115,11 @@ class Hoister:
             direction = sign if coefficient > 0 else -sign
             part: Linear | None = Linear({atom: 1})
             if self.uniformity.of(atom):
-                op, dividend, divisor = self.arithmetic.parts.get(atom, ("", form, form))
+                parts = self.arithmetic.parts(atom)
                 end = self.arithmetic.bounds(Linear({atom: 1}))[direction > 0]
                 part = number(int(end)) if abs(end) <= _MAX_IDLE_STEPS else None
-                if (
-                    op == "//"
-                    and not divisor.terms
-                    and divisor.constant > 0
-                    and (inner := self._extreme(dividend, direction))
-                ):
-                    part = self.arithmetic.divide(inner, divisor, atom.dtype)
+                if parts.divisor("//") and (inner := self._extreme(parts.left, direction)):
+                    part = self.arithmetic.divide(inner, parts.right, atom.dtype)
             if part is None:
                 return None
             total = total.plus(part, coefficient)
