@@ -5,7 +5,7 @@ at its end, and a barrier goes before the first statement whose start conflicts 
 is then gone through once more, with its own end pending.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from enum import IntEnum
 from typing import Final, NamedTuple, TypeAlias
 
@@ -63,7 +63,7 @@ def _commute(earlier: Site, later: Site) -> bool:
 
 class Planner:
     def __init__(
-        self, kernel: Kernel, nest: list[For], arithmetic: Simplifier, sites: list[Site], warp_size: int
+        self, kernel: Kernel, nest: Sequence[For], arithmetic: Simplifier, sites: list[Site], warp_size: int
     ) -> None:
         self.arithmetic = arithmetic
         self.uniformity = Uniformity(kernel.body)

@@ -3,9 +3,18 @@
 from collections.abc import Iterable, Iterator
 
 from irtool.ir import build
-from irtool.ir.nodes import Access, Allreduce, Call, Expr, Intrinsic, Stmt, Store
+from irtool.ir.nodes import Access, Allreduce, Axis, Body, Call, Expr, For, Intrinsic, Let, Stmt, Store, Var
 from irtool.ir.operation import Wait, operator
-from irtool.ir.traverse import expressions, loads, operands, own_expressions, reads_memory, subexpressions, targets
+from irtool.ir.traverse import (
+    expressions,
+    loads,
+    operands,
+    own_expressions,
+    reads_memory,
+    subexpressions,
+    targets,
+    walk,
+)
 
 
 def tests_of(stmt: Stmt) -> list[Expr]:
@@ -60,3 +69,7 @@ def sure_loads(stmt: Stmt) -> list[Access]:
 def may_fault(expr: Expr) -> bool:
     divisions = [each for each in subexpressions(expr) if isinstance(each, Call) and each.op in build.DIVISIONS]
     return reads_memory(expr) or any(each.dtype.is_int and not build.int_value(each.args[1]) for each in divisions)
+
+
+def declared_variables(body: Body) -> set[Var]:
+    return {stmt.var for stmt in walk(body) if isinstance(stmt, (For, Let, Axis))}

@@ -6,6 +6,7 @@ from irtool.analysis.kernels import BLOCK_AXES, Kernel, is_bound
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr
+from irtool.ir.loops import perfect_nest
 from irtool.ir.nodes import Access, Buffer, For
 from irtool.ir.traverse import paths, substitute, targets
 
@@ -36,9 +37,6 @@ def require_independent_blocks(kernel: Kernel) -> None:
 
 def _inner_grid_loops(kernel: Kernel) -> list[For]:
     """Return the loops over several blocks that do not run exactly once around the whole kernel."""
-    body, around_all = kernel.body, set()
-    while len(body) == 1 and isinstance(loop := body[0], For) and (is_bound(loop) or build.is_single(loop)):
-        around_all.add(loop)
-        body = loop.body
+    around_all = perfect_nest(kernel.body, lambda loop, _: is_bound(loop) or build.is_single(loop)).loops
     loops = [loop for axis in BLOCK_AXES if kernel.varies(axis) for loop in kernel.bindings[axis]]
     return [loop for loop in loops if loop not in around_all]

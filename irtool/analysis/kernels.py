@@ -10,6 +10,7 @@ from typing import Final
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr
+from irtool.ir.loops import LoopNest, perfect_nest
 from irtool.ir.nodes import (
     NOTHING,
     Alloc,
@@ -191,17 +192,13 @@ def map_kernels(
     return replace(function, body=host(function.body))
 
 
-def outer_threads(body: Body) -> tuple[list[For], Body]:
-    """Return the loops over threads that enclose the whole of a body, and what is inside them."""
-    nest = []
-    while len(body) == 1 and type(loop := body[0]) is For and loop.thread in GPU_AXES:
-        nest.append(loop)
-        body = loop.body
-    return nest, body
+def outer_threads(body: Body) -> LoopNest:
+    """Return the loops over threads that enclose the whole of a body."""
+    return perfect_nest(body, lambda loop, _: is_bound(loop))
 
 
-def thread_nest(kernel: Kernel) -> tuple[list[For], Body] | None:
-    """Return the loops over threads and their body, if each axis has one loop and they enclose the whole kernel."""
-    nest, body = outer_threads(kernel.body)
-    is_whole = len({loop.thread for loop in nest}) == len(nest) and not _find_bindings(body, {})
-    return (nest, body) if is_whole else None
+def thread_nest(kernel: Kernel) -> LoopNest | None:
+    """Return the loops over threads, if each axis has one and they enclose the whole kernel."""
+    nest = outer_threads(kernel.body)
+    is_whole = len({loop.thread for loop in nest.loops}) == len(nest.loops) and not _find_bindings(nest.body, {})
+    return nest if is_whole else None

@@ -47,7 +47,7 @@ def has_steps_apart(stmt: Intrinsic[TileOp] | For) -> bool:
     """Tell whether the indices alone show that each step keeps to its own part of all that is stored to."""
     if isinstance(stmt, Intrinsic):
         return all(stmt.target.buffer.storage not in each.uses or same_expr(each, stmt.target) for each in stmt.inputs)
-    nest, statements = parallel_nest(stmt), walk((stmt,))
+    nest, statements = parallel_nest(stmt).loops, walk((stmt,))
     accesses = accesses_in(statements)
     stored = {target.buffer.storage for each in statements for target in targets(each)}
     moving = stored | {each.var for each in statements if isinstance(each, (For, Let))}

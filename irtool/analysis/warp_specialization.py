@@ -4,7 +4,7 @@ What passes between two roles is ordered by the user's own protocol, right or wr
 barrier of their own, since the rest of the block is elsewhere. A set of threads is a mask of their numbers.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from itertools import pairwise, product
 from typing import Final
 
@@ -145,7 +145,7 @@ class RolePlanner(Planner):
     """Plans the barriers that are for all of one role."""
 
     def __init__(
-        self, kernel: Kernel, nest: list[For], arithmetic: Simplifier, sites: list[Site], warp_size: int, role: int
+        self, kernel: Kernel, nest: Sequence[For], arithmetic: Simplifier, sites: list[Site], warp_size: int, role: int
     ) -> None:
         super().__init__(kernel, nest, arithmetic, sites, warp_size)
         self.roles = Roles(kernel.body)

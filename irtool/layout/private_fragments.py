@@ -10,14 +10,13 @@ from irtool.analysis.tile_statements import is_fragment, shared_statements
 from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
 from irtool.ir import build
 from irtool.ir.addressing import region_extents, region_origin
-from irtool.ir.loops import with_own_variables
+from irtool.ir.loops import fresh_buffer, with_own_variables
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Match, Stmt, View
 from irtool.ir.traverse import (
     Substitution,
     loads,
     own_expressions,
     paths,
-    replace,
     rewrite,
     substitute_body,
     targets,
@@ -110,7 +109,7 @@ class _Splitter:
     def split(self, shared: set[Stmt]) -> Body:
         copies: dict[int, Substitution] = {self.ranges[0]: {}}
         for mask in self.ranges[1:]:
-            copies[mask] = {self.fragment: replace(self.fragment, hints=dict(self.fragment.hints))}
+            copies[mask] = {self.fragment: fresh_buffer(self.fragment)}
 
         def change(stmt: Stmt) -> Body | None:
             is_declaration = isinstance(stmt, (Alloc, View, Match)) and stmt.buffer.storage is self.fragment

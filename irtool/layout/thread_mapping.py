@@ -45,7 +45,7 @@ class Placement(NamedTuple):
         if use.is_store and self.operation.has_results and self.copies:
             return False
         for form, along in zip(use.forms, layout.axes, strict=True):
-            if along and getattr(self._track(form), "spreads", ()) != along:
+            if along and not ((track := self._track(form)) and track.spreads == along):
                 return False
         is_reduced = self.operation.reduces
         choosing = [

@@ -14,7 +14,7 @@ from irtool.arith.analyzer import Analyzer
 from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, flat_index
-from irtool.ir.loops import parallel_nest, steps_of
+from irtool.ir.loops import LoopNest, parallel_nest, steps_of
 from irtool.ir.nodes import Access, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import Substitution, body_uses, paths, replace, rewrite_accesses, substitute_body, targets, walk
@@ -106,14 +106,14 @@ class TileNest:
         return gcd(ALIGNMENT // access.dtype.bytes, rest.constant, *rest.terms.values())
 
 
-def _from_zero(nest: list[For]) -> tuple[list[For], Body]:
+def _from_zero(nest: LoopNest) -> tuple[list[For], Body]:
     loops, values = [], Substitution()
-    for loop in nest:
+    for loop in nest.loops:
         counted = replace(loop, var=Var(loop.var.name, loop.var.dtype), body=())
         is_single = build.int_value(steps_of(loop)) == 1
         values[loop.var] = loop.start if is_single else build.add(loop.start, build.mul(counted.var, loop.step))
         loops += [] if is_single else [build.loop(counted.var, steps_of(loop), (), loop.span)]
-    return loops, substitute_body(for_one_thread(nest[-1].body), values)
+    return loops, substitute_body(for_one_thread(nest.body), values)
 
 
 def _learn(arithmetic: Analyzer, body: Body) -> None:

@@ -35,6 +35,7 @@ from math import prod
 
 from irtool.analysis.accesses import Site, find_sites
 from irtool.analysis.coverage import is_written_first
+from irtool.analysis.effects import declared_variables
 from irtool.analysis.kernels import THREAD_AXES, Kernel, host_statements, is_bound, is_launch, kernels, map_kernels
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.warp_specialization import has_protocol
@@ -42,7 +43,7 @@ from irtool.arith.regions import Region, find_region, squeeze
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.loops import enclose
+from irtool.ir.loops import enclose, fresh_buffer
 from irtool.ir.nodes import (
     SELF_SYNCHRONIZED,
     Access,
@@ -53,7 +54,6 @@ from irtool.ir.nodes import (
     Expr,
     For,
     Function,
-    Let,
     Stmt,
     Var,
     View,
@@ -87,9 +87,7 @@ def compact_buffers(function: Function, target: Target) -> Function:
         for alloc in moved:
             if users[alloc] > 1:
                 _require_written_here(alloc, find_sites(kernel.body, arithmetic, {alloc.buffer})[0])
-        copies = {
-            alloc.buffer: replace(alloc.buffer, hints=dict(alloc.buffer.hints)) for alloc in moved if users[alloc] > 1
-        }
+        copies = {alloc.buffer: fresh_buffer(alloc.buffer) for alloc in moved if users[alloc] > 1}
         body = enclose(nest, substituted((*(replace(alloc, of_block=False) for alloc in moved), *body), copies))
         homes = {
             stmt: above
@@ -131,7 +129,7 @@ class _Compactor:
         self.arithmetic = arithmetic
         self.uniformity = Uniformity(body)
         self.is_in_step = not has_protocol(body)
-        self.declared = {stmt.var for stmt in walk(body) if isinstance(stmt, (For, Let))}
+        self.declared = declared_variables(body)
         self.allocs: dict[Stmt, Alloc] = {}
         self.accesses: dict[tuple[Stmt, Expr], Access] = {}
 

@@ -31,7 +31,7 @@ It needs thread bindings to be lifted and allreduces lowered first. It refuses t
 which no barrier can put in order.
 """
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from itertools import groupby
 from typing import Annotated
 
@@ -44,11 +44,12 @@ from irtool.analysis.warp_specialization import RolePlanner, roles_in
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import SELF_SYNCHRONIZED, Alloc, Attr, Body, Buffer, Expr, For, Function, Let, Stmt, Var, While
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Alloc, Attr, Body, Buffer, Expr, For, Function, Let, Stmt, While
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import map_body, map_inputs, map_parts, reads_memory, replace, walk
 from irtool.ops.atomic import AtomicOp
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest
+from irtool.passes.reducing.folding import emit_let
 from irtool.passes.warps.guards import Hoister
 from irtool.target.devices import Target, with_target
 
@@ -102,7 +103,7 @@ def _shared_sites(kernel: Kernel, arithmetic: Simplifier, storages: Set[Buffer])
     return [site for site in sites if not any(type(s) is Attr and s.key == SELF_SYNCHRONIZED for s in site.above)]
 
 
-def _with_barriers(planner: Planner, nest: list[For], body: Body) -> Body:
+def _with_barriers(planner: Planner, nest: Sequence[For], body: Body) -> Body:
     barriers, added, agreed = planner.barriers, set[Stmt](), set(planner.uniformity.agreed)
 
     def barrier(stmt: Stmt, where: str) -> Body:
@@ -134,11 +135,7 @@ def _loads_first(stmt: Stmt) -> tuple[Body, Stmt]:
     lets: list[Stmt] = []
 
     def named(expr: Expr) -> Expr:
-        if not reads_memory(expr):
-            return expr
-        var = Var("loaded", expr.dtype)
-        lets.append(Let(var, expr, stmt.span))
-        return var
+        return emit_let("loaded", expr, lets, stmt.span) if reads_memory(expr) else expr
 
     new = map_inputs(stmt, named)
     return tuple(lets), new

@@ -32,7 +32,7 @@ depends on the thread outside it, and a kernel whose blocks would have to wait f
 
 from irtool.analysis.accesses import read, written
 from irtool.analysis.control import controls
-from irtool.analysis.effects import is_collective, waits
+from irtool.analysis.effects import declared_variables, is_collective, waits
 from irtool.analysis.grids import require_independent_blocks
 from irtool.analysis.kernels import BLOCK_AXES, GPU_AXES, THREAD_AXES, Kernel, is_bound, map_kernels, thread_nest
 from irtool.analysis.limits import check_bindings, check_launch
@@ -158,7 +158,7 @@ class _Lifter:
     def _require_cooperative(self, loop: For, outer: For, above: Body) -> None:
         if self.is_launch:
             return
-        own = {getattr(stmt, "var", None) for stmt in walk((loop,))}
+        own = declared_variables((loop,))
         lets = [var for var in uses(loop) if isinstance(var, Var) and var not in self.values and var not in own]
         tests = controls(above[above.index(outer) :])
         if outer.var in uses(loop) or loop.thread in self.uniformity.of(*lets, *tests):

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from irtool.analysis.kernels import Kernel, is_bound, is_launch, kernels, thread_nest
 from irtool.analysis.pending import front_ends
 from irtool.diagnostics import Diagnostic, Span
-from irtool.ir.nodes import Allreduce, Block, Body, For, Function, Stmt
+from irtool.ir.loops import LoopNest
+from irtool.ir.nodes import Allreduce, Block, For, Function, Stmt
 from irtool.ir.traverse import walk
 from irtool.passes.registry import DEFAULT_CHAIN
 from irtool.reduction.blocks import find_reductions
@@ -65,7 +66,7 @@ def require_allreduces_lowered(function: Function) -> None:
             raise TooEarly("lower-thread-allreduce", stmt.span, "this is still an allreduce")
 
 
-def require_thread_nest(kernel: Kernel) -> tuple[list[For], Body]:
+def require_thread_nest(kernel: Kernel) -> LoopNest:
     nest = thread_nest(kernel)
     if nest is None:
         raise TooEarly("lift-thread-binding", kernel.span, "this kernel's thread loops are not yet one nest around it")

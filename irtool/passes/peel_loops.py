@@ -28,7 +28,7 @@ from typing import Final
 
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.loops import with_own_definitions
+from irtool.ir.loops import is_normalized, with_own_definitions
 from irtool.ir.nodes import Alloc, Attr, Body, Expr, For, Function, If, Let, Stmt, Store, Var
 from irtool.ir.traverse import map_body, replace, substituted, walk
 from irtool.passes.order import require_launches
@@ -68,7 +68,7 @@ def _may_peel(loop: Stmt) -> bool:
         else isinstance(each, (Alloc, Attr, If, Let, Store))
         for each in statements
     )
-    is_counted = build.int_value(loop.start) == 0 and loop.step == 1
+    is_counted = is_normalized(loop)
     return is_plain and is_counted and any(_is_guard(each, loop.var) for each in statements)
 
 
@@ -83,8 +83,7 @@ def _needs_no_guard(loop: For, arithmetic: Simplifier) -> bool:
     def visit(body: Body) -> Body:
         for stmt in body:
             clauses = build.clauses(stmt.condition) if isinstance(stmt, If) else []
-            own = (arithmetic.simplify(each) for each in clauses if loop.var in each.uses)
-            undecided.extend(each for each in own if build.int_value(each) != 1)
+            undecided.extend(each for each in clauses if loop.var in each.uses and not arithmetic.proves(each))
             arithmetic.descend(stmt, visit)
         return body
 

@@ -68,13 +68,13 @@ from irtool.ir.traverse import (
 from irtool.ops.composite import empty_result
 from irtool.ops.tile import FILL, TileOp
 from irtool.passes.reducing.blocks import rewrite_reductions
-from irtool.passes.reducing.folding import fold_into
+from irtool.passes.reducing.folding import assign, fold_into
 from irtool.passes.reducing.outputs import Outputs
 from irtool.passes.reducing.splitting import split_among_threads
 from irtool.passes.reducing.staging import stage
 from irtool.reduction.blocks import Reduction
 from irtool.reduction.composites import updates_in
-from irtool.reduction.destinations import Destinations, call_of
+from irtool.reduction.destinations import Destinations, call_of, destinations_in
 from irtool.reduction.recognition import recognise
 from irtool.reduction.reducers import Fold, finished
 from irtool.target.devices import Target
@@ -86,9 +86,8 @@ def realize_composite_reduce(function: Function, target: Target) -> Function:
     while True:
         kept, staged = len(destinations.kept), set[Stmt]()
         result = rewrite_reductions(function, partial(_in_registers, destinations=destinations, staged=staged))
-        for stmt in walk(result.body):
-            if call_of(stmt):
-                destinations.keep(targets(stmt)[0].buffer)
+        for buffer in destinations_in(result.body):
+            destinations.keep(buffer)
         if len(destinations.kept) == kept:  # or else reductions that were staged have more to write
             break
     params = [
@@ -138,7 +137,7 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
 def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[Stmt]) -> tuple[Stmt, Body] | None:
     """`staged` gathers the stores of results, which must not start their elements afresh."""
     block = reduction.block
-    own = [targets(stmt)[0].buffer for stmt in walk(block.body) if call_of(stmt)]
+    own = destinations_in(block.body)
     if not own or (reduction.outermost is block and not reduction.crosses_threads):
         return None
     for buffer in () if block.init else own:
@@ -170,7 +169,7 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
         if isinstance(stmt, (Alloc, View)) and stmt.buffer in destinations.kept:
             return (stmt, *(replace(stmt, buffer=each) for each in destinations.kept[stmt.buffer]))
         if isinstance(stmt, Block) and destinations.kept:
-            own = {targets(each)[0].buffer for each in walk(stmt.body) if call_of(each)}
+            own = set(destinations_in(stmt.body))
             block = map_parts(replace(without_hints(stmt), init=()), None, lambda inner: rewrite(inner, change))
             return (replace(block, init=_in_buffers(stmt.init, destinations, staged, own)),)
         stored = [target for target in targets(stmt) if target.buffer in destinations.kept]
@@ -190,7 +189,7 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
 
 def _restart(stmt: Stmt, target: Access, destinations: Destinations) -> Body:
     """Empty the state of the elements that a statement stores to."""
-    starts = zip(destinations.state_of(target), destinations.identity(target.buffer.storage), strict=True)
+    state, identity = destinations.state_of(target), destinations.identity(target.buffer.storage)
     if is_op(stmt, TileOp):
-        return tuple(FILL(region, value, span=stmt.span) for region, value in starts)
-    return tuple(Store(cell, build.cast(value, cell.dtype), stmt.span) for cell, value in starts)
+        return tuple(FILL(region, value, span=stmt.span) for region, value in zip(state, identity, strict=True))
+    return assign(state, identity, stmt.span)

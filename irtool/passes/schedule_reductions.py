@@ -46,7 +46,7 @@ from irtool.analysis.kernels import GPU_AXES, kernels
 from irtool.analysis.pending import is_unscheduled
 from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.loops import perfect_nest, steps_of
+from irtool.ir.loops import LoopNest, rectangular_nest, steps_of
 from irtool.ir.nodes import NOTHING, Alloc, Body, Buffer, Call, Expr, For, Function, If, Let, Stmt, Symbols, View
 from irtool.ir.traverse import (
     body_uses,
@@ -61,7 +61,7 @@ from irtool.ir.traverse import (
 from irtool.passes.scheduling.fusion import fused, goes_before
 from irtool.passes.scheduling.launch_config import Choices, Plan, Planner, ragged_length
 from irtool.passes.scheduling.launches import Launches
-from irtool.passes.scheduling.nests import Nest, Nests, with_workspaces
+from irtool.passes.scheduling.nests import Nests, buffers_in, with_workspaces
 from irtool.passes.scheduling.online import merged_sweeps
 from irtool.passes.scheduling.plain import as_plain_loops, in_global_memory
 from irtool.passes.scheduling.programs import Program, Visit, count_of, program_of
@@ -115,13 +115,13 @@ class _Scheduler:
         self.depends_on_target = False
 
     def run(self) -> Body:
-        parts: list[Nest | Stmt] = []
+        parts: list[LoopNest | Stmt] = []
         for stmt in self.nests.body:
             if isinstance(stmt, (Alloc, View, Let)):  # none reads memory, so it may go before the kernel it interrupts
-                parts.insert(len(parts) - (bool(parts) and isinstance(parts[-1], Nest)), stmt)
+                parts.insert(len(parts) - (bool(parts) and isinstance(parts[-1], LoopNest)), stmt)
                 continue
             nest, at = self.nests.of(stmt), len(parts)
-            while self.fuses and at and isinstance(last := parts[at - 1], Nest):
+            while self.fuses and at and isinstance(last := parts[at - 1], LoopNest):
                 if both := fused(last, nest, self.nests, self._is_regular):
                     nest = both
                     del parts[at - 1]
@@ -129,37 +129,37 @@ class _Scheduler:
                     break
                 at -= 1
             parts.insert(at, nest)
-        users = Counter(buffer for part in parts if isinstance(part, Nest) for buffer in part.buffers)
+        users = Counter(buffer for part in parts if isinstance(part, LoopNest) for buffer in buffers_in(part))
         private = {buffer for buffer in self.temporaries if users[buffer] == 1}
         body = [
-            stmt for part in parts for stmt in (self._kernels(part, private) if isinstance(part, Nest) else (part,))
+            stmt for part in parts for stmt in (self._kernels(part, private) if isinstance(part, LoopNest) else (part,))
         ]
         used = body_uses(body)
         return tuple(stmt for stmt in body if not isinstance(stmt, Alloc) or stmt.buffer in used)
 
-    def _is_regular(self, nest: Nest) -> bool:
+    def _is_regular(self, nest: LoopNest) -> bool:
         return self._program(with_workspaces(nest)[0], set()) is not None
 
     def _streams(self, program: Program) -> list[Stream]:
         return find_streams(program, self.nests.arithmetic, self.nests.fixed | self.nests.inputs)
 
-    def _program(self, nest: Nest, private: set[Buffer]) -> Program | None:
+    def _program(self, nest: LoopNest, private: set[Buffer]) -> Program | None:
         program = program_of(nest, self.nests, private, self.lasting)
         if program and program.is_ragged and not ragged_length(program, self._streams(program), self.nests.arithmetic):
             return None
         return program
 
-    def _kernels(self, nest: Nest, private: set[Buffer]) -> Body:
+    def _kernels(self, nest: LoopNest, private: set[Buffer]) -> Body:
         spread, own = with_workspaces(nest)
-        private = (private & nest.buffers) | set(own)
+        private = (private & buffers_in(nest)) | set(own)
         program = self._program(spread, private)
         if program is None or (not program.rows and (build.int_value(count_of(program.line)) or 2) < 2):
-            if (rows := build.int_value(count_of(nest.rows)) or _FEW_ROWS) < _FEW_ROWS:
+            if (rows := build.int_value(count_of(nest.loops)) or _FEW_ROWS) < _FEW_ROWS:
                 hosted = unless_same(statements := nest.statements, [self._on_host(each, rows) for each in statements])
-                if hosted is not statements or not nest.rows:
+                if hosted is not statements or not nest.loops:
                     return hosted
             spread, own = with_workspaces(nest, only_large=True)
-            program = Program((), nest.rows, (), ((Visit(spread.body),),))
+            program = Program((), nest.loops, (), ((Visit(spread.body),),))
         program = self._in_memory_order(program)
         span, launches, body = nest.statements[-1].span, Launches(self.nests.arithmetic, self.target.warp_size), Body()
         for version, streams, plan in reversed(self._versions(program, private)):
@@ -214,18 +214,18 @@ class _Scheduler:
 
     def _in_memory_order(self, program: Program) -> Program:
         """Put last the row, or if there is none the loop of a map, that goes through neighbouring elements."""
-        name = "rows" if program.rows else "line"
-        streams = self._streams(program)
-        if name == "line" and any(each.fold for sweep in program.sweeps for each in sweep):
+        if not program.rows and any(each.fold for sweep in program.sweeps for each in sweep):
             return program
+        streams = self._streams(program)
 
         def weight(loop: For) -> int:
             return sum(2 + bool(each.storing) for each in streams if each.follows(loop.var))
 
-        return replace(program, **{name: tuple(sorted(getattr(program, name), key=weight))})
+        ordered = tuple(sorted(program.rows or program.line, key=weight))
+        return replace(program, rows=ordered) if program.rows else replace(program, line=ordered)
 
 
-def _reaches_divisions(nest: Nest) -> Expr:
+def _reaches_divisions(nest: LoopNest) -> Expr:
     """The host works out every bound at once, though a divisor in one may be 0 when a loop around it is empty."""
 
     def divisors(loop: For) -> Symbols:
@@ -234,7 +234,7 @@ def _reaches_divisions(nest: Nest) -> Expr:
 
     first, *rest = statements = nest.statements
     dividing = NOTHING.union(*(divisors(stmt) for stmt in walk(statements) if isinstance(stmt, For)))
-    loops = perfect_nest(first)[0] if isinstance(first, For) and not rest else []
+    loops = () if rest else rectangular_nest(first).loops
     return build.all_of(
         build.binary("<", loop.start, loop.stop)
         for loop in loops

@@ -23,6 +23,7 @@ from irtool.arith.analyzer import INDEX_TYPES
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr
+from irtool.ir.loops import is_normalized
 from irtool.ir.nodes import (
     Allreduce,
     Attr,
@@ -116,7 +117,7 @@ class _Statements:
 
     def _loop(self, loop: For) -> Body:
         arithmetic, var = self.arithmetic, loop.var
-        is_counted = build.int_value(loop.start) == 0 and loop.step == 1
+        is_counted = is_normalized(loop)
         # A start that reads memory is read once, and a narrow or unsigned length may wrap.
         is_fixed = reads_memory(loop.start) or var.dtype not in INDEX_TYPES
         if not is_counted and (is_fixed or (isinstance(loop.start, Const) and loop.step == 1)):
@@ -144,7 +145,9 @@ class _Statements:
 
 
 def _is_plain_digit(thread: Expr) -> bool:
-    return isinstance(thread, Call) and all(getattr(each, "op", "") != "-" for each in subexpressions(thread))
+    return isinstance(thread, Call) and not any(
+        type(each) is Call and each.op == "-" for each in subexpressions(thread)
+    )
 
 
 def _merged(first: Stmt, second: Stmt) -> If | None:

@@ -27,6 +27,7 @@ from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
 from irtool.ir.equal import same_expr
+from irtool.ir.loops import is_normalized
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
 from irtool.ir.operation import operator
 from irtool.ir.traverse import map_body, reads_memory, replace, substitute, targets, walk
@@ -79,7 +80,7 @@ class _Vectorizer:
 
     def run(self) -> Body:
         loop = self.loop
-        if self.lanes not in _LANES or build.int_value(loop.start) != 0 or loop.step != 1:
+        if self.lanes not in _LANES or not is_normalized(loop):
             raise _Scalar
         self._require_independent_lanes()
         match loop.body:

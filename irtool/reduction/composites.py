@@ -4,11 +4,12 @@ from typing import Final, TypeAlias
 
 from irtool.ir import build
 from irtool.ir.nodes import Access, Call, Expr, Reducer, Var
+from irtool.ir.operation import operator
 from irtool.ir.traverse import replace
 from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, DType
 from irtool.ops.arithmetic import identity_of
-from irtool.ops.composite import empty_result, is_composite
-from irtool.reduction.reducers import Fold, combine
+from irtool.ops.composite import COMPOSITES, Composite, empty_result, is_composite
+from irtool.reduction.reducers import Fold, beats, combine, selecting_reducer
 
 MAX_FLOAT32_STEPS: Final = 1 << 22
 """Beyond this, a float32 sum of squares starts to lose whole elements."""
@@ -16,19 +17,26 @@ MAX_FLOAT32_STEPS: Final = 1 << 22
 Update: TypeAlias = tuple[Call, Expr]
 """A composite call, and the test under which it is made."""
 
-_ROLES: Final = {"reduce_variance": ("mean", "squares", "count"), "reduce_argmax": ("best", "index")}
+VARIANCE: Final = next(each.name for each in COMPOSITES if not each.best)
+
+
+def best_of(op: str) -> str:
+    """Return "max" or "min" for a composite that gives an index, and nothing for a variance."""
+    record = operator(op)
+    assert isinstance(record, Composite)
+    return record.best
 
 
 def state_types(op: str, result: DType, element: DType, length: int | None) -> tuple[DType, ...]:
     """Return the types of the state of a reduction of at most `length` elements."""
-    if op != "reduce_variance":
+    if best_of(op):
         return FLOAT32 if element.is_half else element, result
     real = FLOAT64 if FLOAT64 in (result, element) else FLOAT32
     return real, real, INT32 if length is not None and length <= INT32.highest else INT64
 
 
 def roles_of(op: str) -> tuple[str, ...]:
-    return _ROLES.get(op, _ROLES["reduce_argmax"])
+    return ("best", "index") if best_of(op) else ("mean", "squares", "count")
 
 
 def composite_fold(op: str, target: Access, element: Expr, index: Expr, length: int | None) -> Fold:
@@ -37,7 +45,7 @@ def composite_fold(op: str, target: Access, element: Expr, index: Expr, length: 
 
 def element_fold(op: str, target: Access, element: Expr, index: Expr, dtypes: tuple[DType, ...]) -> Fold:
     """Return the fold that takes in one element at each step."""
-    is_variance = op == "reduce_variance"
+    is_variance = not best_of(op)
     operands = (element, build.ZERO, build.ONE) if is_variance else (element, index)
     fold = merging_fold(op, target, tuple(map(build.cast, operands, dtypes)))
     if not is_variance:
@@ -46,22 +54,19 @@ def element_fold(op: str, target: Access, element: Expr, index: Expr, dtypes: tu
     gap, more = build.sub(value, mean), build.add(count, 1)
     moved = build.add(mean, build.apply("/", gap, build.cast(more, mean.dtype)))
     step = (moved, build.add(squares, build.mul(gap, build.sub(value, moved))), more)
-    return Fold(fold.targets, fold.reducer, fold.operands, build.TRUE, (), fold.finish, step, fold.roles)
+    return replace(fold, step=step)
 
 
 def merging_fold(op: str, target: Access, parts: tuple[Expr, ...]) -> Fold:
     """Return the fold that takes in a whole state at each step."""
     roles = roles_of(op)
     x, y = (tuple(Var(f"{role}_{side}", part.dtype) for role, part in zip(roles, parts, strict=True)) for side in "ab")
-    if op == "reduce_variance":
+    if not (best := best_of(op)):
         reducer = Reducer(x, y, _merged_moments(x, y), tuple(build.const(0, var.dtype) for var in x))
         finish: Expr = build.apply("/", x[1], build.cast(x[2], x[1].dtype))
     else:
-        worst = identity_of(op[-3:], x[0].dtype)
-        wins = _wins(op, x, y)
-        reducer = Reducer(
-            x, y, tuple(build.select(wins, b, a) for a, b in zip(x, y, strict=True)), (worst, empty_result(x[1].dtype))
-        )
+        wins, identity = _wins(best, x, y), (identity_of(best, x[0].dtype), empty_result(x[1].dtype))
+        reducer = selecting_reducer(x, y, wins, identity)
         finish = x[1]
     names = tuple(f"{target.buffer.stem}_{role}" for role in roles)
     return Fold((target,), reducer, parts, build.TRUE, (), (finish,), (), names)
@@ -76,10 +81,6 @@ def unless_empty(fold: Fold, otherwise: Expr) -> Fold:
 def updates_in(fold: Fold) -> list[Update]:
     """Return the composite calls that a fold which is being recognised makes, if that is all that it does."""
     return _updates_in(fold.reducer.combined[0], fold.reducer.left[0]) or [] if len(fold.targets) == 1 else []
-
-
-def update_in(fold: Fold) -> Update | None:
-    return found[0] if len(found := updates_in(fold)) == 1 else None
 
 
 def _updates_in(value: Expr, old: Var) -> list[Update] | None:
@@ -127,12 +128,11 @@ def _merged_moments(x: tuple[Var, ...], y: tuple[Var, ...]) -> tuple[Expr, ...]:
     )
 
 
-def _wins(op: str, x: tuple[Var, ...], y: tuple[Var, ...]) -> Expr:
+def _wins(best: str, x: tuple[Var, ...], y: tuple[Var, ...]) -> Expr:
     """An empty state is the worst value at the highest index, so any element beats it."""
     (held, held_at), (offered, offered_at) = x, y
     is_earlier = build.apply("<", offered_at, held_at)
-    is_better = build.apply(">" if op == "reduce_argmax" else "<", offered, held)
-    wins = build.apply("or", is_better, build.all_of([build.apply("==", offered, held), is_earlier]))
+    wins = beats(">" if best == "max" else "<", offered, held, is_earlier)
     if not held.dtype.is_float:
         return wins
     is_first_nan = build.apply("or", build.apply("==", held, held), is_earlier)

@@ -6,7 +6,7 @@ from irtool.analysis.kernels import is_bound
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Stmt, Store, While
+from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Expr, For, Function, Stmt, Store, While
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import body_of, paths, reads_memory, replace, targets, walk
 from irtool.ir.types import FLOAT64, DType
@@ -15,6 +15,7 @@ from irtool.ops.tile import TileReduction
 from irtool.reduction.composites import (
     MAX_FLOAT32_STEPS,
     Update,
+    best_of,
     element_fold,
     merging_fold,
     roles_of,
@@ -31,6 +32,15 @@ def call_of(stmt: Stmt) -> Call | None:
     return stmt.value if isinstance(stmt, Store) and isinstance(stmt.value, Call) and is_composite(stmt.value) else None
 
 
+def destinations_in(body: Body) -> list[Buffer]:
+    """Return the buffer of each composite update in a body."""
+    return [stmt.target.buffer for stmt in walk(body) if isinstance(stmt, Store) and call_of(stmt)]
+
+
+def _updates(body: Body) -> list[tuple[Store, Call, Body]]:
+    return [(stmt, call, above) for stmt, above in paths(body) if isinstance(stmt, Store) and (call := call_of(stmt))]
+
+
 def _merged(call: Call) -> Access | None:
     match call.args[1]:
         case Call(op, (Access() as partial,)) if op == STATE.name:
@@ -40,23 +50,19 @@ def _merged(call: Call) -> Access | None:
 
 def lasting_buffers(body: Body) -> set[Buffer]:
     """Return the destinations whose states must last: `T.state` reads them, or another update goes on with them."""
-    updates = [(stmt, call, above) for stmt, above in paths(body) if (call := call_of(stmt))]
-    counts = Counter(targets(stmt)[0].buffer for stmt, _, _ in updates)
-    return {partial.buffer for _, call, _ in updates if (partial := _merged(call))} | {
-        buffer
-        for stmt, _, above in updates
-        if counts[buffer := targets(stmt)[0].buffer] > 1 and not _has_own_start(stmt, above, body)
-    }
+    updates, counts = _updates(body), Counter(destinations_in(body))
+    merged = {partial.buffer for _, call, _ in updates if (partial := _merged(call))}
+    repeated = [(stmt, above) for stmt, _, above in updates if counts[stmt.target.buffer] > 1]
+    return merged | {stmt.target.buffer for stmt, above in repeated if not _has_own_start(stmt, above, body)}
 
 
-def _has_own_start(update: Stmt, above: Body, top: Body) -> bool:
+def _has_own_start(update: Store, above: Body, top: Body) -> bool:
     """Tell whether a store surely starts an update's element, with no other update to its buffer in between."""
-    (target,) = targets(update)
+    target = update.target
     for stmt, parent in zip((update, *above[::-1]), (*above[::-1], None), strict=True):
         body = body_of(stmt, parent) if parent else top
         for earlier in body[body.index(stmt) :: -1]:
-            others = (each for each in walk((earlier,)) if call_of(each) and each is not update)
-            if any(targets(each)[0].buffer is target.buffer for each in others):
+            if destinations_in((earlier,)).count(target.buffer) > (earlier is stmt):
                 return False
             if isinstance(earlier, Store) and earlier is not update and same_expr(earlier.target, target):
                 return not any(map(reads_memory, target.indices))
@@ -74,7 +80,7 @@ class Destinations:
 
     def __init__(self, function: Function, target: Target) -> None:
         places = list(paths(function.body))
-        updates = [(stmt, call, above) for stmt, above in places if (call := call_of(stmt))]
+        updates = _updates(function.body)
         started = {each.buffer.storage for stmt, _ in places if not call_of(stmt) for each in targets(stmt)}
         self.firsts: dict[Buffer, tuple[Stmt, str]] = {}
         self.kept: dict[Buffer, tuple[Buffer, ...]] = {}
@@ -86,14 +92,14 @@ class Destinations:
         for stmt, call, _ in updates:
             self._require_sound(stmt, call.op, started)
         for stmt, call, above in updates:
-            buffer, element = targets(stmt)[0].buffer, call.args[1].dtype
+            buffer, element = stmt.target.buffer, call.args[1].dtype
             if not _merged(call):
-                own = [each for each, _, _ in updates if targets(each)[0].buffer is buffer]
+                is_only = sum(each.target.buffer is buffer for each, _, _ in updates) == 1
                 # Only the loops that the element's index does not follow can come back to it.
                 steps = _runs(_revisiting(above, stmt), is_serial=True)
                 is_long = steps > MAX_FLOAT32_STEPS if steps is not None else target == CPU
-                element = FLOAT64 if is_long and call.op == "reduce_variance" else element
-                self._widen(stmt, state_types(call.op, buffer.dtype, element, _runs(above) if len(own) == 1 else None))
+                element = FLOAT64 if is_long and not best_of(call.op) else element
+                self._widen(stmt, state_types(call.op, buffer.dtype, element, _runs(above) if is_only else None))
         merges = [(stmt, call.op, partial) for stmt, call, _ in updates if (partial := _merged(call))]
         for stmt, op, partial in merges:
             for tile, _ in places:
@@ -106,14 +112,14 @@ class Destinations:
                 raise Diagnostic("illegal", message, partial.span, help="without T.state, its value is one element")
         for stmt, op, partial in merges * len(merges):
             if partial.buffer in self.types:
-                self._widen(stmt, state_types(op, targets(stmt)[0].dtype, self.types[partial.buffer][0], None))
+                self._widen(stmt, state_types(op, stmt.target.dtype, self.types[partial.buffer][0], None))
         for stmt, _, partial in merges:
             if partial.buffer not in self.types:
                 raise Diagnostic("illegal", f"no element ever reaches the state of `{partial.buffer.name}`", stmt.span)
             self.keep(partial.buffer)
 
-    def _require_sound(self, stmt: Stmt, op: str, started: set[Buffer]) -> None:
-        buffer = targets(stmt)[0].buffer
+    def _require_sound(self, stmt: Store, op: str, started: set[Buffer]) -> None:
+        buffer = stmt.target.buffer
         first, kind = self.firsts.setdefault(buffer, (stmt, op))
         if kind != op:
             message = f"`{buffer.name}` is the destination of both `T.{kind}` and `T.{op}`"
@@ -124,8 +130,8 @@ class Destinations:
         if buffer.base:
             raise Diagnostic("unsupported", f"`T.{op}` cannot reduce into a view", stmt.span)
 
-    def _widen(self, stmt: Stmt, types: tuple[DType, ...]) -> None:
-        buffer = targets(stmt)[0].buffer
+    def _widen(self, stmt: Store, types: tuple[DType, ...]) -> None:
+        buffer = stmt.target.buffer
         known = self.types.get(buffer, types)
         if known[0].kind != types[0].kind:
             message = f"`{buffer.name}` is the index of the best of both {known[0]} and {types[0]} values"
@@ -174,8 +180,8 @@ class Destinations:
         return fold
 
 
-def _revisiting(above: Body, store: Stmt) -> Body:
+def _revisiting(above: Body, store: Store) -> Body:
     """Leave out the loops whose variable, or a block's axis that is bound to just that, indexes the target."""
-    axes = {axis.var: axis.value for each in above for axis in getattr(each, "axes", ())}
-    picking = {axes.get(index, index) for index in targets(store)[0].indices}
-    return tuple(each for each in above if getattr(each, "var", None) not in picking or isinstance(each, While))
+    axes: dict[Expr, Expr] = {axis.var: axis.value for each in above if isinstance(each, Block) for axis in each.axes}
+    picking = {axes.get(index, index) for index in store.target.indices}
+    return tuple(each for each in above if not (isinstance(each, For) and each.var in picking))

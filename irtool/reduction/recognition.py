@@ -17,7 +17,15 @@ from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
 from irtool.ir.traverse import replace, subexpressions, substitute
 from irtool.ops.arithmetic import combiner, identity_of
 from irtool.reduction.laws import Contest, contest_of, has_fair_tests, laws_of
-from irtool.reduction.reducers import Fold, fresh_fields, plain_reducer, side_by_side, with_flag
+from irtool.reduction.reducers import (
+    Fold,
+    beats,
+    fresh_fields,
+    plain_reducer,
+    selecting_reducer,
+    side_by_side,
+    with_flag,
+)
 from irtool.reduction.symbolic_update import Outcome, refusal
 
 _MAX_TRIES: Final = 2000
@@ -84,9 +92,8 @@ def _as_operator(fold: Fold) -> Fold | None:
     reducer = plain_reducer([(op, operand.dtype)])
     (identity,) = reducer.identity
     start, operand = (build.cast(value, identity.dtype) for value in (fold.initial[0], operand))
-    if (
-        (spec := combiner(op)) and spec.is_idempotent and not start.uses
-    ):  # it does no harm for every thread to start from it
+    # If the operator is idempotent, it does no harm for every thread to start from the initial value.
+    if (spec := combiner(op)) and spec.is_idempotent and not start.uses:
         identity = start
     initial = () if same_expr(start, identity) else (start,)
     return Fold(fold.targets, replace(reducer, identity=(identity,)), (operand,), fold.condition, initial)
@@ -174,11 +181,7 @@ def _with_position(fold: Fold, position: Expr, contest: Contest) -> Fold:
     x, y = fresh_fields([operand.dtype for operand in operands])
     held, offered = (substitute(contest.key, dict(zip(fold.reducer.left, side, strict=False))) for side in (x, y))
     wins_tie = build.apply("<" if contest.earlier_wins else ">", y[at], x[at])
-    # Put this way round, a NaN never wins.
-    wins = build.apply(
-        "or", build.apply(contest.better, offered, held), build.all_of([build.apply("==", offered, held), wins_tie])
-    )
-    reducer = Reducer(x, y, tuple(build.select(wins, b, a) for a, b in zip(x, y, strict=True)), ())
+    reducer = selecting_reducer(x, y, beats(contest.better, offered, held, wins_tie), ())
 
     worst = {x[at]: "min" if contest.earlier_wins else "max", held: "max" if contest.better == ">" else "min"}
     identity = tuple(identity_of(worst.get(var, "+"), var.dtype) for var in x)

@@ -74,6 +74,16 @@ def plain_reducer(operators: Iterable[tuple[str, DType]]) -> Reducer:
     return Reducer(left, right, combined, tuple(identity_of(op, dtype) for op, dtype in fields))
 
 
+def beats(better: str, offered: Expr, held: Expr, wins_tie: Expr) -> Expr:
+    """Return the test that a key is `better`, "<" or ">", than the one held. A NaN never is."""
+    is_tied = build.all_of([build.apply("==", offered, held), wins_tie])
+    return build.apply("or", build.apply(better, offered, held), is_tied)
+
+
+def selecting_reducer(x: tuple[Var, ...], y: tuple[Var, ...], takes_y: Expr, identity: tuple[Expr, ...]) -> Reducer:
+    return Reducer(x, y, tuple(build.select(takes_y, b, a) for a, b in zip(x, y, strict=True)), identity)
+
+
 def fresh_fields(dtypes: list[DType]) -> tuple[tuple[Var, ...], tuple[Var, ...]]:
     suffixes = [str(at) if len(dtypes) > 1 else "" for at in range(len(dtypes))]
     x, y = (tuple(Var(side + suffix, dtype) for suffix, dtype in zip(suffixes, dtypes, strict=True)) for side in "xy")

@@ -55,7 +55,7 @@ def _empty_inits(body: Body) -> Body:
 def _in_turns(stmt: Intrinsic[TileOp] | For, above: Body, crews: ActiveThreads) -> Body:
     crew, threads = threads_for(stmt, above, crews)
     loop = stmt.op.as_loops(stmt) if isinstance(stmt, Intrinsic) else stmt
-    nest, span = parallel_nest(loop), stmt.span
+    nest, span = list(parallel_nest(loop).loops), stmt.span
     counts = [build.binary("max", build.cast(steps_of(each), INT32), 0) for each in nest]
     turn, total = Var("turn", INT32), build.product(counts)
     number = build.add(build.mul(turn, len(threads)), build.sub(crew.number, threads.start))

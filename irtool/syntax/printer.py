@@ -7,6 +7,7 @@ from irtool.diagnostics import Span
 from irtool.ir import nodes as ir
 from irtool.ir.build import int_value
 from irtool.ir.equal import same_expr
+from irtool.ir.loops import is_normalized, is_rectangular, perfect_nest
 from irtool.ir.operation import Hints, Operand, Option, Selector, StatementOp
 from irtool.ir.types import FLOAT32, INT32
 from irtool.syntax.spelling import Speller, quote
@@ -239,7 +240,7 @@ class _Printer(Speller):
                 self.nested("else", stmt.orelse, stmt.span)
 
     def loop(self, loop: ir.For, is_last: bool) -> None:
-        mark, nest = self.names.mark(), [loop]
+        mark = self.names.mark()
         if loop.kind == "launch_thread":
             call = f"T.launch_thread({quote(loop.thread)}, {self.expr(loop.stop)})"
             if is_last:
@@ -248,10 +249,7 @@ class _Printer(Speller):
             else:
                 self.nested(f"with {call} as {self.define(loop.var)}", loop.body, loop.span, mark)
             return
-        while _is_plain(loop) and len(nest[-1].body) == 1 and isinstance(inner := nest[-1].body[0], ir.For):
-            if not _is_plain(inner) or any(outer.var in inner.stop.uses for outer in nest):
-                break
-            nest.append(inner)
+        nest = perfect_nest((loop,), _fits_grid).loops or (loop,)
         call = f"T.grid({self.exprs(each.stop for each in nest)})" if len(nest) > 1 else self.loop_range(loop)
         self.loops.update((each.var, each) for each in nest)
         self.nested(
@@ -326,8 +324,8 @@ class _Printer(Speller):
         return same_expr(loop.start, axis.start) and same_expr(loop.stop, axis.stop)
 
 
-def _is_plain(loop: ir.For) -> bool:
-    return loop.kind == "serial" and not loop.annotations and loop.step == 1 and int_value(loop.start) == 0
+def _fits_grid(loop: ir.For, outer: tuple[ir.For, ...]) -> bool:
+    return loop.kind == "serial" and not loop.annotations and is_normalized(loop) and is_rectangular(loop, outer)
 
 
 def _fits_signature(buffer: ir.Buffer) -> bool:

@@ -18,6 +18,7 @@ from irtool.views.pictures import Picture
 from irtool.views.reports import printable
 
 _PARTS: Final = files("irtool.views") / "page_parts"
+_SHOWN: Final = ("name", "language", "seconds", "result", "note")
 _LINKS: Final = {"same": 0, "indented": 0, "renamed": 1, "changed": 2}
 
 
@@ -46,7 +47,7 @@ def page(file: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str
     stages = []
     for at, sheet in enumerate(sheets):
         before = sheets[at - 1] if at and not sheet.is_start else None
-        stage: dict[str, Any] = {key: getattr(sheet, key) for key in ("name", "language", "seconds", "result", "note")}
+        stage: dict[str, Any] = {key: value for key, value in sheet._asdict().items() if key in _SHOWN}
         stage["isStart"] = not before
         stage["findings"] = [each for finding in sheet.findings for each in _findings(finding, sheet)]
         if not before or before.lines != sheet.lines:

@@ -1,7 +1,8 @@
 """The life of a fold in one thread: its start, its steps, its joining with other threads', and its results."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Final
 
 from irtool.diagnostics import Span
@@ -14,8 +15,19 @@ from irtool.reduction.reducers import Fold, combine, finished, joined
 _MAX_FIELDS: Final = 8  # in which common parts are looked for
 
 
+def assign(cells: Iterable[Access], values: Iterable[Expr], span: Span | None) -> Body:
+    """Store each value in its cell, in that cell's type."""
+    return tuple(Store(cell, build.cast(value, cell.dtype), span) for cell, value in zip(cells, values, strict=True))
+
+
+def emit_let(name: str, value: Expr, body: list[Stmt], span: Span | None) -> Var:
+    """Append a let to a body, and return its variable."""
+    body.append(let := Let(Var(name, value.dtype), value, span))
+    return let.var
+
+
 def started(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:
-    return tuple(Store(cell, value, span) for cell, value in zip(state, fold.reducer.identity, strict=True))
+    return assign(state, fold.reducer.identity, span)
 
 
 def joined_across(states: Mapping[Fold, tuple[Access, ...]], threads: tuple[Expr, ...], span: Span | None) -> Allreduce:
@@ -36,11 +48,7 @@ def results_of(fold: Fold, totals: tuple[Access, ...], span: Span | None) -> tup
 def fold_into(reducer: Reducer, state: tuple[Access, ...], operands: tuple[Expr, ...], span: Span | None) -> Body:
     """Combine operands into a state. Every field is computed before any is stored."""
     made: list[Stmt] = []
-
-    def named(name: str, value: Expr) -> Var:
-        var = Var(name, value.dtype)
-        made.append(Let(var, value, span))
-        return var
+    named = partial(emit_let, body=made, span=span)
 
     mentions = Counter(subexpressions(*reducer.combined))
     right = [
@@ -55,7 +63,7 @@ def fold_into(reducer: Reducer, state: tuple[Access, ...], operands: tuple[Expr,
         named(f"{state[at].buffer.name}_next", value) if value.uses & {cell.buffer for cell in state[:at]} else value
         for at, value in enumerate(values)
     )
-    return (*made, *(Store(cell, value, span) for cell, value in zip(state, values, strict=True)))
+    return (*made, *assign(state, values, span))
 
 
 def _repeated(values: tuple[Expr, ...]) -> Expr | None:

@@ -5,7 +5,7 @@ from typing import Final
 from irtool.analysis.kernels import THREAD_AXES, is_bound
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.loops import enclose, repeat_loops
+from irtool.ir.loops import enclose, perfect_nest, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Allreduce, Axis, Block, Body, Buffer, Expr, For, Stmt, Store, Var
 from irtool.ir.traverse import replace, splice, uses
 from irtool.passes.reducing.blocks import without_init
@@ -66,12 +66,7 @@ def _widened(loop: For, outputs: Outputs, widths: dict[str, Expr]) -> For:
 
 def _lift_loops(outputs: Outputs, widths: dict[str, Expr]) -> tuple[list[For], Body]:
     """Take loops out of the root's perfect nest: those over threads, and those over rows too many for registers."""
-    chain: list[For] = []
-    for stmt in outputs.path:
-        if not isinstance(stmt, For) or (chain and len(chain[-1].body) > 1):
-            break
-        chain.append(stmt)
-    inside = chain[-1].body if chain else (outputs.root,)
+    chain, inside = perfect_nest((outputs.root,), lambda loop, _: True)
     is_perfect = inside == (outputs.reduction.block,)
     has_too_many = (outputs.slots or _MAX_PARTIALS + 1) > _MAX_PARTIALS
 

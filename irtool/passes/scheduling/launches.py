@@ -6,6 +6,7 @@ joins those again, in the same order, and so works out the same registers.
 
 from collections.abc import Callable, Set
 from itertools import chain
+from typing import TypeAlias
 
 from irtool.analysis.thread_groups import Digit, ThreadGroup
 from irtool.arith.simplifier import Simplifier
@@ -15,7 +16,7 @@ from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, Var
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32, DType
-from irtool.passes.reducing.folding import fold_into, joined_across, results_of, started
+from irtool.passes.reducing.folding import assign, fold_into, joined_across, results_of, started
 from irtool.passes.scheduling.launch_config import Plan
 from irtool.passes.scheduling.programs import Program, Visit, count_of
 from irtool.passes.scheduling.register_staging import Holding
@@ -24,6 +25,8 @@ from irtool.passes.scheduling.thread_mapping import Division, Place, Segment
 from irtool.passes.warps.participants import Team
 from irtool.passes.warps.scans import Scan
 from irtool.reduction.reducers import Fold, finished
+
+_States: TypeAlias = dict[Fold, tuple[Access, ...]]
 
 
 class Launches:
@@ -49,14 +52,14 @@ class Launches:
             return _Kernel(self, program, place, holdings)
 
         if plan.parts == 1:
-            return kernel(plan, False).whole()
+            return kernel(plan, False).build()
         made: Body = ()
         for number, sweep in enumerate(program.sweeps):
-            made += kernel(plan, True).part(number)
-            made += kernel(plan, True).part(number, is_scan=True) if sweep[0].is_scan else ()
+            made += kernel(plan, True).build(number)
+            made += kernel(plan, True).build(number, is_scan=True) if sweep[0].is_scan else ()
         if program.results:  # no other kernel joins the parts of a lone sweep, so this one may do it in its own order
             is_alone = len(program.sweeps) == 1 and not program.sweeps[0][0].is_scan
-            made += kernel(plan.for_joining() if is_alone else plan, False).part(len(program.sweeps))
+            made += kernel(plan.for_joining() if is_alone else plan, False).build(len(program.sweeps))
         return (*division.lets, *(Alloc(each, span) for own in self.workspaces.values() for each in own), *made)
 
 
@@ -90,43 +93,38 @@ class _Kernel:
         allocs = (Alloc(each, self.span) for each in self.own if each in used)
         return self.place.launched((*allocs, *body))
 
-    def whole(self) -> Body:
-        body, number = list[Stmt](), 0
-        for step in self.program.steps:
-            if not isinstance(step, tuple):
-                body += self._on_scalars((step,), number)
-                continue
-            states = self._states(step, body)
-            body += (
-                self._scan(step[0], number, states)
-                if step[0].is_scan
-                else (*self._sweep(step, number, states), *self._join(states))
-            )
-            number += 1
-            body += self._on_scalars(self._finish(states), number)
-        return self._launched((*body, *self._results()))
+    def build(self, only: int | None = None, is_scan: bool = False) -> Body:
+        """Return the kernel of all passes. Of a split row, return that of `only` one, or after the last that of the results.
 
-    def part(self, wanted: int, is_scan: bool = False) -> Body:
-        """Return the kernel of one sweep, or after the last one that of the results. A scan first has its parts summed."""
+        A split scan takes two kernels: one sums each part, and the one that `is_scan` starts from those sums.
+        """
         body, number, place = list[Stmt](), 0, self.place
         for step in self.program.steps:
             if not isinstance(step, tuple):
                 body += self._on_scalars((step,), number)
                 continue
             states = self._states(step, body)
-            if number < wanted:
-                number += 1
-                body += self._gather(states, place.parts)
-                body += self._on_scalars(self._finish(states), number)
-            elif is_scan:
+            if number == only and is_scan:
                 return self._launched((*body, *self._gather(states, place.part), *self._scan(step[0], number, states)))
+            if number == only:
+                return self._launched((*body, *self._partial_results(step, number, states)))
+            if only is not None:
+                body += self._gather(states, place.parts)
+            elif step[0].is_scan:
+                body += self._scan(step[0], number, states)
             else:
-                visits = (Visit(fold=step[0].fold),) if step[0].is_scan else step
-                body += (*self._sweep(visits, number, states, stores=not step[0].is_scan), *self._join(states))
-                pairs = (zip(self._parts(fold, place.part), state, strict=True) for fold, state in states.items())
-                stores = tuple(Store(part, cell, self.span) for each in pairs for part, cell in each)
-                return self._launched((*body, *self._by_first(stores)))
-        return self._launched((*body, *self._results()))
+                body += self._sweep(step, number, states)
+            number += 1
+            body += self._on_scalars(self._finish(states), number)
+        return self._launched((*body, *self._by_first(self._named(self.program.results))))
+
+    def _partial_results(self, sweep: tuple[Visit, ...], number: int, states: _States) -> Body:
+        """Reduce this block's part of a row into the workspace."""
+        is_scan = sweep[0].is_scan
+        body = self._sweep((Visit(fold=sweep[0].fold),) if is_scan else sweep, number, states, stores=not is_scan)
+        for fold, state in states.items():
+            body += self._by_first(assign(self._parts(fold, self.place.part), state, self.span))
+        return body
 
     def _on_scalars(self, body: Body, done: int) -> Body:
         """Once all the sweeps are done, only the thread that stores the results needs the registers."""
@@ -134,13 +132,10 @@ class _Kernel:
             return self.place.in_rows(self._named(body))
         return self.place.in_rows(self._named(body), self.is_first) if self.program.results else ()
 
-    def _results(self) -> Body:
-        return self._by_first(self._named(self.program.results))
-
     def _by_first(self, stores: Body) -> Body:
         return tuple(new for stmt in stores for new in self.place.in_rows((stmt,), self.is_first, "vectorized"))
 
-    def _states(self, sweep: tuple[Visit, ...], body: list[Stmt]) -> dict[Fold, tuple[Access, ...]]:
+    def _states(self, sweep: tuple[Visit, ...], body: list[Stmt]) -> _States:
         """Return a state for each fold of a sweep, and add its start to a body."""
         states = {}
         for fold in (each.fold for each in sweep if each.fold):
@@ -173,45 +168,37 @@ class _Kernel:
     def _at_elements(self, segment: Segment, body: Body, number: int) -> Body:
         return self.place.at_elements(segment, self._named(self.holdings[segment].held(body, number)))
 
-    def _sweep(
-        self, sweep: tuple[Visit, ...], number: int, states: dict[Fold, tuple[Access, ...]], stores: bool = True
-    ) -> Body:
+    def _sweep(self, sweep: tuple[Visit, ...], number: int, states: _States, stores: bool = True) -> Body:
         span = self.span
 
         def work(segment: Segment) -> Body:
-            body, after = Body(), Body()
+            body, after = Body(), list[Stmt]()
             for each in sweep:
                 if (fold := each.fold) and each.summary:
                     terms = self._array(f"{_fields(fold)[0][0]}_terms", fold.operands[0].dtype, segment.lanes)
                     body += (Store(Access(terms, (self.place.lane,), span), fold.operands[0], span),)
-                    lets, state = each.summary(
-                        [Access(terms, (build.const(at, INT32),)) for at in range(segment.lanes)]
-                    )
-                    after += (*lets, *fold_into(fold.reducer, states[fold], state, span))
+                    lanes = [Access(terms, (build.const(at, INT32),)) for at in range(segment.lanes)]
+                    after += fold_into(fold.reducer, states[fold], each.summary(lanes, after), span)
                 elif fold:
                     body += build.guarded(
                         fold.condition, fold_into(fold.stepper, states[fold], fold.operands, span), span
                     )
                 body += each.body
-            return (*self._at_elements(segment, body, number), *build.guarded(segment.is_real, after, span))
+            return (*self._at_elements(segment, body, number), *build.guarded(segment.is_real, tuple(after), span))
 
-        return self._along_line(number, work, stores=stores)
+        return (*self._along_line(number, work, stores=stores), *self._join(states))
 
-    def _join(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
+    def _join(self, states: _States) -> Body:
         if not states or self.place.plan.threads == 1:
             return ()
         allreduce = joined_across(states, (self.place.thread,), self.span)
         return self.place.over_lanes((allreduce,), self.place.plan.across)
 
-    def _finish(self, states: dict[Fold, tuple[Access, ...]]) -> Body:
+    def _finish(self, states: _States) -> Body:
         body: list[Stmt] = []
         for fold, state in states.items():
             lets, values = results_of(fold, state, self.span)
-            body += lets
-            body += [
-                Store(cell, build.cast(value, cell.dtype), self.span)
-                for cell, value in zip(fold.targets, values, strict=False)
-            ]
+            body += (*lets, *assign(fold.targets, values[: len(fold.targets)], self.span))
         return tuple(body)
 
     def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
@@ -221,7 +208,7 @@ class _Kernel:
         new = tuple(Buffer(f"{name}_parts", var.dtype, shape) for name, var in _fields(fold))
         return tuple(Access(each, at, self.span) for each in self.launches.workspaces.setdefault(fold, new))
 
-    def _gather(self, states: dict[Fold, tuple[Access, ...]], end: Expr) -> Body:
+    def _gather(self, states: _States, end: Expr) -> Body:
         """Fold the parts below `end` into the states."""
         place, turn = self.place, Var("turn", INT32)
         part = build.add(build.mul(turn, place.plan.threads), place.thread)
@@ -231,13 +218,10 @@ class _Kernel:
             for stmt in fold_into(fold.reducer, state, self._parts(fold, part), self.span)
         )
         turns = build.ceil_div(place.parts, place.plan.threads)
-        return (
-            (build.loop(turn, turns, place.in_rows(body, build.binary("<", part, end)), self.span), *self._join(states))
-            if states
-            else ()
-        )
+        loop = build.loop(turn, turns, place.in_rows(body, build.binary("<", part, end)), self.span)
+        return (loop, *self._join(states)) if states else ()
 
-    def _scan(self, scan: Visit, number: int, states: dict[Fold, tuple[Access, ...]]) -> Body:
+    def _scan(self, scan: Visit, number: int, states: _States) -> Body:
         ((fold, (carry,)),), place, span = states.items(), self.place, self.span
         (target,) = fold.targets
         term = build.if_then_else(fold.condition, fold.operands[0], build.const(0, carry.dtype))

@@ -11,30 +11,20 @@ from irtool.arith.linear import Linear
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.loops import enclose, extent_of, perfect_nest
-from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View, node
-from irtool.ir.traverse import replace, rewrite_accesses, substitute_body, uses, walk
+from irtool.ir.loops import LoopNest, enclose, extent_of, is_normalized, rectangular_nest
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View
+from irtool.ir.traverse import body_uses, replace, rewrite_accesses, substitute_body, uses, walk
 
 _MAX_SITES: Final = 256  # of one buffer; comparing more would take too long
 _MAX_LOCAL: Final = 1024  # elements that a thread keeps for a row
 
 
-@node
-class Nest:
-    rows: tuple[For, ...]
-    body: Body
+def buffers_in(nest: LoopNest) -> set[Buffer]:
+    return {each.storage for each in body_uses(nest.body) if isinstance(each, Buffer)}
 
-    @property
-    def statements(self) -> Body:
-        return enclose(list(self.rows), self.body)
 
-    @property
-    def buffers(self) -> set[Buffer]:
-        return {each.storage for stmt in self.body for each in uses(stmt) if isinstance(each, Buffer)}
-
-    @property
-    def has_loops(self) -> bool:
-        return any(isinstance(stmt, For) for stmt in walk(self.body))
+def has_inner_loops(nest: LoopNest) -> bool:
+    return any(isinstance(stmt, For) for stmt in walk(nest.body))
 
 
 def _size_of(buffer: Buffer) -> int | None:
@@ -72,28 +62,28 @@ class Nests:
             if isinstance(stmt, For) or stmt not in changed
         )
 
-    def of(self, stmt: Stmt) -> Nest:
+    def of(self, stmt: Stmt) -> LoopNest:
         """The loops that are not rows go inside those that are."""
         if not isinstance(stmt, For) or not stmt.stop.uses <= self.fixed:
-            return Nest((), (stmt,))
-        loops, body = perfect_nest(stmt)
+            return LoopNest((), (stmt,))
+        loops, body = rectangular_nest(stmt)
         own = [each.buffer for each in walk(body) if isinstance(each, Alloc)]
-        deeper = [each for each in own if all(getattr(other, "buffer", None) is not each for other in body)]
+        deeper = set(own) - {each.buffer for each in body if isinstance(each, Alloc)}
         if any(_size_of(each) is None for each in deeper) or any(each in self.viewed for each in own):
-            return Nest((), (stmt,))
-        counted = [loop for loop in loops if build.int_value(loop.start) == 0 and loop.step == 1]
-        free = self.independent(Nest(tuple(loops), body)) & {loop.var for loop in counted}
+            return LoopNest((), (stmt,))
+        counted = [loop for loop in loops if is_normalized(loop)]
+        free = self.independent(LoopNest(loops, body)) & {loop.var for loop in counted}
         body = substitute_body(body, {each: replace(each, scope="local") for each in own if each.space != "local"})
-        return Nest(
+        return LoopNest(
             tuple(loop for loop in loops if loop.var in free),
             enclose([loop for loop in loops if loop.var not in free], body),
         )
 
-    def independent(self, nest: Nest, around: tuple[For, ...] = ()) -> set[Var]:
+    def independent(self, nest: LoopNest, around: tuple[For, ...] = ()) -> set[Var]:
         """Return the variables that are equal whenever two steps touch one element, and one of them stores to it."""
         own = {stmt.buffer for stmt in walk(nest.body) if isinstance(stmt, Alloc)}
-        sites = find_sites(enclose(list(around), nest.statements), self.arithmetic, written(nest.body) - own)
-        names = {loop.var: str(at) for at, loop in enumerate(nest.rows)}
+        sites = find_sites(enclose(around, nest.statements), self.arithmetic, written(nest.body) - own)
+        names = {loop.var: str(at) for at, loop in enumerate(nest.loops)}
         fixed, tied = self.fixed | {loop.var for loop in around}, set[str]()
         kinds: dict[Buffer, dict[object, Site]] = {}  # fused stages make the same access many times over
         for site in sites:
@@ -111,7 +101,7 @@ class Nests:
 def _is_written_first(buffer: Buffer, body: Body) -> bool:
     first = next(stmt for stmt in body if buffer in uses(stmt))
     is_only_user = sum(buffer in uses(stmt) for stmt in body) == 1
-    loops, inside = perfect_nest(first) if isinstance(first, For) else ([], (first,))
+    loops, inside = rectangular_nest(first)
     if any(buffer in loop.stop.uses | loop.start.uses for loop in loops):
         return False
     if loops and is_only_user and _is_written_first(buffer, inside):
@@ -119,7 +109,7 @@ def _is_written_first(buffer: Buffer, body: Body) -> bool:
     store = next(stmt for stmt in inside if buffer in uses(stmt))
     if not isinstance(store, Store) or store.target.buffer is not buffer or buffer in store.value.uses:
         return False
-    if any(build.int_value(loop.start) != 0 or loop.step != 1 for loop in loops):
+    if any(not is_normalized(loop) for loop in loops):
         return False
     if _size_of(buffer) == 1:
         return not loops
@@ -130,12 +120,12 @@ def _is_written_first(buffer: Buffer, body: Body) -> bool:
     return covers and all(same_expr(access, store.target) for access in accesses)
 
 
-def with_workspaces(nest: Nest, only_large: bool = False) -> tuple[Nest, list[Buffer]]:
+def with_workspaces(nest: LoopNest, only_large: bool = False) -> tuple[LoopNest, list[Buffer]]:
     """Give each array that a row has to itself a place in global memory for every row."""
     arrays = [stmt.buffer for stmt in nest.body if isinstance(stmt, Alloc) and _size_of(stmt.buffer) != 1]
-    rows = tuple(loop.var for loop in nest.rows)
+    rows = tuple(loop.var for loop in nest.loops)
     moved = {
-        array: Buffer(array.name, array.dtype, (*map(extent_of, nest.rows), *array.shape))
+        array: Buffer(array.name, array.dtype, (*map(extent_of, nest.loops), *array.shape))
         for array in arrays
         if not (only_large and (_size_of(array) or _MAX_LOCAL + 1) <= _MAX_LOCAL)
     }
@@ -144,4 +134,4 @@ def with_workspaces(nest: Nest, only_large: bool = False) -> tuple[Nest, list[Bu
         return Access(moved[access.buffer], (*rows, *access.indices), access.span)
 
     body = tuple(stmt for stmt in nest.body if not (isinstance(stmt, Alloc) and stmt.buffer in moved))
-    return Nest(nest.rows, rewrite_accesses(body, moved, in_row)), list(moved.values())
+    return LoopNest(nest.loops, rewrite_accesses(body, moved, in_row)), list(moved.values())

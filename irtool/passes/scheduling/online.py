@@ -13,14 +13,15 @@ from itertools import pairwise, permutations
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.diagnostics import Diagnostic, Span
+from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
 from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For, Let, Reducer, Stmt, Store, Var
 from irtool.ir.traverse import is_larger, map_parts, replace, substitute
 from irtool.ir.types import FLOAT32, FLOAT64
+from irtool.passes.reducing.folding import emit_let
 from irtool.passes.scheduling.programs import Program, Step, Visit, count_of, registers_set, statements_of
-from irtool.reduction.composites import merging_fold, state_types
+from irtool.reduction.composites import VARIANCE, merging_fold, state_types
 from irtool.reduction.reducers import Fold, fresh_fields, plain_operators
 from irtool.reduction.symbolic_update import Outcome
 
@@ -130,11 +131,6 @@ def _sum(terms: Iterable[Expr]) -> Expr:
     return reduce(build.add, terms)
 
 
-def _named(name: str, value: Expr, span: Span | None) -> tuple[Let, Var]:
-    var = Var(name, value.dtype)
-    return Let(var, value, span), var
-
-
 def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[Visit, Expr]:
     """The state's maximum is never below the lowest finite number, so elements of minus infinity add 0 and not NaN."""
     dtype, stem = x.dtype, target.buffer.stem
@@ -145,25 +141,24 @@ def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[Visit, Expr]:
     combined = build.apply("max", left[0], right[0]), build.add(higher, build.mul(lower, factor))
     own, total = (build.register(f"{stem}_{role}", dtype) for role in ("peak", "scaled"))
 
-    def summary(terms: Sequence[Expr]) -> tuple[Body, tuple[Expr, ...]]:
-        let, top = _named("peak", reduce(partial(build.apply, "max"), terms, lowest), target.span)
-        powers = _sum(build.apply(op, build.sub(term, top)) for term in terms)
-        return (let,), (top, powers)
+    def summary(terms: Sequence[Expr], body: list[Stmt]) -> tuple[Expr, ...]:
+        top = emit_let("peak", reduce(partial(build.apply, "max"), terms, lowest), body, target.span)
+        return top, _sum(build.apply(op, build.sub(term, top)) for term in terms)
 
     fold = Fold((own, total), Reducer(left, right, combined, (lowest, build.const(0, dtype))), (x,), build.TRUE, ())
     return Visit(fold=fold, summary=summary), build.mul(total, build.apply(op, build.sub(own, peak)))
 
 
 def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple[Visit, Expr]:
-    dtypes = state_types("reduce_variance", x.dtype, x.dtype, length)
-    merging = merging_fold("reduce_variance", target, tuple(build.const(0, each) for each in dtypes))
+    dtypes = state_types(VARIANCE, x.dtype, x.dtype, length)
+    merging = merging_fold(VARIANCE, target, tuple(build.const(0, each) for each in dtypes))
     mean, squares, count = cells = tuple(map(build.register, merging.roles, dtypes))
 
-    def summary(terms: Sequence[Expr]) -> tuple[Body, tuple[Expr, ...]]:
+    def summary(terms: Sequence[Expr], body: list[Stmt]) -> tuple[Expr, ...]:
         share = build.const(1 / len(terms), x.dtype)  # a power of two
-        let, own = _named("mean", _sum(build.mul(term, share) for term in terms), target.span)
+        own = emit_let("mean", _sum(build.mul(term, share) for term in terms), body, target.span)
         gaps = [build.sub(term, own) for term in terms]
-        return (let,), (own, _sum(map(build.mul, gaps, gaps)), build.const(len(terms), dtypes[2]))
+        return own, _sum(map(build.mul, gaps, gaps)), build.const(len(terms), dtypes[2])
 
     gap = build.sub(mean, centre)
     total = build.add(squares, build.mul(build.cast(count, x.dtype), build.mul(gap, gap)))

@@ -8,7 +8,7 @@ from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.equal import same_expr
-from irtool.ir.loops import enclose, extent_of, perfect_nest, steps_of
+from irtool.ir.loops import enclose, extent_of, rectangular_nest, steps_of
 from irtool.ir.nodes import (
     NOTHING,
     Access,
@@ -48,7 +48,7 @@ from irtool.passes.lower_blocks import lower_blocks
 from irtool.passes.lower_init_block import lower_init_block
 from irtool.passes.scheduling.online import as_two_passes
 from irtool.passes.simplify import simplify
-from irtool.reduction.destinations import call_of
+from irtool.reduction.destinations import destinations_in
 from irtool.target.devices import Target
 
 _LARGEST_INDEX: Final = 40  # nodes of a let that is written out
@@ -57,7 +57,7 @@ _LARGEST_INDEX: Final = 40  # nodes of a let that is written out
 def as_plain_loops(function: Function, target: Target) -> Function | None:
     sizes = frozenset(function.scalars)
     body = rewrite(without_matches(function.body), lambda stmt: _outputs_first(stmt, sizes))
-    if any(isinstance(stmt, Block) and stmt.init and any(map(call_of, walk(stmt.body))) for stmt in walk(body)):
+    if any(isinstance(stmt, Block) and stmt.init and destinations_in(stmt.body) for stmt in walk(body)):
         return None
     function = lower_blocks(lower_init_block(replace(function, body=body), target), target)
     function = simplify(replace(function, body=_Counter(function).body(function.body)), target)
@@ -68,8 +68,10 @@ def as_plain_loops(function: Function, target: Target) -> Function | None:
 
 def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
     """Write a nest around a reduction block as loops over its outputs, each with its init and then its steps."""
-    nest, inside = perfect_nest(stmt) if isinstance(stmt, For) else ([], ())
-    if len(inside) != 1 or not isinstance(block := inside[0], Block) or not block.init or block.where or block.buffers:
+    nest, inside = rectangular_nest(stmt)
+    if not nest or len(inside) != 1 or not isinstance(block := inside[0], Block):
+        return None
+    if not block.init or block.where or block.buffers:
         return None
     if any(axis.value.uses and not isinstance(axis.value, Var) for axis in block.axes):
         return None
@@ -92,7 +94,7 @@ def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
         return None
     if any(reduced & uses(each) for each in init) or any(isinstance(each, Block) for each in walk(body)):
         return None
-    composites = {targets(each)[0].buffer for each in walk(body) if call_of(each)}
+    composites = set(destinations_in(body))
     init = tuple(
         replace(each, value=empty_result(each.target.dtype))
         if isinstance(each, Store) and each.target.buffer in composites

@@ -14,7 +14,7 @@ from irtool.arith.analyzer import INDEX_TYPES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.loops import extent_of, perfect_nest
+from irtool.ir.loops import LoopNest, extent_of, is_normalized, rectangular_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, node
 from irtool.ir.traverse import (
     Substitution,
@@ -30,9 +30,9 @@ from irtool.ir.traverse import (
 )
 from irtool.ir.types import INT32, INT64
 from irtool.ops.composite import is_state
-from irtool.passes.scheduling.nests import Nest, Nests
-from irtool.reduction.composites import composite_fold, unless_empty, update_in
-from irtool.reduction.destinations import call_of
+from irtool.passes.scheduling.nests import Nests, buffers_in
+from irtool.reduction.composites import composite_fold, unless_empty, updates_in
+from irtool.reduction.destinations import call_of, destinations_in
 from irtool.reduction.recognition import recognise
 from irtool.reduction.reducers import Fold, plain_operators
 
@@ -45,13 +45,13 @@ class Irregular(Exception):
 class Visit:
     """With both a `fold` and a `body`, the body reads the running sum: with its own step's term if `is_inclusive`.
 
-    With a `summary`, the fold takes in a whole vector at a time. Given the lanes' operands, it returns lets and a state.
+    With a `summary`, the fold takes in a whole vector at a time. It returns the state of the lanes' operands, and appends lets.
     """
 
     body: Body = ()
     fold: Fold | None = None
     is_inclusive: bool = True
-    summary: Callable[[Sequence[Expr]], tuple[Body, tuple[Expr, ...]]] | None = None
+    summary: Callable[[Sequence[Expr], list[Stmt]], tuple[Expr, ...]] | None = None
 
     @property
     def is_scan(self) -> bool:
@@ -120,7 +120,7 @@ def position_in(loops: tuple[For, ...]) -> Expr:
     return position
 
 
-def program_of(nest: Nest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> Program | None:
+def program_of(nest: LoopNest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> Program | None:
     """Nothing else uses the `private` buffers. The states of the `lasting` ones are needed, so their updates must stay."""
     with suppress(Irregular, Diagnostic):
         return _Reader(nest, nests, private, lasting).read()
@@ -128,18 +128,18 @@ def program_of(nest: Nest, nests: Nests, private: Set[Buffer], lasting: Set[Buff
 
 
 class _Reader:
-    def __init__(self, nest: Nest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> None:
+    def __init__(self, nest: LoopNest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> None:
         self.nest = nest
         self.nests = nests
         self.private = private
-        self.outer = nests.fixed | {loop.var for loop in nest.rows}
+        self.outer = nests.fixed | {loop.var for loop in nest.loops}
         self.line: tuple[For, ...] = ()
         self.registers: list[Buffer] = []
         self.is_proved = True
         """Whether each fold's form shows that it may be reordered, where otherwise only trying values does."""
         self.steps: list[Step] = []
-        updated = [targets(stmt)[0].buffer for stmt in walk(nest.body) if call_of(stmt)]
-        if nest.buffers & lasting or len(set(updated)) < len(updated):
+        updated = destinations_in(nest.body)
+        if buffers_in(nest) & lasting or len(set(updated)) < len(updated):
             raise Irregular
 
     def read(self) -> Program:
@@ -155,7 +155,7 @@ class _Reader:
                 raise Irregular
         if not self.line:
             raise Irregular
-        program = Program(self.nest.rows, self.line, tuple(self.registers), tuple(self.steps), results)
+        program = Program(self.nest.loops, self.line, tuple(self.registers), tuple(self.steps), results)
         if program.is_ragged and not self.is_proved:
             raise Irregular
         return program
@@ -164,15 +164,13 @@ class _Reader:
         """Let all passes have the same variables. One loop is left around each, to mark it."""
         made: list[Stmt] = []
         values: Substitution = {}
-        bounding = self.outer | self.nests.inputs if self.nest.rows else self.outer
+        bounding = self.outer | self.nests.inputs if self.nest.loops else self.outer
         for stmt in body:
             (stmt,) = substitute_body((stmt,), values)
             if isinstance(stmt, For):
-                loops, inside = perfect_nest(stmt)
-                self.line = self.line or tuple(loops)
-                if not all(
-                    build.int_value(loop.start) == 0 and loop.step == 1 and loop.stop.uses <= bounding for loop in loops
-                ):
+                loops, inside = rectangular_nest(stmt)
+                self.line = self.line or loops
+                if not all(is_normalized(loop) and loop.stop.uses <= bounding for loop in loops):
                     raise Irregular
                 if not same_exprs(*(tuple(loop.stop for loop in each) for each in (loops, self.line))):
                     raise Irregular
@@ -250,9 +248,9 @@ class _Reader:
         statements = walk(body)
         updated = written(body) & set(self.registers)
         taking, mapping = (_only(body, updated, side) for side in (True, False))
-        if any(map(call_of, walk(mapping))) or len(
-            self.nests.independent(Nest(self.line, mapping), self.nest.rows)
-        ) < len(self.line):
+        if destinations_in(mapping) or len(self.nests.independent(LoopNest(self.line, mapping), self.nest.loops)) < len(
+            self.line
+        ):
             raise Irregular
         if not taking:
             return [Visit(mapping)]
@@ -282,10 +280,9 @@ class _Reader:
         length = build.int_value(count_of(self.line))
 
         def special(fold: Fold) -> Fold | None:
-            found = update_in(fold)
-            if not found:
+            if len(found := updates_in(fold)) != 1:
                 return None
-            (call, test), (target,) = found, fold.targets
+            ((call, test),), (target,) = found, fold.targets
             if test is not build.TRUE or is_state(call.args[1]) or not init:
                 raise Irregular
             made = composite_fold(call.op, target, call.args[1], call.args[-1], length)
@@ -294,7 +291,7 @@ class _Reader:
 
         block = Block(next(iter(updated)).name, (), None, None, None, {}, (), tuple(init), body, body[0].span)
         fold = recognise(block, position_in(self.line), special)
-        self.is_proved &= bool(plain_operators(fold.reducer)) or (len(updated) == 1 and any(map(call_of, walk(body))))
+        self.is_proved &= bool(plain_operators(fold.reducer)) or (len(updated) == 1 and bool(destinations_in(body)))
         self.steps = [step for step in self.steps if step not in init]
         return fold
 

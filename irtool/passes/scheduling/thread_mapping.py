@@ -12,9 +12,10 @@ from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.loops import enclose, repeat_loops, with_own_definitions
-from irtool.ir.nodes import SELF_SYNCHRONIZED, Attr, Body, Expr, For, Let, LoopKind, Var, node
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Attr, Body, Expr, For, LoopKind, Stmt, Var, node
 from irtool.ir.traverse import Substitution, replace, substitute, substituted
 from irtool.ir.types import INT32, INT64, ceil_div
+from irtool.passes.reducing.folding import emit_let
 from irtool.passes.scheduling.launch_config import Plan
 from irtool.passes.scheduling.programs import Program, count_of
 from irtool.passes.scheduling.streams import divisor_of
@@ -58,7 +59,7 @@ class Division:
     """
 
     def __init__(self, program: Program, plan: Plan, span: Span | None) -> None:
-        self.span, self.lets = span, Body()
+        self.span, self.lets = span, list[Stmt]()
         length = count_of(program.line)
         longest = build.const(plan.bound, INT32) if plan.bound and plan.home == "local" else length
         self.chunks = build.ceil_div(build.binary("//", longest, plan.along), plan.threads * plan.steps)
@@ -75,10 +76,7 @@ class Division:
             self.chunks = self._named("chunks", build.ceil_div(self.chunks, self.parts))
 
     def _named(self, name: str, value: Expr) -> Expr:
-        if not value.uses:
-            return value
-        self.lets += (let := Let(Var(name, value.dtype), value, self.span),)
-        return let.var
+        return emit_let(name, value, self.lets, self.span) if value.uses else value
 
 
 class Place:
@@ -124,7 +122,7 @@ class Place:
         )
         self.is_row = build.binary("<", first_row, count) if program.rows and plan.rows > 1 else build.TRUE
         self.values = _digits(program.rows, self.row)
-        self.lets: Body = ()
+        self.lets: list[Stmt] = []
         self.is_ragged = program.is_ragged
         self._cut(program.line, division, arithmetic)
 
@@ -133,8 +131,7 @@ class Place:
         value = substitute(value, self.values)
         if not isinstance(value, Var) and value.uses:
             value = build.if_then_else(self.is_row, value, build.const(0, value.dtype)) if may_fault(value) else value
-            self.lets += (let := Let(Var(name, value.dtype), value, self.span),)
-            return let.var
+            return emit_let(name, value, self.lets, self.span)
         return value
 
     def _cut(self, line: tuple[For, ...], division: Division, arithmetic: Simplifier) -> None:

@@ -12,7 +12,7 @@ from irtool.analysis.tile_statements import is_fragment
 from irtool.analysis.warp_specialization import has_protocol
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, strides_of
-from irtool.ir.loops import enclose, parallel_nest
+from irtool.ir.loops import LoopNest, enclose, is_normalized, parallel_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Expr, For, Match, Stmt, Var, View
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
@@ -148,8 +148,8 @@ class _Splitting:
         loop = stmt.op.as_loops(stmt) if is_op(stmt, TileOp) and _is_cut(stmt, self.old, self.cuts) else stmt
         return self._split(parallel_nest(loop)) if isinstance(loop, For) else None
 
-    def _split(self, nest: list[For]) -> Body:
-        accesses = accesses_in(walk(nest[-1].body))
+    def _split(self, nest: LoopNest) -> Body:
+        accesses = accesses_in(walk(nest.body))
         axes = {
             index: digits
             for access in accesses
@@ -158,16 +158,16 @@ class _Splitting:
             if digits[1:]
         }
         loops, values = list[For](), Substitution()
-        for loop in nest:
+        for loop in nest.loops:
             digits, stop = axes.get(loop.var), build.int_value(loop.stop)
-            if not digits or not stop or stop % digits[0].stride or (build.int_value(loop.start), loop.step) != (0, 1):
+            if not digits or not stop or stop % digits[0].stride or not is_normalized(loop):
                 loops.append(loop)
                 continue
             values[loop.var] = build.const(0, loop.var.dtype)
             for digit in (digits[0]._replace(extent=stop // digits[0].stride), *digits[1:]):
                 loops.append(build.loop(Var(loop.var.name, loop.var.dtype), digit.extent, (), loop.span, "parallel"))
                 values[loop.var] = build.add(values[loop.var], build.mul(loops[-1].var, digit.stride))
-        return enclose(loops, substitute_body(nest[-1].body, values))
+        return enclose(loops, substitute_body(nest.body, values))
 
     def _access(self, access: Access) -> Expr:
         indices = [

@@ -13,7 +13,7 @@ If only the group's first thread reads the result, the others are spared the bro
 where threads take turns, the first always does it alone, and passes the result on.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import prod
 from typing import Final
 
@@ -22,10 +22,11 @@ from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Body, Buffer, Const, Expr, Reducer, Stmt, Store
+from irtool.ir.operation import operator
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT32, UINT32, ceil_div
 from irtool.ops.warp import REDUCTION_WITH
-from irtool.passes.reducing.folding import fold_into
+from irtool.passes.reducing.folding import assign, emit_let, fold_into
 from irtool.passes.warps.lanes import Lanes
 from irtool.passes.warps.participants import Team
 from irtool.reduction.reducers import plain_operators, plain_reducer
@@ -67,8 +68,8 @@ class Collective(Lanes):
 
     # Within a warp
 
-    def _assign(self, values: list[Expr]) -> None:
-        self.code += [Store(cell, value, self.span) for cell, value in zip(self.state, values, strict=True)]
+    def _assign(self, values: Iterable[Expr]) -> None:
+        self.code += assign(self.state, values, self.span)
 
     def _within_warp(self, digit: Digit, to_all: bool = True) -> None:
         """Give the total to every thread along a digit, or at least to its first."""
@@ -91,8 +92,8 @@ class Collective(Lanes):
             distance = build.binary("<<", Const(digit.stride, INT32), number)
             others = tuple(self._shuffled("_xor", cell, distance) for cell in self.state)
             body: list[Stmt] = []
-            if {"and", "or"}.intersection(self.operators or ()):  # which would skip the shuffle in some lanes
-                others = tuple(self._let("other", other, body) for other in others)
+            if any(operator(op).is_lazy for op in self.operators or ()):  # which would skip the shuffle in some lanes
+                others = tuple(emit_let("other", other, body, self.span) for other in others)
             return (*body, *fold_into(self.reducer, self.state, others, self.span))
 
         self._mask()
@@ -104,7 +105,9 @@ class Collective(Lanes):
         def step(number: Expr) -> Body:
             body: list[Stmt] = []
             ahead, distance = (build.binary("<<", Const(unit, INT32), number) for unit in (1, digit.stride))
-            others = tuple(self._let("other", self._shuffled("_down", cell, distance), body) for cell in self.state)
+            others = tuple(
+                emit_let("other", self._shuffled("_down", cell, distance), body, self.span) for cell in self.state
+            )
             tests = [build.binary("<", build.add(position, ahead), digit.extent)]
             tests += [build.binary("<", build.add(self.lane, distance), self.warp)] * may_leave_warp
             return (
@@ -152,7 +155,7 @@ class Collective(Lanes):
             index = build.add(half, self.simple(slot))
             return tuple(Access(buffer, (index,), self.span) for buffer in workspace)
 
-        stores = tuple(Store(slot, cell, self.span) for slot, cell in zip(cells(own, piece), self.state, strict=True))
+        stores = assign(cells(own, piece), self.state, self.span)
         self.code += (
             *build.guarded(self.arithmetic.simplify(build.all_of(writes)), stores, self.span),
             replace(self.team.barrier, span=self.span),
@@ -169,24 +172,21 @@ class Collective(Lanes):
                 line[each], higher = build.binary("%", higher, each.extent), build.binary("//", higher, each.extent)
             piece = build.binary("%", number, most)
             last = build.add(build.binary("%", self._number(line), warp), digit.span - digit.stride)
-            exists = (
-                build.TRUE
-                if fewest == most
-                else self.arithmetic.simplify(build.binary("<=", build.mul(piece, warp), last))
-            )
+            is_there = build.binary("<=", build.mul(piece, warp), last)
+            exists = build.TRUE if fewest == most else self.arithmetic.simplify(is_there)
             return build.guarded(exists, fold_into(self.reducer, self.state, cells(line, piece), self.span), self.span)
 
-        self._assign(list(cells(outer | dict.fromkeys(rest, build.ZERO), build.ZERO)))
+        self._assign(cells(outer | dict.fromkeys(rest, build.ZERO), build.ZERO))
         self._repeat("piece", most * prod(each.extent for each in rest), take, start=1)
         if not to_all:
             self._only_first(start, self.team.group.digits)
         elif warp == 1:
             workspace, _ = self._workspace("result", prod(each.extent for each in outer), False)
             results = [Access(buffer, (self._number(outer, packed=True),), self.span) for buffer in workspace]
-            self.code += [Store(result, cell, self.span) for result, cell in zip(results, self.state, strict=True)]
+            self.code += assign(results, self.state, self.span)
             self._only_first(start, self.team.group.digits)
             self.code.append(replace(self.team.barrier, span=self.span))
-            self._assign(list(results))
+            self._assign(results)
 
     def _only_first(self, start: int, digits: tuple[Digit, ...]) -> None:
         """Leave the code from `start` on to the threads that are first along some digits."""
@@ -196,7 +196,7 @@ class Collective(Lanes):
     def _gather_by_lanes(self, pieces: int, cells: Callable[[Expr], tuple[Access, ...]], to_all: bool) -> None:
         """Let each warp read the pieces, one to a lane, and reduce them again."""
         if not self.operators:
-            self._assign(list(cells(build.binary("min", self.lane, pieces - 1))))
+            self._assign(cells(build.binary("min", self.lane, pieces - 1)))
             self._tree(Digit(1, pieces), self.lane)
             if to_all:
                 self._assign([self._shuffled("", cell, build.ZERO) for cell in self.state])

@@ -6,8 +6,9 @@ from irtool.analysis.thread_groups import Digit, gaps
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, Let, LoopKind, Stmt, Var
+from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, LoopKind, Stmt, Var
 from irtool.ir.types import INT32, UINT32, UINT64
+from irtool.passes.reducing.folding import emit_let
 from irtool.passes.warps.participants import Team
 
 
@@ -62,13 +63,8 @@ class Lanes:
                     "max", build.sub(build.add(build.sub(team.thread, self.lane), self.warp), team.count), 0
                 )
                 mask = build.binary(">>", everyone, build.cast(self.simple(absent), dtype))
-            self._named_mask = mask if isinstance(mask, Const) else self._let("mask", mask, self.code)
+            self._named_mask = mask if isinstance(mask, Const) else emit_let("mask", mask, self.code, self.span)
         return self._named_mask
-
-    def _let(self, name: str, value: Expr, body: list[Stmt]) -> Var:
-        var = Var(name, value.dtype)
-        body.append(Let(var, value, self.span))
-        return var
 
     def _shuffled(self, way: str, cell: Access, lane: Expr) -> Expr:
         width = Const(self.warp, INT32)

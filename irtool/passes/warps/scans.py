@@ -11,6 +11,7 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
 from irtool.ir.types import INT32
+from irtool.passes.reducing.folding import emit_let
 from irtool.passes.warps.lanes import Lanes
 from irtool.passes.warps.participants import Team
 
@@ -66,13 +67,12 @@ class Scan(Lanes):
         def step(number: Expr) -> Body:
             body: list[Stmt] = []
             behind, distance = (build.binary("<<", build.const(unit, INT32), number) for unit in (1, digit.stride))
-            other = self._let("other", self._shuffled(way, total, distance), body)
+            other = emit_let("other", self._shuffled(way, total, distance), body, self.span)
             add = (Store(total, build.add(other, total), self.span),)
             return (*body, *build.guarded(build.binary(">=", position, behind), add, self.span))
 
         self._mask()
         self._repeat("step", (digit.extent - 1).bit_length(), step)
-        other = self._let("other", self._shuffled(way, total, build.const(digit.stride, INT32)), self.code)
-        return self._let(
-            "earlier", build.select(build.binary(">", position, 0), other, build.const(0, total.dtype)), self.code
-        )
+        other = emit_let("other", self._shuffled(way, total, build.const(digit.stride, INT32)), self.code, self.span)
+        earlier = build.select(build.binary(">", position, 0), other, build.const(0, total.dtype))
+        return emit_let("earlier", earlier, self.code, self.span)
