@@ -1,37 +1,79 @@
-"""The loads and stores in a body, each with what is known where it stands."""
+"""Collects the loads and stores in a body, each with its guards and its indices in linear form."""
 
 from collections.abc import Set
 from functools import partial
 
-from irtool.analysis.effects import sources
+from irtool.analysis.control import conditions
+from irtool.analysis.effects import guarded_loads, inputs, sources
 from irtool.arith.analyzer import Analyzer, Facts
 from irtool.arith.linear import Linear
 from irtool.ir import build
-from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
-from irtool.ir.traverse import targets, uses, walk
+from irtool.ir.nodes import FRAGMENT, Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
+from irtool.ir.traverse import children, targets, uses, walk
 
 
 @node
-class Site:
-    """An access. `forms` are its indices, in which a vector's lane is a variable; `above` is outermost first."""
+class MemoryAccess:
+    """A load or a store that `stmt` makes. `above` holds the statements around that, outermost first.
+
+    `guards` are the tests of the lazy operators around a load. Given an analyzer, `facts` are what it knew there, and
+    `forms` are the indices, in which a vector's lane is a variable.
+    """
 
     access: Access
     is_store: bool
     stmt: Stmt
     above: Body
-    facts: Facts
-    forms: tuple[Linear, ...]
+    guards: tuple[Expr, ...] = ()
+    facts: Facts = ()
+    forms: tuple[Linear, ...] = ()
+
+    @property
+    def buffer(self) -> Buffer:
+        return self.access.buffer
+
+    @property
+    def conditions(self) -> list[Expr]:
+        """The clauses that hold whenever it is made."""
+        return conditions(self.above, self.stmt) + [each for guard in self.guards for each in build.clauses(guard)]
 
 
-def reads_local(expr: Expr) -> bool:
-    return any(isinstance(symbol, Buffer) and symbol.space == "local" for symbol in expr.uses)
+def collect_accesses(
+    body: Body, storages: Set[Buffer] | None = None, arithmetic: Analyzer | None = None
+) -> list[MemoryAccess]:
+    """Return the accesses to some memory, or to any, in program order. An update gives a load and then a store."""
+    found: list[MemoryAccess] = []
+
+    def add(access: Access, is_store: bool, stmt: Stmt, above: Body, guards: tuple[Expr, ...] = ()) -> None:
+        if storages is None or access.buffer.storage in storages:
+            forms = tuple([_index_form(arithmetic, index) for index in access.indices]) if arithmetic else ()
+            facts = arithmetic.facts if arithmetic else ()
+            found.append(MemoryAccess(access, is_store, stmt, above, guards, facts, forms))
+
+    def visit(body: Body, above: Body) -> Body:
+        for stmt in body:
+            if storages is None or type(stmt) is Let or not storages.isdisjoint(uses(stmt)):
+                for expr in inputs(stmt):
+                    for load, guards in guarded_loads(expr):
+                        add(load, False, stmt, above, guards)
+                for target in targets(stmt):
+                    add(target, True, stmt, above)
+                if arithmetic:
+                    arithmetic.descend(stmt, partial(visit, above=(*above, stmt)))
+                else:
+                    visit(children(stmt), (*above, stmt))
+        return body
+
+    visit(body, ())
+    return found
 
 
-def may_overlap(a: Access, b: Access) -> bool:
-    """Tell whether two accesses share memory, and no constant index keeps them apart."""
-    pairs = [(build.int_value(x), build.int_value(y)) for x, y in zip(a.indices, b.indices, strict=False)]
-    is_apart = a.buffer is b.buffer and any(x != y and None not in (x, y) for x, y in pairs)
-    return a.buffer.storage is b.buffer.storage and not is_apart
+def _index_form(arithmetic: Analyzer, index: Expr) -> Linear:
+    if type(index) is Call and index.op == "ramp" and (stride := build.int_value(index.args[1])):
+        lane = Var("lane", index.dtype.scalar)
+        arithmetic.limit(lane, 0, index.dtype.lanes - 1)
+        return arithmetic.form(index.args[0]).plus(Linear({lane: stride}))
+    return arithmetic.form(index)
 
 
 def written(body: Body) -> set[Buffer]:
@@ -43,29 +85,18 @@ def read(body: Body) -> set[Buffer]:
     return {load.buffer.storage for stmt in walk(body) for load in sources(stmt)}
 
 
-def find_sites(body: Body, arithmetic: Analyzer, storages: Set[Buffer]) -> list[Site]:
-    """Return the accesses to some memory, in program order, in a body without blocks."""
-    found: list[Site] = []
+def is_private(symbol: object) -> bool:
+    """Tell whether a symbol is memory that each thread has for itself."""
+    return isinstance(symbol, Buffer) and symbol.space == "local" and symbol.storage.scope != FRAGMENT
 
-    def index_form(index: Expr) -> Linear:
-        if type(index) is Call and index.op == "ramp" and (stride := build.int_value(index.args[1])):
-            lane = Var("lane", index.dtype.scalar)
-            arithmetic.limit(lane, 0, index.dtype.lanes - 1)
-            return arithmetic.form(index.args[0]).plus(Linear({lane: stride}))
-        return arithmetic.form(index)
 
-    def visit(body: Body, above: Body) -> Body:
-        for stmt in body:
-            if not storages.isdisjoint(uses(stmt)):
-                for is_store, accesses in ((False, sources(stmt)), (True, targets(stmt))):
-                    for access in accesses:
-                        if access.buffer.storage in storages:
-                            forms = tuple(map(index_form, access.indices))
-                            found.append(Site(access, is_store, stmt, above, arithmetic.facts, forms))
-                arithmetic.descend(stmt, partial(visit, above=(*above, stmt)))
-            elif type(stmt) is Let:
-                arithmetic.learn(stmt)
-        return body
+def is_fragment(symbol: object) -> bool:
+    return isinstance(symbol, Buffer) and symbol.storage.scope == FRAGMENT
 
-    visit(body, ())
-    return found
+
+def reads_local(expr: Expr) -> bool:
+    return any(isinstance(symbol, Buffer) and symbol.space == "local" for symbol in expr.uses)
+
+
+def writes_only_private(stmt: Stmt) -> bool:
+    return all(map(is_private, written((stmt,))))

@@ -4,30 +4,14 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from irtool.arith.evaluate import NotEvaluable, tabulate
+from irtool.analysis.accesses import is_private
+from irtool.analysis.effects import inputs
+from irtool.analysis.uniformity import FlowUniformity, is_private_scalar
+from irtool.arith.evaluate import NotEvaluable, Points
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import (
-    FRAGMENT,
-    NOTHING,
-    Access,
-    Allreduce,
-    Axis,
-    Block,
-    Body,
-    Buffer,
-    Expr,
-    For,
-    If,
-    Intrinsic,
-    Let,
-    Stmt,
-    Store,
-    Symbols,
-    Var,
-    While,
-)
-from irtool.ir.traverse import body_of, children, expressions, map_operands, paths, targets, uses, walk
+from irtool.ir.nodes import NOTHING, Access, Axis, Block, Body, Buffer, Expr, For, If, Let, Stmt, Store, Symbols, Var
+from irtool.ir.traverse import body_of, expressions, map_operands, paths, targets, uses, walk
 from irtool.ir.types import INT32
 from irtool.target.devices import MAX_THREADS
 
@@ -62,30 +46,22 @@ def is_thread_loop(stmt: Stmt) -> bool:
     return type(stmt) is For and stmt.thread.startswith("threadIdx")
 
 
-def is_private(symbol: object) -> bool:
-    """Tell whether a symbol is memory that each thread has for itself."""
-    return isinstance(symbol, Buffer) and symbol.space == "local" and symbol.storage.scope != FRAGMENT
-
-
-def stores_for_all(stmt: Stmt) -> bool:
-    return any(not is_private(target.buffer) for each in walk((stmt,)) for target in targets(each))
-
-
 class ActiveThreads:
     def __init__(self, body: Body) -> None:
         self._body = body
         self._lets: dict[Var, Expr] = {}
+        self._values: dict[Expr, Expr] = {}
         self.varying: set[Var] = set()
         """The threads' variables, and those computed from them."""
         self._masks: dict[Expr, int | None] = {}
         self._loaded: set[Var] = set()
         """The variables that are computed from private memory."""
-        self._flows: dict[tuple[Stmt, int], _Flow] = {}
+        self._flows: dict[tuple[Stmt, int], FlowUniformity] = {}
         for stmt in walk(body):
             if isinstance(stmt, (Let, Axis)):
                 self._lets[stmt.var] = stmt.value
             if isinstance(stmt, (Let, Axis, For)):
-                is_own = is_thread_loop(stmt) and build.int_value(getattr(stmt, "stop", None)) != 1
+                is_own = isinstance(stmt, For) and is_thread_loop(stmt) and build.int_value(stmt.stop) != 1
                 if is_own or any(self.varying & expr.uses for expr in expressions(stmt)):
                     self.varying.add(stmt.var)
                 if any(self._is_loaded(expr.uses) for expr in expressions(stmt)):
@@ -97,22 +73,26 @@ class ActiveThreads:
     def may_vary(self, expr: Expr) -> bool:
         return bool(self.varying & expr.uses) or self._is_loaded(expr.uses)
 
-    def _flow(self, stmt: Stmt, above: Body) -> "_Flow":
-        key = above[0], self.of(stmt, above).mask
+    def _uniformity(self, stmt: Stmt, above: Body) -> FlowUniformity:
+        """Return the uniformity among the threads that reach a statement."""
+        root, mask = key = above[0], self.of(stmt, above).mask
         if key not in self._flows:
-            self._flows[key] = _Flow(self, *key)
+            active = {each: self.of(each, outer) for each, outer in paths((root,))}
+            reached = {each for each, threads in active.items() if not threads.loops or threads.mask & mask}
+            self._flows[key] = FlowUniformity((root,), self.agreed_in(mask), reached)
         return self._flows[key]
 
     def reads_own_values(self, stmt: Stmt, above: Body) -> bool:
         """Tell whether a statement starts from private memory that may differ among the threads that reach it."""
         if not any(map(is_thread_loop, above)) or not self._is_loaded(uses(stmt)):
             return False
-        return bool(self._flow(stmt, above).before.get(stmt, NOTHING) & _incoming(stmt))
+        return bool(self._uniformity(stmt, above).varying[stmt] & _incoming(stmt))
 
     def is_fixed(self, stmt: Stmt, above: Body) -> bool:
         """Tell whether either all of a statement's crew reach it, or none."""
         tests = NOTHING.union(*(test.uses for test in self.of(stmt, above).others))
-        return not self.varying & tests and not (self._is_loaded(tests) and stmt in self._flow(stmt, above).parted)
+        is_divergent = self._is_loaded(tests) and stmt in self._uniformity(stmt, above).divergent
+        return not self.varying & tests and not is_divergent
 
     def of(self, stmt: Stmt, above: Body) -> ThreadSet:
         """`above` holds the statements around it, outermost first."""
@@ -149,14 +129,14 @@ class ActiveThreads:
         found: dict[Buffer, tuple[Expr, Body]] = {}
         places = list(paths(self._body))
         for stmt, above in places:
-            if isinstance(stmt, Store) and _is_variable(stmt.target.buffer):
+            if isinstance(stmt, Store) and is_private_scalar(stmt.target.buffer):
                 own = body_of(stmt, above[-1]) if above else self._body
                 found[stmt.target.buffer] = stmt.value, own[own.index(stmt) + 1 :]
 
         def is_settled(buffer: Buffer, rest: Body) -> bool:
             later = set(walk(rest))
             return not any(
-                any(each.buffer.storage is buffer for each in _private_targets(stmt))
+                any(each.buffer.storage is buffer for each in targets(stmt))
                 if stmt in later
                 else buffer in _reads(stmt)
                 for stmt, _ in places
@@ -165,109 +145,28 @@ class ActiveThreads:
         return {buffer: value for buffer, (value, rest) in found.items() if is_settled(buffer, rest)}
 
     def _resolved(self, expr: Expr) -> Expr:
-        """Put the values of settled variables in their place."""
-        if not self._is_loaded(expr.uses):
-            return expr
-        if isinstance(expr, Var):
-            return self._resolved(self._lets[expr]) if expr in self._lets else expr
-        if isinstance(expr, Access) and expr.buffer in self._settled:
-            return self._resolved(self._settled[expr.buffer])
-        return map_operands(expr, self._resolved)
+        """Write out lets, and the private scalars that have one value wherever they are read."""
+        if expr not in self._values:
+            if isinstance(expr, Var) and expr in self._lets:
+                self._values[expr] = self._resolved(self._lets[expr])
+            elif isinstance(expr, Access) and is_private(expr.buffer) and expr.buffer in self._settled:
+                self._values[expr] = self._resolved(self._settled[expr.buffer])
+            else:
+                self._values[expr] = map_operands(expr, self._resolved)
+        return self._values[expr]
 
     def _mask(self, test: Expr, loops: tuple[For, ...], extents: list[int]) -> int | None:
         if test not in self._masks and self.varying & (plain := self._resolved(test)).uses:
-            count = prod(extents)
-            columns: dict[Var, list[float]] = {
-                loop.var: [thread // prod(extents[:at]) % extents[at] for thread in range(count)]
-                for at, loop in enumerate(loops)
-            }
-
-            def values(expr: Expr) -> list[float]:
-                for var in (expr := self._resolved(expr)).uses:
-                    if isinstance(var, Var) and var in self._lets and var not in columns:
-                        columns[var] = values(self._lets[var])
-                return list(tabulate(expr, columns, count))
-
+            threads = Points({loop.var: range(extent) for loop, extent in zip(loops[::-1], extents[::-1], strict=True)})
             try:
-                self._masks[test] = sum(1 << thread for thread, holds in enumerate(values(plain)) if holds)
+                self._masks[test] = sum(1 << thread for thread, holds in enumerate(threads.values(plain)) if holds)
             except NotEvaluable:
                 self._masks[test] = None
         return self._masks.get(test)
 
 
-class _Flow:
-    """Follows, through private memory, the values that differ among the threads of a mask.
-
-    `before` gives those at the start of each statement. The threads may part ways before the ones in `parted`.
-    """
-
-    def __init__(self, crews: ActiveThreads, root: Stmt, mask: int) -> None:
-        self.crews = crews
-        self.mask = mask
-        self.before: dict[Stmt, Symbols] = {}
-        self.parted: set[Stmt] = set()
-        self._run((root,), (), NOTHING)
-
-    def _run(self, body: Body, above: Body, differing: Symbols) -> Symbols:
-        for stmt in body:
-            self.before[stmt] = differing
-            if isinstance(stmt, (Let, Axis)):
-                is_merged = isinstance(stmt, Axis) and stmt.kind == "reduce"  # all its threads get one result
-                differing |= stmt.var.uses if differing & stmt.value.uses and not is_merged else NOTHING
-            elif stmt.BODIES:
-                differing = self._compound(stmt, above, differing)
-            for target in _private_targets(stmt):
-                differing = self._store(stmt, target, above, differing)
-        return differing
-
-    def _compound(self, stmt: Stmt, above: Body, differing: Symbols) -> Symbols:
-        if isinstance(stmt, For) and stmt.var in self.crews.varying:
-            differing |= stmt.var.uses
-        inside = (*above, stmt)
-        while True:
-            sides = (stmt.body, stmt.orelse) if isinstance(stmt, If) else (children(stmt),)
-            for side in filter(None, sides):
-                undecided = self.crews.of(side[0], inside).others
-                if any(differing & test.uses for test in _tests(stmt, side is not sides[0]) if test in undecided):
-                    self.parted.update(walk(side))
-            after = NOTHING.union(*(self._run(side, inside, differing) for side in sides))
-            if not isinstance(stmt, (For, While)):
-                return after
-            if after <= differing:
-                break
-            differing |= after
-        if isinstance(stmt, For) and stmt.kind == "parallel" and stores_for_all(stmt):  # they take different steps
-            differing |= {target.buffer.storage for each in walk(stmt.body) for target in _private_targets(each)}
-        return differing
-
-    def _store(self, stmt: Stmt, target: Access, above: Body, differing: Symbols) -> Symbols:
-        crew, storage = self.crews.of(stmt, above), target.buffer.storage
-        taking = crew.mask & self.mask if crew.loops else self.mask
-        inputs = _reads(stmt)
-        if isinstance(stmt, Allreduce) and all(
-            loop.var in stmt.threads or build.is_single(loop) for loop in crew.loops
-        ):
-            inputs = NOTHING
-        is_own = isinstance(stmt, Intrinsic) and stmt.op.has_result
-        if taking and (is_own or taking != self.mask or stmt in self.parted or differing & inputs):
-            return differing | {storage}
-        return differing - {storage} if taking and _is_variable(target.buffer) else differing
-
-
-def _is_variable(buffer: Buffer) -> bool:
-    return is_private(buffer) and not buffer.base and all(build.int_value(size) == 1 for size in buffer.shape)
-
-
-def _private_targets(stmt: Stmt) -> list[Access]:
-    return [target for target in targets(stmt) if is_private(target.buffer)]
-
-
 def _reads(stmt: Stmt) -> Symbols:
-    """Return what a statement's own expressions take values from."""
-    if isinstance(stmt, (Store, Intrinsic)):
-        values = [stmt.value] if isinstance(stmt, Store) else stmt.inputs
-        return NOTHING.union(*(expr.uses for expr in (*values, *(at for each in targets(stmt) for at in each.indices))))
-    return NOTHING.union(*(expr.uses for expr in expressions(stmt)))
+    return NOTHING.union(*(expr.uses for expr in inputs(stmt)))
 
 
 def _incoming(stmt: Stmt) -> Symbols:
@@ -275,7 +174,7 @@ def _incoming(stmt: Stmt) -> Symbols:
     found, stored = NOTHING, NOTHING
     for each in walk((stmt,)):
         found |= _reads(each) - stored
-        stored |= {target.buffer.storage for target in _private_targets(each)}
+        stored |= {target.buffer.storage for target in targets(each) if is_private(target.buffer)}
     return found
 
 

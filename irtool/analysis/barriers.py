@@ -5,14 +5,14 @@ at its end, and a barrier goes before the first statement whose start conflicts 
 is then gone through once more, with its own end pending.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from enum import IntEnum
 from typing import Final, NamedTuple, TypeAlias
 
-from irtool.analysis.accesses import Site
-from irtool.analysis.conflicts import conflict
+from irtool.analysis.accesses import MemoryAccess
+from irtool.analysis.dependence import carriers
 from irtool.analysis.effects import tests_of, waits
-from irtool.analysis.kernels import THREAD_AXES, Kernel
+from irtool.analysis.kernels import Kernel
 from irtool.analysis.thread_groups import Digit, group_of
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.simplifier import Simplifier
@@ -20,7 +20,7 @@ from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Body, Expr, For, If, Stmt, Var, While
 from irtool.ir.operation import is_op
-from irtool.ops.atomic import commute
+from irtool.ir.traverse import children
 from irtool.ops.barrier import BLOCK_BARRIER, WARP_BARRIER, BarrierOp
 
 _MAX_PENDING: Final = 128  # comparing each access with more would take quadratic time, so then a barrier goes in
@@ -32,7 +32,7 @@ class Level(IntEnum):
     BLOCK = 2
 
 
-_Open: TypeAlias = list[tuple[Site, Level]]
+_Open: TypeAlias = list[tuple[MemoryAccess, Level]]
 """Accesses not cut off by a block barrier, each with the barrier that does lie between it and here."""
 
 Place: TypeAlias = tuple[Stmt, str]
@@ -53,31 +53,23 @@ def _past(accesses: _Open, level: Level) -> _Open:
     return [] if level is Level.BLOCK else [(site, level) for site, _ in accesses]
 
 
-def is_update(load: Site, store: Site) -> bool:
+def is_update(load: MemoryAccess, store: MemoryAccess) -> bool:
     return load.stmt is store.stmt and store.is_store and not load.is_store and same_expr(load.access, store.access)
 
 
-def _commute(earlier: Site, later: Site) -> bool:
-    return earlier.is_store and later.is_store and commute(earlier.stmt, later.stmt)
-
-
 class Planner:
-    def __init__(
-        self, kernel: Kernel, nest: Sequence[For], arithmetic: Simplifier, sites: list[Site], warp_size: int
-    ) -> None:
+    def __init__(self, kernel: Kernel, arithmetic: Simplifier, sites: list[MemoryAccess], warp_size: int) -> None:
         self.arithmetic = arithmetic
         self.uniformity = Uniformity(kernel.body)
         self.warp_size = warp_size
-        self.threads = {
-            loop.var: loop.thread for loop in nest if loop.thread in THREAD_AXES and kernel.varies(loop.thread)
-        }
+        self.threads = kernel.thread_variables()
         self.shape = {axis: build.int_value(kernel.extent(axis)) or 0 for axis in self.threads.values()}
         self.barriers: dict[Place, Level] = {}
         self.sites: dict[tuple[Stmt, bool], _Open] = {}
         for site in sites:
             self.sites.setdefault((site.stmt, site.is_store), []).append((site, Level.NONE))
 
-    def is_owed(self, earlier: Site, later: Site) -> bool:
+    def is_owed(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         """Tell whether it is for this plan to keep two accesses in order."""
         return True
 
@@ -118,7 +110,7 @@ class Planner:
             return Effect(first.head + second.head, first.tail + second.tail, min(first.passes, second.passes))
         counter = stmt.var if isinstance(stmt, For) and not self.uniformity.of(stmt.start) else None
         inner = fixed | {counter} if counter else fixed
-        steps = self.steps(getattr(stmt, "body", ()), inner, tests)
+        steps = self.steps(children(stmt), inner, tests)
         if isinstance(stmt, While):
             steps += [((stmt, "end"), effect) for _, effect in own]
         if isinstance(stmt, (For, While)):
@@ -170,16 +162,16 @@ class Planner:
             rivals = [
                 (site, level)
                 for site, level in pending
-                if site.access.buffer.storage is later.access.buffer.storage and (site.is_store or later.is_store)
+                if site.buffer.storage is later.buffer.storage and (site.is_store or later.is_store)
             ]
             if len(rivals) > _MAX_PENDING:
                 return Level.BLOCK
             for earlier, after_earlier in rivals:
                 # No barrier helps an update; across steps, its store meets itself too.
-                if is_update(earlier, later) or _commute(earlier, later) or not self.is_owed(earlier, later):
+                if is_update(earlier, later) or not self.is_owed(earlier, later):
                     continue
-                axes = conflict(self.arithmetic, earlier, later, self.threads, fixed, counter)
-                level = self._level(axes)
+                found = carriers(self.arithmetic, earlier, later, self.threads, fixed, counter)
+                level = self._level({self.threads[var] for var in found})
                 if level > max(after_earlier, before_later):
                     needed = max(needed, level)
             if needed is Level.BLOCK:

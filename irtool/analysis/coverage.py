@@ -5,7 +5,7 @@ from itertools import product
 from math import prod
 from typing import Final
 
-from irtool.analysis.accesses import Site
+from irtool.analysis.accesses import MemoryAccess
 from irtool.analysis.control import conditions
 from irtool.analysis.kernels import is_bound
 from irtool.arith.analyzer import Facts
@@ -21,7 +21,7 @@ _MAX_POINTS: Final = 1 << 15
 
 
 def is_written_first(
-    arithmetic: Simplifier, sites: Sequence[Site], regions: Sequence[Region], loop: For, moving: Set[Var]
+    arithmetic: Simplifier, sites: Sequence[MemoryAccess], regions: Sequence[Region], loop: For, moving: Set[Var]
 ) -> bool:
     """Tell, by listing the elements that the first site stores to. `moving` variables vary within one step."""
     first = sites[0]
@@ -39,9 +39,7 @@ def is_written_first(
 
     around = conditions(first.above[:depth], loop.body[0])
     tests = [
-        test
-        for test in conditions(first.above, first.stmt)
-        if not _spares_all_reads(arithmetic, test, sites, moving, test in around)
+        test for test in first.conditions if not _spares_all_reads(arithmetic, test, sites, moving, test in around)
     ]
     try:
         stored = set(Points(ranges).rows([arithmetic.expr(region.offsets[0], INT32) for region in regions], tests))
@@ -52,7 +50,7 @@ def is_written_first(
 
 
 def _spares_all_reads(
-    arithmetic: Simplifier, test: Expr, sites: Sequence[Site], moving: Set[Var], is_outside: bool
+    arithmetic: Simplifier, test: Expr, sites: Sequence[MemoryAccess], moving: Set[Var], is_outside: bool
 ) -> bool:
     """Tell whether a test on the store skips only elements that nothing reads: outside the buffer, or all alike."""
     if reads_memory(test):

@@ -1,20 +1,11 @@
-"""What one statement loads and stores, and whom it waits for."""
+"""The effects of one statement: what it evaluates and loads, and which threads it waits for."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from irtool.ir import build
 from irtool.ir.nodes import Access, Allreduce, Axis, Body, Call, Expr, For, Intrinsic, Let, Stmt, Store, Var
 from irtool.ir.operation import Wait, operator
-from irtool.ir.traverse import (
-    expressions,
-    loads,
-    operands,
-    own_expressions,
-    reads_memory,
-    subexpressions,
-    targets,
-    walk,
-)
+from irtool.ir.traverse import expressions, loads, operands, own_expressions, reads_memory, subexpressions, walk
 
 
 def tests_of(stmt: Stmt) -> list[Expr]:
@@ -31,16 +22,21 @@ def is_collective(stmt: Stmt) -> bool:
     return type(stmt) is Allreduce or (type(stmt) is Intrinsic and stmt.op.is_collective)
 
 
-def sources(stmt: Stmt) -> list[Access]:
-    """Return the loads in a statement's own expressions."""
+def inputs(stmt: Stmt) -> Sequence[Expr]:
+    """Return the expressions that a statement itself evaluates: of a target that it only writes, the indices."""
     if type(stmt) is Store:
-        return loads(stmt.value, *stmt.target.indices)
+        return stmt.value, *stmt.target.indices
     if type(stmt) is Intrinsic:
-        inputs = stmt.inputs
-        return loads(*inputs, *(index for target in stmt.targets if target not in inputs for index in target.indices))
+        values = stmt.inputs
+        return *values, *(index for target in stmt.targets if target not in values for index in target.indices)
     if type(stmt) is Allreduce:
-        return loads(stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices))
-    return loads(*own_expressions(stmt))
+        return stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices)
+    return own_expressions(stmt)
+
+
+def sources(stmt: Stmt) -> list[Access]:
+    """Return the loads that a statement itself makes."""
+    return loads(*inputs(stmt))
 
 
 def accesses_in(statements: Iterable[Stmt]) -> list[Access]:
@@ -48,22 +44,20 @@ def accesses_in(statements: Iterable[Stmt]) -> list[Access]:
     return loads(*(expr for stmt in statements for expr in expressions(stmt)))
 
 
-def guarded_loads(expr: Expr, tests: tuple[Expr, ...] = ()) -> Iterator[tuple[Access, tuple[Expr, ...]]]:
-    """Yield each load with the tests that must hold for it to be made."""
+def guarded_loads(expr: Expr, guards: tuple[Expr, ...] = ()) -> Iterator[tuple[Access, tuple[Expr, ...]]]:
+    """Yield each load, with the tests of the lazy operators around it."""
     for at, operand in enumerate(operands(expr)):
-        guard: tuple[Expr, ...] = ()
-        if at and isinstance(expr, Call) and operator(expr.op).is_lazy:
-            guard = (build.negate(expr.args[0]) if expr.op == "or" or at == 2 else expr.args[0],)
-        yield from guarded_loads(operand, tests + guard)
-    if isinstance(expr, Access):
-        yield expr, tests
+        if reads_memory(operand):
+            guard: tuple[Expr, ...] = ()
+            if at and type(expr) is Call and operator(expr.op).is_lazy:
+                guard = (build.negate(expr.args[0]) if expr.op == "or" or at == 2 else expr.args[0],)
+            yield from guarded_loads(operand, guards + guard)
+    if type(expr) is Access:
+        yield expr, guards
 
 
-def sure_loads(stmt: Stmt) -> list[Access]:
-    """Return the loads in a statement's own expressions that nothing guards."""
-    own = targets(stmt)
-    found = ((expr, *each) for expr in expressions(stmt) for each in guarded_loads(expr))
-    return [load for expr, load, tests in found if not tests and (expr not in own or load is not expr)]
+def unguarded_loads(stmt: Stmt) -> list[Access]:
+    return [load for expr in inputs(stmt) for load, guards in guarded_loads(expr) if not guards]
 
 
 def may_fault(expr: Expr) -> bool:

@@ -73,6 +73,11 @@ class Kernel:
     def varies(self, axis: str) -> bool:
         return build.int_value(self.extent(axis)) != 1
 
+    def thread_variables(self) -> dict[Var, str]:
+        """Return the variables that tell a block's threads apart, each with its axis."""
+        axes = [axis for axis in self.bindings if axis in THREAD_AXES and self.varies(axis)]
+        return {loop.var: axis for axis in axes for loop in self.bindings[axis]}
+
 
 def is_bound(stmt: Stmt) -> bool:
     """Tell whether a statement is a loop over real threads or blocks. Virtual threads are ordinary loops."""

@@ -3,17 +3,14 @@
 from collections.abc import Iterator
 from typing import TypeGuard
 
-from irtool.analysis.active_threads import ActiveThreads, ThreadSet, is_private, is_thread_loop, stores_for_all
+from irtool.analysis.accesses import is_private, writes_only_private
+from irtool.analysis.active_threads import ActiveThreads, ThreadSet, is_thread_loop
 from irtool.analysis.effects import is_collective
 from irtool.diagnostics import Diagnostic
-from irtool.ir.nodes import FRAGMENT, Block, Body, Buffer, For, Intrinsic, Stmt
+from irtool.ir.nodes import Block, Body, For, Intrinsic, Stmt
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import children, uses, walk
 from irtool.ops.tile import TileOp
-
-
-def is_fragment(symbol: object) -> bool:
-    return isinstance(symbol, Buffer) and symbol.storage.scope == FRAGMENT
 
 
 def may_be_tile(stmt: Stmt) -> TypeGuard[Intrinsic[TileOp] | For]:
@@ -44,7 +41,7 @@ def _is_shared(stmt: Intrinsic[TileOp] | For, above: Body, crews: ActiveThreads)
         may_be = (
             any(map(is_thread_loop, above))
             and not any(isinstance(s, Block) or is_collective(s) or is_thread_loop(s) for s in inner)
-            and stores_for_all(stmt)
+            and not writes_only_private(stmt)
         )
     return may_be and not crews.reads_own_values(stmt, above)
 

@@ -4,11 +4,11 @@ What passes between two roles is ordered by the user's own protocol, right or wr
 barrier of their own, since the rest of the block is elsewhere. A set of threads is a mask of their numbers.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Set
 from itertools import pairwise, product
 from typing import Final
 
-from irtool.analysis.accesses import Site
+from irtool.analysis.accesses import MemoryAccess
 from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.barriers import Effect, Level, Place, Planner
 from irtool.analysis.effects import waits
@@ -17,7 +17,7 @@ from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Body, Expr, For, If, Stmt
+from irtool.ir.nodes import Body, Expr, If, Stmt
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import body_of, paths, walk
 from irtool.ir.types import UINT32
@@ -85,7 +85,7 @@ class Roles:
         """Tell whether a statement is a branch that gives some of a role's threads roles of their own."""
         return isinstance(stmt, If) and all(mask in self.masks and mask & role != role for mask in self._sides(stmt))
 
-    def is_joined(self, earlier: Site, later: Site) -> bool:
+    def is_joined(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         """Tell whether the threads of two accesses pass a named barrier of their own between them."""
         return any(
             self._position[earlier.stmt] < self._position[barrier] < self._position[later.stmt]
@@ -93,11 +93,11 @@ class Roles:
             for barrier in self._joins
         )
 
-    def _passes(self, site: Site, barrier: Stmt) -> bool:
+    def _passes(self, site: MemoryAccess, barrier: Stmt) -> bool:
         side = body_of(barrier, self.above[barrier][-1])
         return any(each in side for each in (*site.above, site.stmt))
 
-    def is_handed_over(self, earlier: Site, later: Site) -> bool:
+    def is_handed_over(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         """Tell whether the threads of one access then arrive at a barrier that those of the other first wait for."""
         return any(
             self._position[earlier.stmt] < self._position[arrive] < self._position[wait] < self._position[later.stmt]
@@ -145,9 +145,9 @@ class RolePlanner(Planner):
     """Plans the barriers that are for all of one role."""
 
     def __init__(
-        self, kernel: Kernel, nest: Sequence[For], arithmetic: Simplifier, sites: list[Site], warp_size: int, role: int
+        self, kernel: Kernel, arithmetic: Simplifier, sites: list[MemoryAccess], warp_size: int, role: int
     ) -> None:
-        super().__init__(kernel, nest, arithmetic, sites, warp_size)
+        super().__init__(kernel, arithmetic, sites, warp_size)
         self.roles = Roles(kernel.body)
         self.role = role
         self.uniformity.agreed.update(self.roles.agreed_in(role))
@@ -157,7 +157,7 @@ class RolePlanner(Planner):
         made = WARP_BARRIER(span=stmt.span) if level is Level.WARP else self.roles.barrier(self.role, block, stmt.span)
         return made, self.roles.test_for(self.role, stmt)
 
-    def is_owed(self, earlier: Site, later: Site) -> bool:
+    def is_owed(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         a, b = self.roles.of(earlier.stmt), self.roles.of(later.stmt)
         both = a | b if a | b in (a, b) else self.roles.everyone
         if not a & b or both != self.role:

@@ -1,6 +1,6 @@
 """Evaluates expressions on Python numbers: at one point, or at every point of an iteration space."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress, product
 from math import prod
 
@@ -63,7 +63,3 @@ class Points:
 def constant_range(loop: For) -> range | None:
     start, stop = build.int_value(loop.start), build.int_value(loop.stop)
     return None if start is None or stop is None else range(start, stop, loop.step)
-
-
-def columns_of(variables: Iterable[Var], points: Sequence[Sequence[float]]) -> dict[Var, Sequence[float]]:
-    return {var: [point[at] for point in points] for at, var in enumerate(variables)}

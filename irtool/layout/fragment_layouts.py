@@ -7,12 +7,11 @@ Radices need not be powers of two, and the highest digit of an index may reach p
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cache
-from itertools import product
 from math import log2, prod
 from typing import Final, NamedTuple
 
 from irtool.analysis.thread_groups import Digit, ThreadGroup, gaps
-from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
+from irtool.arith.evaluate import NotEvaluable, Points
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.equal import structurally_equal
@@ -144,31 +143,31 @@ def verified(alloc: Alloc, threads: int) -> tuple[Layout, int]:
     assert fragment is not None
     sizes = dict(zip((*fragment.indices, fragment.replica), (*shape, fragment.replicas), strict=True))
 
-    def table(expr: Expr, points: Sequence[tuple[int, ...]]) -> list[int]:
+    def table(expr: Expr, points: Points) -> list[int]:
         try:
-            return list(map(int, tabulate(expr, columns_of(sizes, points), len(points))))
+            return list(map(int, points.values(expr)))
         except NotEvaluable:
             raise Diagnostic("illegal", "this layout has no value for some element", alloc.span) from None
 
-    lines = [[tuple(at * (var is own) for var in sizes) for at in range(size)] for own, size in sizes.items()]
-    found = [_spreads(table(fragment.thread, line)) for line in lines]
+    along_axes = (Points({var: range(size if var is own else 1) for var, size in sizes.items()}) for own in sizes)
+    found = [_spreads(table(fragment.thread, points)) for points in along_axes]
     layout = _padded(shape, found, threads)
     if layout and structurally_equal(fragment, written_out(layout)):
         return layout, layout.slots
     if prod(sizes.values()) > 4 * MAX_ELEMENTS:
         raise Diagnostic("limit", f"this layout has more than {4 * MAX_ELEMENTS:,} copies of elements", alloc.span)
-    points = list(product(*map(range, sizes.values())))
+    points = Points({var: range(size) for var, size in sizes.items()})
     places = list(zip(table(fragment.thread, points), table(fragment.slot, points), strict=True))
-    _require_room(alloc, points, places, threads)
-    if not layout or any(
-        thread
-        != sum(
+    _require_room(alloc, points.all, places, threads)
+    expected = (
+        sum(
             at // each.stride % each.extent * each.place
             for at, along in zip(point, found, strict=True)
             for each in along
         )
-        for point, (thread, _) in zip(points, places, strict=True)
-    ):
+        for point in points.all
+    )
+    if not layout or [thread for thread, _ in places] != list(expected):
         message = f"a layout's thread must be a sum of digits of its indices, which divide the {threads} threads"
         raise Diagnostic("unsupported", message, alloc.span, help="for example `i % 4 * 32 + j // 4 % 32`")
     return layout, max(slot for _, slot in places) + 1

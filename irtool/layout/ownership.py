@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from irtool.analysis.tile_statements import is_fragment
+from irtool.analysis.accesses import MemoryAccess, is_fragment
 from irtool.analysis.uniformity import Uniformity
 from irtool.diagnostics import Diagnostic
 from irtool.ir.nodes import Alloc, Body, Buffer, Match, Stmt, View
@@ -10,7 +10,7 @@ from irtool.ir.operation import is_op
 from irtool.ir.traverse import expressions, targets, walk
 from irtool.layout.fragment_layouts import Layout, shape_of, verified
 from irtool.layout.thread_mapping import Placement
-from irtool.layout.tile_nests import TileNest, TileProgram, Use
+from irtool.layout.tile_nests import TileNest, TileProgram
 from irtool.ops.tile import TileOp
 from irtool.syntax.spelling import Speller
 
@@ -38,9 +38,10 @@ class Fragments:
                 self.users[buffer].append(operation)
                 if self.threads.setdefault(buffer, operation.threads) != operation.threads:
                     self.homeless[buffer] = operation.stmt, "other threads use it here"
-        for buffer, stmt, above in survey.loose_uses():
+        for use in survey.loose_uses():
+            buffer, stmt = use.buffer.storage, use.stmt
             self.loose.setdefault(buffer, stmt)
-            if not self._is_for_all(survey, buffer, stmt, above):
+            if not self._is_for_all(survey, buffer, stmt, use.above):
                 self.homeless[buffer] = stmt, "this uses it outside any tile operation"
         self.written: dict[Buffer, tuple[Layout, int]] = {}
         """Each layout that is given, with its number of slots."""
@@ -67,7 +68,7 @@ class Fragments:
             return own.start <= crew.threads.start and crew.threads.stop <= own.stop
         return crew.threads == own and is_alike(survey, stmt, above)
 
-    def conflict(self, placement: Placement, misfit: Use) -> Diagnostic:
+    def conflict(self, placement: Placement, misfit: MemoryAccess) -> Diagnostic:
         first, *rest = [self.allocs[use.buffer] for use in (placement.anchor, misfit) if use]
         labels = [(alloc.span, Speller().fragment(alloc.layout)) for alloc in (first, *rest) if alloc.layout]
         names = " and ".join(dict.fromkeys(f"`{alloc.buffer.name}`" for alloc in (first, *rest)))

@@ -1,13 +1,14 @@
 """Gives each range of threads that uses a fragment for itself a copy of its own, as registers would."""
 
-from itertools import combinations, product
+from itertools import combinations
 from math import prod
 from typing import Final
 
-from irtool.analysis.active_threads import ActiveThreads, is_private
+from irtool.analysis.accesses import is_fragment, is_private
+from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.effects import sources
-from irtool.analysis.tile_statements import is_fragment, shared_statements
-from irtool.arith.evaluate import NotEvaluable, columns_of, tabulate
+from irtool.analysis.tile_statements import shared_statements
+from irtool.arith.evaluate import NotEvaluable, Points, constant_range
 from irtool.ir import build
 from irtool.ir.addressing import region_extents, region_origin
 from irtool.ir.loops import fresh_buffer, with_own_variables
@@ -98,11 +99,11 @@ class _Splitter:
             return set()
         first, extent = region_origin(access)[axis], build.int_value(region_extents(access)[axis]) or 0
         loops = [loop for loop in self.above[stmt] if isinstance(loop, For) and loop.var in first.uses]
-        ranges = [range(build.int_value(loop.start) or 0, build.int_value(loop.stop) or 0, loop.step) for loop in loops]
-        points = list(product(*ranges)) if prod(map(len, ranges)) <= _MAX_POINTS else []
-        columns = columns_of((loop.var for loop in loops), points)
+        ranges = {loop.var: constant_range(loop) or range(0) for loop in loops}
+        if prod(map(len, ranges.values())) > _MAX_POINTS:
+            return set()
         try:
-            return {start + at for start in set(tabulate(first, columns, len(points))) for at in range(extent)}
+            return {start + at for start in set(Points(ranges).values(first)) for at in range(extent)}
         except NotEvaluable:
             return set()
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
 
+from irtool.analysis.accesses import MemoryAccess
 from irtool.analysis.thread_groups import Digit
 from irtool.arith.linear import Linear
 from irtool.diagnostics import Diagnostic
@@ -10,7 +11,7 @@ from irtool.ir import build
 from irtool.ir.nodes import Buffer, Expr, For, Var
 from irtool.ir.types import INT32
 from irtool.layout.fragment_layouts import Along, Layout, Spread, copy_digits, default_layout, layout_of
-from irtool.layout.tile_nests import TileNest, Use
+from irtool.layout.tile_nests import TileNest
 
 _LONG: Final = 1 << 16  # what a symbolic extent is taken for
 
@@ -30,7 +31,7 @@ class Placement(NamedTuple):
 
     operation: TileNest
     tracks: tuple[Track, ...]
-    anchor: Use | None = None
+    anchor: MemoryAccess | None = None
     is_exact: bool = False
 
     @property
@@ -41,7 +42,7 @@ class Placement(NamedTuple):
     def _track(self, form: Linear) -> Track | None:
         return next((track for track in self.tracks if track.form.key() == form.key()), None)
 
-    def fits(self, use: Use, layout: Layout) -> bool:
+    def fits(self, use: MemoryAccess, layout: Layout) -> bool:
         if use.is_store and self.operation.has_results and self.copies:
             return False
         for form, along in zip(use.forms, layout.axes, strict=True):
@@ -53,12 +54,12 @@ class Placement(NamedTuple):
         ]
         return not use.is_store or all(track.spreads in ((), *layout.axes) for track in choosing)
 
-    def is_awkward(self, use: Use, layout: Layout) -> bool:
+    def is_awkward(self, use: MemoryAccess, layout: Layout) -> bool:
         """Tell whether a slot would differ from thread to thread, which would move the fragment out of registers."""
         spread = {track.var for track in self.tracks if track.spreads}
         return any(not along and spread & form.uses() for form, along in zip(use.forms, layout.axes, strict=True))
 
-    def layout_for(self, use: Use, shape: tuple[int, ...]) -> Layout | None:
+    def layout_for(self, use: MemoryAccess, shape: tuple[int, ...]) -> Layout | None:
         """Return the layout that puts each element of a fragment where it is used, if this use has them all."""
         axes = []
         for form, size in zip(use.forms, shape, strict=True):
@@ -95,7 +96,7 @@ def _whole(operation: TileNest, var: Var, spreads: Along) -> Track:
     return Track(Linear({var: 1}), var, build.ZERO, operation.extents[var], spreads)
 
 
-def _anchored(operation: TileNest, use: Use, layout: Layout) -> Iterator[Placement]:
+def _anchored(operation: TileNest, use: MemoryAccess, layout: Layout) -> Iterator[Placement]:
     tracks: list[Track] = []
     for form, size, along in zip(use.forms, layout.shape, layout.axes, strict=True):
         track = _following(operation, form, size, along)
@@ -130,10 +131,12 @@ def _following(operation: TileNest, form: Linear, size: int, along: Along) -> Tr
     return Track(form, var, operation.arithmetic.expr(offset, INT32), build.const(size, INT32), along)
 
 
-def best_placement(operation: TileNest, layouts: Mapping[Buffer, Layout]) -> tuple[Placement, list[Use], list[Use]]:
+def best_placement(
+    operation: TileNest, layouts: Mapping[Buffer, Layout]
+) -> tuple[Placement, list[MemoryAccess], list[MemoryAccess]]:
     """Return the placement that suits the most fragments, the uses that do not fit it, and those that are awkward."""
     known = [(use, layouts[use.buffer]) for use in operation.fragments if use.buffer in layouts]
-    best: tuple[tuple[int, int], Placement, list[Use], list[Use]] | None = None
+    best: tuple[tuple[int, int], Placement, list[MemoryAccess], list[MemoryAccess]] | None = None
     for placement in placements(operation, layouts):
         misfits = [use for use, layout in known if not placement.fits(use, layout)]
         awkward = [use for use, layout in known if placement.is_awkward(use, layout)]

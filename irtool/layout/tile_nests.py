@@ -1,35 +1,24 @@
 """A tile operation, or a nest of parallel loops, as loops from 0 around a body, and the threads that do its work."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from math import gcd
-from typing import NamedTuple
 
+from irtool.analysis.accesses import MemoryAccess, collect_accesses, is_fragment
 from irtool.analysis.active_threads import ActiveThreads, ThreadSet
-from irtool.analysis.dependences import refuse_carried_values, refuse_overlap
-from irtool.analysis.effects import sources
-from irtool.analysis.parallel_iterations import has_steps_apart
-from irtool.analysis.tile_statements import is_fragment, shared_statements, threads_for
+from irtool.analysis.dependence import has_independent_iterations
+from irtool.analysis.effects import declared_variables
+from irtool.analysis.races import refuse_carried_values, refuse_dependent_iterations
+from irtool.analysis.tile_statements import shared_statements, threads_for
 from irtool.arith.analyzer import Analyzer
 from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, flat_index
 from irtool.ir.loops import LoopNest, parallel_nest, steps_of
-from irtool.ir.nodes import Access, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Var
+from irtool.ir.nodes import Access, Body, Buffer, For, Function, Intrinsic, Var
 from irtool.ir.operation import is_op
-from irtool.ir.traverse import Substitution, body_uses, paths, replace, rewrite_accesses, substitute_body, targets, walk
+from irtool.ir.traverse import Substitution, body_uses, replace, rewrite_accesses, substitute_body, walk
 from irtool.ir.types import INT32, INT64, ceil_div
 from irtool.ops.tile import TileOp, TileReduction, TileScan, for_one_thread
-
-
-class Use(NamedTuple):
-    access: Access
-    is_store: bool
-    forms: tuple[Linear, ...]
-
-    @property
-    def buffer(self) -> Buffer:
-        return self.access.buffer
 
 
 def working_threads(crew: range, block: int, warp_size: int) -> range:
@@ -62,23 +51,21 @@ class TileNest:
             loops, body = _from_zero(parallel_nest(stmt))
         self.extents = {loop.var: loop.stop for loop in loops}
         _learn(arithmetic, (*loops, *body))
-        self.inner = {each.var for each in walk(body) if isinstance(each, (For, Let))}
+        self.inner = declared_variables(body)
         fragments = {symbol for symbol in body_uses(body) if isinstance(symbol, Buffer) and is_fragment(symbol)}
         self.body = rewrite_accesses(body, fragments, self._without_lets)
         self.uses = [
-            Use(access, is_store, tuple(map(arithmetic.wrapped_form, access.indices)))
-            for each in walk(self.body)
-            for is_store, accesses in ((False, sources(each)), (True, targets(each)))
-            for access in accesses
+            replace(each, forms=tuple(map(arithmetic.wrapped_form, each.access.indices)))
+            for each in collect_accesses(self.body)
         ]
         self.has_results = any(isinstance(each, Intrinsic) and each.op.has_result for each in walk(body))
         """Whether an iteration can run in only one thread, since it gets a value from an atomic."""
         self.fragments = [use for use in self.uses if is_fragment(use.buffer)]
         if isinstance(stmt, For):
             refuse_carried_values(self.body, set(self.extents))
-        if not has_steps_apart(stmt):
+        if not has_independent_iterations(stmt):
             steps = {var for var in self.extents if not self.reduces or var is not self.along}
-            refuse_overlap(self.body, self.extents, steps, arithmetic)
+            refuse_dependent_iterations(self.body, self.extents, steps, arithmetic)
 
     def _without_lets(self, access: Access) -> Access:
         """Once indices show the loops' variables, slots turn out to be constants."""
@@ -135,10 +122,9 @@ class TileProgram:
             for stmt, above in shared_statements(function.body, self.crews)
         ]
 
-    def loose_uses(self) -> Iterator[tuple[Buffer, Stmt, Body]]:
-        """Yield each use of a fragment outside the operations, with its statement and those around that."""
+    def loose_uses(self) -> list[MemoryAccess]:
+        """Return the accesses to fragments outside the operations."""
         shared = {operation.stmt for operation in self.operations}
-        for stmt, above in paths(self.function.body):
-            if stmt not in shared and shared.isdisjoint(above):
-                buffers = [access.buffer for access in (*sources(stmt), *targets(stmt))]
-                yield from ((each.storage, stmt, above) for each in dict.fromkeys(buffers) if is_fragment(each))
+        fragments = {each for each in body_uses(self.function.body) if isinstance(each, Buffer) and is_fragment(each)}
+        accesses = collect_accesses(self.function.body, fragments)
+        return [each for each in accesses if each.stmt not in shared and shared.isdisjoint(each.above)]

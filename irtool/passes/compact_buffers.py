@@ -33,7 +33,7 @@ for each step, since they may be at different ones.
 from collections import Counter
 from math import prod
 
-from irtool.analysis.accesses import Site, find_sites
+from irtool.analysis.accesses import MemoryAccess, collect_accesses
 from irtool.analysis.coverage import is_written_first
 from irtool.analysis.effects import declared_variables
 from irtool.analysis.kernels import THREAD_AXES, Kernel, host_statements, is_bound, is_launch, kernels, map_kernels
@@ -86,7 +86,7 @@ def compact_buffers(function: Function, target: Target) -> Function:
         moved = [alloc for alloc in outside if alloc.buffer in kernel.uses]
         for alloc in moved:
             if users[alloc] > 1:
-                _require_written_here(alloc, find_sites(kernel.body, arithmetic, {alloc.buffer})[0])
+                _require_written_here(alloc, collect_accesses(kernel.body, {alloc.buffer})[0])
         copies = {alloc.buffer: fresh_buffer(alloc.buffer) for alloc in moved if users[alloc] > 1}
         body = enclose(nest, substituted((*(replace(alloc, of_block=False) for alloc in moved), *body), copies))
         homes = {
@@ -109,7 +109,7 @@ def _may_shrink(alloc: Alloc) -> bool:
     return is_large and SELF_SYNCHRONIZED not in alloc.annotations
 
 
-def _require_written_here(alloc: Alloc, first: Site) -> None:
+def _require_written_here(alloc: Alloc, first: MemoryAccess) -> None:
     if not first.is_store:
         message = f"`{alloc.buffer.name}` is {alloc.buffer.space} memory, which does not outlive a kernel"
         advice = "give it the global scope, or compute both stages in one kernel"
@@ -134,9 +134,9 @@ class _Compactor:
         self.accesses: dict[tuple[Stmt, Expr], Access] = {}
 
     def compact(self, homes: dict[Alloc, Body]) -> Body:
-        all_sites: dict[Buffer, list[Site]] = {}
-        for site in find_sites(self.body, self.arithmetic, {alloc.buffer for alloc in homes}):
-            all_sites.setdefault(site.access.buffer, []).append(site)
+        all_sites: dict[Buffer, list[MemoryAccess]] = {}
+        for site in collect_accesses(self.body, {alloc.buffer for alloc in homes}, self.arithmetic):
+            all_sites.setdefault(site.buffer, []).append(site)
         for alloc, above in homes.items():
             if sites := all_sites.get(alloc.buffer):
                 self._shrink(alloc, sites, self._choose_regions(sites, len(above)))
@@ -161,9 +161,9 @@ class _Compactor:
 
         return inside(self.body) if changed else self.body
 
-    def _choose_regions(self, sites: list[Site], home: int) -> list[Region | None]:
+    def _choose_regions(self, sites: list[MemoryAccess], home: int) -> list[Region | None]:
         """Fix as many of the loops around all the sites as can be. The first `home` of them are around the allocation."""
-        is_shared = sites[0].access.buffer.space == "shared"
+        is_shared = sites[0].buffer.space == "shared"
         is_in_step = self.is_in_step and not any(map(is_launch, sites[0].above))
         moving, loops = set(self.declared), []
         for depth, stmts in enumerate(zip(*(site.above for site in sites), strict=False)):
@@ -193,7 +193,7 @@ class _Compactor:
                 best, is_apart = regions, True
         return best
 
-    def _regions(self, sites: list[Site], moving: set[Var]) -> list[Region | None]:
+    def _regions(self, sites: list[MemoryAccess], moving: set[Var]) -> list[Region | None]:
         regions: list[Region | None] = []
         for axis in range(len(sites[0].forms)):
             indices = [(site.forms[axis], site.facts) for site in sites]
@@ -202,20 +202,20 @@ class _Compactor:
             regions.append(None if is_vector else find_region(self.arithmetic, indices, fixed))
         return regions
 
-    def _squeezed(self, sites: list[Site], regions: list[Region | None]) -> list[Region | None]:
+    def _squeezed(self, sites: list[MemoryAccess], regions: list[Region | None]) -> list[Region | None]:
         return [region and squeeze(self.arithmetic, region, [site.facts for site in sites]) for region in regions]
 
-    def _volume(self, sites: list[Site], regions: list[Region | None]) -> float:
-        sizes = [build.int_value(size) or INT32.highest for size in sites[0].access.buffer.shape]
+    def _volume(self, sites: list[MemoryAccess], regions: list[Region | None]) -> float:
+        sizes = [build.int_value(size) or INT32.highest for size in sites[0].buffer.shape]
         return prod(
             min(size, w.extent if w else size) for size, w in zip(sizes, self._squeezed(sites, regions), strict=True)
         )
 
-    def _is_covered(self, sites: list[Site], regions: list[Region | None], loop: For, moving: set[Var]) -> bool:
+    def _is_covered(self, sites: list[MemoryAccess], regions: list[Region | None], loop: For, moving: set[Var]) -> bool:
         squeezed = [region for region in self._squeezed(sites, regions) if region]
         return len(squeezed) == len(regions) and is_written_first(self.arithmetic, sites, squeezed, loop, moving)
 
-    def _shrink(self, alloc: Alloc, sites: list[Site], regions: list[Region | None]) -> None:
+    def _shrink(self, alloc: Alloc, sites: list[MemoryAccess], regions: list[Region | None]) -> None:
         old = alloc.buffer
         gains = [
             region if region and region.extent < (build.int_value(size) or INT32.highest) else None

@@ -88,8 +88,9 @@ def _staged(survey: TileProgram, layouts: dict[Buffer, Layout]) -> int:
 def _moved_to_shared(survey: TileProgram, fragments: Fragments) -> Function:
     """A store that all threads made alike, each to its own copy, is left to the first."""
     changes: dict[Stmt, Body] = {}
-    for buffer, stmt, above in survey.loose_uses():
-        is_store = isinstance(stmt, Store) and stmt.target.buffer.storage is buffer and buffer in fragments.homeless
+    for use in survey.loose_uses():
+        stmt, above = use.stmt, use.above
+        is_store = use.is_store and isinstance(stmt, Store) and use.buffer.storage in fragments.homeless
         if is_store and is_alike(survey, stmt, above) and (crew := survey.crews.of(stmt, above)).mask:
             first = (crew.mask & -crew.mask).bit_length() - 1
             changes[stmt] = build.guarded(build.binary("==", crew.number, first), (stmt,), stmt.span)

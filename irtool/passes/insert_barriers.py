@@ -35,10 +35,10 @@ from collections.abc import Sequence, Set
 from itertools import groupby
 from typing import Annotated
 
-from irtool.analysis.accesses import Site, find_sites, written
+from irtool.analysis.accesses import MemoryAccess, collect_accesses, written
 from irtool.analysis.barriers import Level, Planner, is_update
-from irtool.analysis.collisions import refuse_collision
-from irtool.analysis.kernels import THREAD_AXES, Kernel, map_kernels, outer_threads
+from irtool.analysis.kernels import Kernel, map_kernels, outer_threads
+from irtool.analysis.races import refuse_racing_update
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.warp_specialization import RolePlanner, roles_in
 from irtool.arith.simplifier import Simplifier
@@ -76,11 +76,11 @@ def insert_barriers(
         sites = _shared_sites(kernel, arithmetic, storages) if nest else []
         for _, (*loads, last) in groupby(sites, key=lambda site: site.stmt):
             if any(is_update(load, last) for load in loads):
-                refuse_collision(arithmetic, last, fixed)
-        alike = fixed | {loop.var for loop in nest if loop.thread not in THREAD_AXES or not kernel.varies(loop.thread)}
+                refuse_racing_update(arithmetic, last, fixed)
+        alike = fixed | ({loop.var for loop in nest} - kernel.thread_variables().keys())
         lanes = target.usable_lanes if warp else 1
-        for role in roles_in(kernel.body) if any(map(kernel.varies, THREAD_AXES)) else ():
-            parts = kernel, nest, arithmetic, sites, lanes
+        for role in roles_in(kernel.body) if kernel.thread_variables() else ():
+            parts = kernel, arithmetic, sites, lanes
             planner = RolePlanner(*parts, role) if role else Planner(*parts)
             planner.sequence(planner.steps(body, alike), alike)
             levels.update(planner.barriers.values())
@@ -96,9 +96,9 @@ def insert_barriers(
     return with_target(synchronized, target) if Level.WARP in levels else synchronized
 
 
-def _shared_sites(kernel: Kernel, arithmetic: Simplifier, storages: Set[Buffer]) -> list[Site]:
+def _shared_sites(kernel: Kernel, arithmetic: Simplifier, storages: Set[Buffer]) -> list[MemoryAccess]:
     """Leave out the accesses that are declared to need no barrier. An atomic counts only as a store."""
-    sites = find_sites(kernel.body, arithmetic, storages)
+    sites = collect_accesses(kernel.body, storages, arithmetic)
     sites = [s for s in sites if s.is_store or not (is_op(s.stmt, AtomicOp) and s.access is s.stmt.target)]
     return [site for site in sites if not any(type(s) is Attr and s.key == SELF_SYNCHRONIZED for s in site.above)]
 

@@ -32,16 +32,16 @@ depends on the thread outside it, and a kernel whose blocks would have to wait f
 
 from irtool.analysis.accesses import read, written
 from irtool.analysis.control import controls
+from irtool.analysis.dependence import paired_with_first
 from irtool.analysis.effects import declared_variables, is_collective, waits
-from irtool.analysis.grids import require_independent_blocks
 from irtool.analysis.kernels import BLOCK_AXES, GPU_AXES, THREAD_AXES, Kernel, is_bound, map_kernels, thread_nest
 from irtool.analysis.limits import check_bindings, check_launch
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.equal import surely
-from irtool.ir.loops import enclose
+from irtool.ir.equal import same_expr, surely
+from irtool.ir.loops import enclose, perfect_nest
 from irtool.ir.nodes import Allreduce, Attr, Body, Const, Expr, For, Function, LoopKind, Stmt, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
@@ -51,6 +51,7 @@ from irtool.ir.traverse import (
     map_body,
     replace,
     rewrite,
+    substitute,
     substitute_in,
     uses,
     walk,
@@ -99,7 +100,7 @@ class _Lifter:
     def lift(self) -> Body:
         if self.is_launch and thread_nest(self.kernel):
             return self.kernel.body
-        require_independent_blocks(self.kernel)
+        _require_independent_blocks(self.kernel)
         return enclose(list(self.nest.values()), self._body(self.kernel.body, ()))
 
     def _body(self, body: Body, above: Body) -> Body:
@@ -168,6 +169,26 @@ class _Lifter:
                 loop.span,
                 also=[(outer.span, "bound here too")],
                 help="make one of them serial",
+            )
+
+
+def _require_independent_blocks(kernel: Kernel) -> None:
+    """Refuse loops over blocks that follow each other, or repeat, and pass values through global memory."""
+    outer = perfect_nest(kernel.body, lambda loop, _: is_bound(loop) or build.is_single(loop)).loops
+    inner = [loop for axis in BLOCK_AXES if kernel.varies(axis) for loop in kernel.bindings[axis] if loop not in outer]
+    if not inner:
+        return
+    unified = {loop.var: loops[0].var for loops in kernel.bindings.values() for loop in loops}
+    stored = {buffer for buffer in written(kernel.body) if buffer.space == "global"}
+    for first, other in paired_with_first(kernel.body, stored):
+        axes, other_axes = ({loop.thread for loop in inner if loop in each.above} for each in (first, other))
+        if axes != other_axes or not same_expr(substitute(first.access, unified), substitute(other.access, unified)):
+            raise Diagnostic(
+                "unsupported",
+                f"blocks would have to wait for each other to share `{other.buffer.name}`",
+                other.access.span,
+                also=[(first.access.span, "also used here")],
+                help="put the loops over blocks outermost, or make each stage a kernel of its own",
             )
 
 

@@ -33,9 +33,9 @@ each other.
 
 from itertools import groupby
 
-from irtool.analysis.accesses import Site, find_sites
-from irtool.analysis.conflicts import conflict
+from irtool.analysis.accesses import MemoryAccess, collect_accesses
 from irtool.analysis.control import controls
+from irtool.analysis.dependence import carriers
 from irtool.analysis.kernels import THREAD_AXES, Kernel, kernels
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.warp_specialization import has_protocol
@@ -83,12 +83,12 @@ def _private_stores(function: Function, kernel: Kernel, buffers: set[Buffer]) ->
     if not buffers or any(loop.kind == "launch_thread" for loop in nest) or has_protocol(kernel.body):
         return {}
     arithmetic, uniformity = Simplifier(function), Uniformity(kernel.body)
-    threads = {loop.var: loop.thread for loop in nest if loop.thread in THREAD_AXES and kernel.varies(loop.thread)}
+    threads = kernel.thread_variables()
     fixed = {loop.var for loop in nest if loop.thread not in THREAD_AXES}
-    all_sites = find_sites(kernel.body, arithmetic, buffers)
+    all_sites = collect_accesses(kernel.body, buffers, arithmetic)
     found = {}
     for buffer in buffers:
-        sites = [site for site in all_sites if site.access.buffer is buffer]
+        sites = [site for site in all_sites if site.buffer is buffer]
         stores = [site for site in sites if site.is_store]
         if not stores or len({tuple(form.key() for form in site.forms) for site in sites}) > 1:
             continue
@@ -96,8 +96,8 @@ def _private_stores(function: Function, kernel: Kernel, buffers: set[Buffer]) ->
         for store in stores:
             chosen, rest = _first_threads(store, threads)
             differing = uniformity.of(rest, *controls(store.above[:-1]), *expressions(store.stmt)) if chosen else chosen
-            is_own = chosen and chosen.isdisjoint(differing)
-            if not is_own or any(not conflict(arithmetic, store, site, threads, fixed) <= chosen for site in sites):
+            along = (threads[var] for site in sites for var in carriers(arithmetic, store, site, threads, fixed))
+            if not chosen or not chosen.isdisjoint(differing) or not chosen.issuperset(along):
                 break
             guards[store.stmt] = rest
         else:
@@ -105,7 +105,7 @@ def _private_stores(function: Function, kernel: Kernel, buffers: set[Buffer]) ->
     return found
 
 
-def _first_threads(store: Site, threads: dict[Var, str]) -> tuple[set[str], Expr]:
+def _first_threads(store: MemoryAccess, threads: dict[Var, str]) -> tuple[set[str], Expr]:
     """Return the axes on which only thread 0 makes a store, and the rest of its guard."""
     branch = store.above[-1] if store.above else None
     if not isinstance(branch, If) or branch.orelse or not all(isinstance(stmt, Store) for stmt in branch.body):

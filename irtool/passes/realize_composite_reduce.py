@@ -40,10 +40,10 @@ result of a `T.reduce`.
 
 from functools import partial
 
-from irtool.analysis.accesses import find_sites
+from irtool.analysis.accesses import collect_accesses
 from irtool.analysis.active_threads import ActiveThreads
-from irtool.analysis.conflicts import conflict
 from irtool.analysis.control import controls
+from irtool.analysis.dependence import carriers
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.tile_statements import may_be_tile
 from irtool.arith.simplifier import Simplifier
@@ -104,7 +104,7 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
     if fields[0].base or fields[0].space == "local":
         return function
     arithmetic, crews = Simplifier(function), ActiveThreads(function.body)
-    first, *rest = find_sites(function.body, arithmetic, set(fields))
+    first, *rest = collect_accesses(function.body, set(fields), arithmetic)
     if not isinstance(start := first.stmt, Store) or not first.is_store or start.value.uses:
         return function
     indices, own = first.access.indices, body_of(start, first.above[-1]) if first.above else function.body
@@ -114,7 +114,7 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
             inside[0] not in own
             or any(is_bound(each) or may_be_tile(each) for each in inside)
             or any(map(crews.may_vary, controls(inside[:-1])))
-            or site.access.buffer not in fields
+            or site.buffer not in fields
             or not same_exprs(site.access.indices, indices)
         ):
             return function
@@ -123,10 +123,10 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
     ):
         return function  # another kernel runs in between
     loops = [loop for loop in first.above if isinstance(loop, For)]
-    at_once = {loop.var: loop.kind for loop in loops if is_bound(loop) or may_be_tile(loop)}
+    at_once = {loop.var for loop in loops if is_bound(loop) or may_be_tile(loop)}
     fixed = {*function.sizes, *function.params, *(loop.var for loop in loops if loop.var not in at_once)}
     is_plain = not any(reads_memory(index) or index.dtype.lanes > 1 for index in indices)
-    if not is_plain or conflict(arithmetic, first, first, at_once, fixed):
+    if not is_plain or carriers(arithmetic, first, first, at_once, fixed):
         return function
     cells = {field: build.register(field.name, field.dtype) for field in fields}
     body = rewrite(function.body, lambda stmt: () if isinstance(stmt, Alloc) and stmt.buffer in fields else None)

@@ -37,7 +37,7 @@ from irtool.analysis.control import controls
 from irtool.analysis.effects import tests_of, waits
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
 from irtool.analysis.limits import check_instructions
-from irtool.analysis.uniformity import Axes, Uniformity
+from irtool.analysis.uniformity import Uniformity
 from irtool.arith.linear import Linear
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
@@ -53,6 +53,7 @@ from irtool.ir.nodes import (
     For,
     Function,
     If,
+    Intrinsic,
     Let,
     Stmt,
     Symbols,
@@ -104,25 +105,27 @@ def _without_attrs(body: Body) -> Body:
     return rewrite(body, lambda stmt: _without_attrs(stmt.body) if type(stmt) is Attr else None)
 
 
+def _expanded(body: Body) -> Body:
+    """Threads take turns within a piece, so its atomics can be plain loads and stores.
+
+    They must stay whole until the kernel is cut, since only an atomic shows that its result differs among threads.
+    """
+    return rewrite(body, lambda stmt: stmt.op.expansion(stmt) if type(stmt) is Intrinsic else None)
+
+
 def _with_layouts(symbols: Symbols) -> Symbols:
     """Add the variables that say where a view lies."""
     return symbols.union(*[size.uses for each in symbols if isinstance(each, Buffer) for size in each.layout])
 
 
-class _Agreement(Uniformity):
-    """Also knows that threads agree on when to leave a loop that holds a block barrier: they must."""
-
-    def __init__(self, body: Body) -> None:
-        super().__init__(body)
-        self.decided: set[Expr] = set()
-        for stmt, above in paths(body):
-            is_loop = type(stmt) is While or (type(stmt) is For and stmt.step == 1 and not self.of(stmt.start))
-            is_joint = is_loop and any(waits(each) == "block" for each in children(stmt))
-            if is_joint and not self.of(*controls(above)):
-                self.decided.update(tests_of(stmt))
-
-    def of(self, *exprs: Expr) -> Axes:
-        return super().of(*(expr for expr in exprs if expr not in self.decided))
+def _uniformity(body: Body) -> Uniformity:
+    """Threads agree on when to leave a loop that holds a block barrier: they must."""
+    uniformity = Uniformity(body)
+    for stmt, above in paths(body):
+        is_loop = type(stmt) is While or (type(stmt) is For and stmt.step == 1 and not uniformity.of(stmt.start))
+        if is_loop and any(waits(each) == "block" for each in children(stmt)) and not uniformity.of(*controls(above)):
+            uniformity.assume_uniform(tests_of(stmt))
+    return uniformity
 
 
 class _Cutter:
@@ -133,7 +136,7 @@ class _Cutter:
         axes = {loop.thread: each for loop, each in zip(self.nest, serial, strict=True)}
         self.blocks = [loop for axis, loop in axes.items() if axis not in THREAD_AXES]
         self.threads = [axes[axis] for axis in reversed(THREAD_AXES) if axis in axes]
-        self.uniformity = _Agreement(kernel.body)
+        self.uniformity = _uniformity(kernel.body)
         self.pieces: set[Stmt] = set()
         self.users: Counter[Var | Buffer] = Counter()
         """How many pieces, and statements around pieces, mention each symbol."""
@@ -142,11 +145,12 @@ class _Cutter:
 
     def run(self) -> Body:
         if not self.threads:
-            return enclose(self.blocks, rewrite(self.body, lambda stmt: () if is_op(stmt, BarrierOp) else None))
+            body = rewrite(self.body, lambda stmt: () if is_op(stmt, BarrierOp) else None)
+            return enclose(self.blocks, _expanded(body))
         barriers: set[Stmt] = {stmt for stmt in walk(self.body) if is_op(stmt, BarrierOp)}
         self.arithmetic.learn(*self.nest)
         body = Hoister(barriers, self.uniformity, self.arithmetic).hoist(self.body)
-        self.uniformity = _Agreement(enclose(self.nest, body))
+        self.uniformity = _uniformity(enclose(self.nest, body))
         self.own = {loop.var for loop in self.threads}
         body = self._cut(body)
         slots = Slots(self.threads, body, {symbol for symbol in self.own if self.users[symbol] > 1})
@@ -206,7 +210,7 @@ class _Cutter:
 
         def change(stmt: Stmt) -> Body:
             if isinstance(stmt, If) and stmt in self.pieces:
-                return self._loops(slots.body(stmt.body))
+                return self._loops(slots.body(_expanded(stmt.body)))
             # All threads agree on this statement's own expressions, so the first one speaks for them.
             stmt = map_parts(stmt, lambda expr: substitute(slots.expr(expr), first))
             return (self.arithmetic.descend(stmt, lambda inner: rewrite(inner, change)),)

@@ -22,15 +22,17 @@ It needs blocks to be lowered first, and finds more to do after flatten-buffers.
 
 from typing import Final
 
-from irtool.analysis.effects import may_fault, sources
+from irtool.analysis.accesses import written
+from irtool.analysis.dependence import paired_with_first
+from irtool.analysis.effects import may_fault
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import is_normalized
-from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
+from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
 from irtool.ir.operation import operator
-from irtool.ir.traverse import map_body, reads_memory, replace, substitute, targets, walk
+from irtool.ir.traverse import map_body, reads_memory, replace, substitute, walk
 from irtool.ir.types import INT32
 from irtool.passes.order import require_blocks_lowered
 from irtool.target.devices import Target
@@ -82,20 +84,13 @@ class _Vectorizer:
         loop = self.loop
         if self.lanes not in _LANES or not is_normalized(loop):
             raise _Scalar
-        self._require_independent_lanes()
+        if not all(same_expr(a.access, b.access) for a, b in paired_with_first(loop.body, written(loop.body))):
+            raise _Scalar
         match loop.body:
             case (If(test, body, ()) as branch,) if not all(map(self._is_uniform, build.clauses(test))):
                 whole = build.all_of(self._in_every_lane(clause) for clause in build.clauses(test))
                 return (If(whole, self._body(body), (loop,), branch.span),)
         return self._body(loop.body)
-
-    def _require_independent_lanes(self) -> None:
-        statements = walk(self.loop.body)
-        stored: dict[Buffer, Access] = {each.buffer.storage: each for stmt in statements for each in targets(stmt)}
-        for stmt in statements:
-            for access in (*sources(stmt), *targets(stmt)):
-                if not same_expr(access, stored.get(access.buffer.storage, access)):
-                    raise _Scalar
 
     def _at(self, expr: Expr, lane: int) -> Expr:
         return substitute(expr, {self.var: Const(lane, self.var.dtype)})

@@ -10,7 +10,7 @@ from functools import partial, reduce
 from itertools import islice, product
 from typing import Final
 
-from irtool.analysis.sets import overlapping_joined
+from irtool.analysis.sets import connected_components
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr, same_exprs
 from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
@@ -62,7 +62,7 @@ def _independent_groups(updates: list[Expr], state: list[Var]) -> list[list[int]
         frozenset((at, *(other for other, var in enumerate(state) if var in update.uses)))
         for at, update in enumerate(updates)
     )
-    return sorted(map(sorted, overlapping_joined(parts)))
+    return sorted(map(sorted, connected_components(parts)))
 
 
 def _common_condition(updates: list[Expr], state: list[Var]) -> tuple[Expr, list[Expr]]:

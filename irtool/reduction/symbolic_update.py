@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from irtool.analysis.accesses import may_overlap
+from irtool.analysis.dependence import may_overlap
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr

@@ -3,8 +3,9 @@
 A fragment is memory that a block shares. The threads that reach an operation take its elements in turns.
 """
 
+from irtool.analysis.accesses import is_fragment
 from irtool.analysis.active_threads import ActiveThreads
-from irtool.analysis.tile_statements import is_fragment, may_be_tile, shared_statements, threads_for
+from irtool.analysis.tile_statements import may_be_tile, shared_statements, threads_for
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.bounds import within_bounds

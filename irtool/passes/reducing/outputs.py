@@ -5,16 +5,15 @@ output or is reduced, and those that pick it are simply repeated. A thread loop 
 `t // 8` and `t % 8`. Any other mixture gets a table, with a slot for each element that the loops can reach.
 """
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Set
 from itertools import product, starmap
 
-from irtool.analysis.accesses import Site, may_overlap, reads_local, written
-from irtool.analysis.conflicts import conflict
+from irtool.analysis.accesses import MemoryAccess, reads_local, written
 from irtool.analysis.control import conditions, controls
+from irtool.analysis.dependence import carriers, may_overlap
 from irtool.analysis.effects import sources
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.thread_groups import digit_of
-from irtool.analysis.uniformity import Axes
 from irtool.arith.regions import find_region
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
@@ -214,8 +213,8 @@ class Outputs:
         signs = {"<": [1], ">": [-1]}.get(test.op[0], [1, -1])
         return all(arithmetic.grows_with(gap, self._moving, sign) for sign in signs)
 
-    def _meeting(self, loops: Mapping[Var, str], others: Set[object]) -> Axes:
-        """Return the names of those loops of which two iterations may reach one output, as `others` vary too."""
+    def _meeting(self, loops: Set[Var], others: Set[object]) -> set[Var]:
+        """Return those loops of which two iterations may reach one output, as `others` vary too."""
         reduction, arithmetic = self.reduction, self.reduction.arithmetic
         values = tuple(reduction.values[axis.var] for axis in reduction.spatial_axes)
         element = Access(Buffer("output", INT32, tuple(axis.stop for axis in reduction.spatial_axes)), values)
@@ -224,14 +223,14 @@ class Outputs:
             for test in self._predicates:
                 if not reduction.reduced & test.uses:  # such as the guard of a ragged split
                     arithmetic.assume(test)
-            site = Site(element, True, reduction.block, (), arithmetic.facts, forms)
-        fixed = {var for var in element.uses if isinstance(var, Var)} - others - loops.keys()
-        return conflict(arithmetic, site, site, loops, fixed)
+            site = MemoryAccess(element, True, reduction.block, (), (), arithmetic.facts, forms)
+        fixed = {var for var in element.uses if isinstance(var, Var)} - others - loops
+        return carriers(arithmetic, site, site, loops, fixed)
 
     def _may_meet(self, rows: list[For]) -> bool:
         """Tell whether two steps of the loops over outputs may reach the same one, in a thread or in two."""
         parallel = {loop.var for loop in self.reduction.loops if is_bound(loop)}
-        return bool(self._meeting({loop.var: "row" for loop in rows}, parallel))
+        return bool(self._meeting({loop.var for loop in rows}, parallel))
 
     def _require_apart(self, parallel: list[For]) -> None:
         """Refuse threads or blocks that are not reduced, and yet may meet at an output as the other loops run."""
@@ -239,7 +238,7 @@ class Outputs:
         values = [reduction.values[axis.var] for axis in reduction.spatial_axes]
         mixed = NOTHING.union(*(value.uses for value in values if self._moving & value.uses))
         suspects = {loop.var: loop.thread for loop in parallel if loop.var in mixed and not build.is_single(loop)}
-        if axes := self._meeting(suspects, self._moving):
+        if axes := [suspects[var] for var in self._meeting(suspects.keys(), self._moving)]:
             message = f"iterations along {min(axes)} run at once, and may update the same element"
             raise Diagnostic(
                 "unsupported", message, reduction.block.span, help="give each output to one thread or block"

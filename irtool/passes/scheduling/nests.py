@@ -1,13 +1,11 @@
 """Finds, in each of a function's statements, the loops whose steps are independent: its rows."""
 
 from collections import Counter
-from itertools import combinations_with_replacement
 from typing import Final
 
-from irtool.analysis.accesses import Site, find_sites, written
-from irtool.analysis.conflicts import conflict
+from irtool.analysis.accesses import collect_accesses, written
+from irtool.analysis.dependence import independent_loops
 from irtool.analysis.effects import sources
-from irtool.arith.linear import Linear
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
@@ -15,7 +13,6 @@ from irtool.ir.loops import LoopNest, enclose, extent_of, is_normalized, rectang
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View
 from irtool.ir.traverse import body_uses, replace, rewrite_accesses, substitute_body, uses, walk
 
-_MAX_SITES: Final = 256  # of one buffer; comparing more would take too long
 _MAX_LOCAL: Final = 1024  # elements that a thread keeps for a row
 
 
@@ -82,20 +79,9 @@ class Nests:
     def independent(self, nest: LoopNest, around: tuple[For, ...] = ()) -> set[Var]:
         """Return the variables that are equal whenever two steps touch one element, and one of them stores to it."""
         own = {stmt.buffer for stmt in walk(nest.body) if isinstance(stmt, Alloc)}
-        sites = find_sites(enclose(around, nest.statements), self.arithmetic, written(nest.body) - own)
-        names = {loop.var: str(at) for at, loop in enumerate(nest.loops)}
-        fixed, tied = self.fixed | {loop.var for loop in around}, set[str]()
-        kinds: dict[Buffer, dict[object, Site]] = {}  # fused stages make the same access many times over
-        for site in sites:
-            key = (site.access.buffer, site.access.dtype, site.is_store, site.facts, *map(Linear.key, site.forms))
-            kinds.setdefault(site.access.buffer.storage, {})[key] = site
-        for alike in map(dict.values, kinds.values()):
-            if len(alike) > _MAX_SITES:
-                return set()
-            tied.update(
-                *(conflict(self.arithmetic, a, b, names, fixed) for a, b in combinations_with_replacement(alike, 2))
-            )
-        return {var for var, name in names.items() if name not in tied}
+        sites = collect_accesses(enclose(around, nest.statements), written(nest.body) - own, self.arithmetic)
+        fixed = self.fixed | {loop.var for loop in around}
+        return independent_loops(self.arithmetic, sites, [loop.var for loop in nest.loops], fixed)
 
 
 def _is_written_first(buffer: Buffer, body: Body) -> bool:

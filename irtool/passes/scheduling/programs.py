@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from typing import TypeAlias
 
-from irtool.analysis.accesses import may_overlap, read, written
-from irtool.analysis.effects import sources, sure_loads
+from irtool.analysis.accesses import read, written
+from irtool.analysis.dependence import may_overlap
+from irtool.analysis.effects import sources, unguarded_loads
 from irtool.arith.analyzer import INDEX_TYPES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
@@ -232,7 +233,7 @@ class _Reader:
     def _is_read(self, access: Access, stmt: Stmt, top: Stmt) -> bool:
         """Tell whether every row, or every step, reads an element. If none has to, the element may be unwritten, or not there."""
         is_sure = stmt is top or (isinstance(top, For) and stmt in top.body)
-        return is_sure and not call_of(stmt) and any(same_expr(access, each) for each in sure_loads(stmt))
+        return is_sure and not call_of(stmt) and any(same_expr(access, each) for each in unguarded_loads(stmt))
 
     def _is_used(self, access: Access, first: Stmt, body: Body) -> Expr:
         """Return the test that a row touches an element, which a line of no steps does not."""
@@ -240,7 +241,7 @@ class _Reader:
         others = [stmt for stmt in body if not isinstance(stmt, For) and access.buffer in uses(stmt)]
         if not others or build.int_value(test):
             return test
-        if others[0].BODIES or not any(same_expr(access, each) for each in sure_loads(others[0])):
+        if others[0].BODIES or not any(same_expr(access, each) for each in unguarded_loads(others[0])):
             raise Irregular
         return build.TRUE
 

@@ -1,13 +1,12 @@
 """The elements of global memory that a program's passes touch at every step, and so can move many at a time."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from itertools import takewhile
+from itertools import groupby, takewhile
 from math import gcd
 from typing import Final
 
-from irtool.analysis.accesses import written
-from irtool.analysis.control import conditions
-from irtool.analysis.effects import guarded_loads, may_fault
+from irtool.analysis.accesses import MemoryAccess, collect_accesses, written
+from irtool.analysis.effects import may_fault
 from irtool.arith.analyzer import Facts
 from irtool.arith.linear import Linear
 from irtool.arith.regions import in_bounds
@@ -16,18 +15,7 @@ from irtool.ir import build
 from irtool.ir.addressing import flat_index
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, If, Let, Stmt, Store, Var, node
-from irtool.ir.traverse import (
-    expressions,
-    is_larger,
-    loads,
-    own_expressions,
-    paths,
-    replace,
-    rewrite_accesses,
-    substitute,
-    targets,
-    walk,
-)
+from irtool.ir.traverse import expressions, is_larger, loads, replace, rewrite_accesses, substitute, walk
 from irtool.ir.types import INT64
 from irtool.passes.scheduling.programs import Program, Step, Visit, position_in, registers_set, statements_of
 from irtool.reduction.destinations import call_of
@@ -86,17 +74,15 @@ def find_streams(program: Program, arithmetic: Simplifier, fixed: Set[object]) -
     stored, spoiled, found = set[Buffer]().union(*map(written, sweeps)), set[Buffer](), list[Stream]()
     unfetched, guards = list[Access](), dict[Stream, Expr]()
     for number, body in enumerate(sweeps):
-        for stmt, access, is_store, tests in _accesses(body):
-            storage = access.buffer.storage
+        for made, tests in _accesses(body):
+            access, is_store, storage = made.access, made.is_store, made.buffer.storage
             stream = next((each for each in found if same_expr(each.access, access)), None)
-            is_plain = access.buffer.space == "global" and access.dtype.lanes == 1
+            is_plain = access.buffer.space == "global" and access.dtype.lanes == 1 and not call_of(made.stmt)
             is_held = stream and number in stream.using and not is_store and guards[stream] is build.TRUE
-            guard: Expr | None = build.TRUE if is_held or tests == () else None
+            guard: Expr | None = build.TRUE if is_held or tests == [] else None
             if guard is None and tests and storage not in stored:
                 guard = _fetch_guard(access, tests, known, line, arithmetic, ranges)
-            if not (guard and is_plain and _is_regular(access.indices, known, line) and line & access.uses) or call_of(
-                stmt
-            ):
+            if not (guard and is_plain and _is_regular(access.indices, known, line) and line & access.uses):
                 spoiled.add(storage)
                 unfetched.append(access)
                 continue
@@ -132,7 +118,7 @@ def _either(a: Expr, b: Expr) -> Expr:
 
 def _fetch_guard(
     access: Access,
-    tests: Sequence[Expr],
+    clauses: list[Expr],
     known: Set[object],
     line: Set[Var],
     arithmetic: Simplifier,
@@ -142,7 +128,7 @@ def _fetch_guard(
 
     From the first clause that depends on the line's data on, they are left out, if the element is there all the same.
     """
-    clauses = [clause for test in tests for clause in build.clauses(test)]
+
     early = list(takewhile(lambda clause: _is_regular([clause], known, line), clauses))
     if early != clauses and (access.buffer.base or any(map(may_fault, access.indices))):
         return None
@@ -152,14 +138,15 @@ def _fetch_guard(
         return guard if early == clauses or arithmetic.proves(in_bounds(access)) else None
 
 
-def _accesses(body: Body) -> Iterator[tuple[Stmt, Access, bool, tuple[Expr, ...] | None]]:
-    """Yield each access with its statement, whether it is a store, and its guards, which are None inside a loop."""
-    for stmt, above in paths(body):
-        around = tuple(conditions(above, stmt)) if all(isinstance(each, If) for each in above) else None
-        read = (stmt.value, *stmt.target.indices) if isinstance(stmt, Store) else own_expressions(stmt)
-        own = sorted((pair for expr in read for pair in guarded_loads(expr)), key=lambda pair: bool(pair[1]))
-        yield from ((stmt, each, False, None if around is None else around + tests) for each, tests in own)
-        yield from ((stmt, each, True, None if above else ()) for each in targets(stmt))
+def _accesses(body: Body) -> Iterator[tuple[MemoryAccess, list[Expr] | None]]:
+    """Yield each access with its conditions, a statement's unguarded loads first.
+
+    A load in a loop has None for those, as has a store that is in anything.
+    """
+    for _, own in groupby(collect_accesses(body), key=lambda each: each.stmt):
+        for each in sorted(own, key=lambda each: (each.is_store, bool(each.guards))):
+            is_simple = all(isinstance(outer, If) and not each.is_store for outer in each.above)
+            yield each, each.conditions if is_simple else None
 
 
 def recomputed(program: Program, private: Set[Buffer]) -> Program:

@@ -1,6 +1,6 @@
 """Lowers `T.gemm` to loops over each thread's part of the accumulator."""
 
-from irtool.analysis.tile_statements import is_fragment
+from irtool.analysis.accesses import is_fragment
 from irtool.ir.addressing import region_extents, whole
 from irtool.ir.loops import with_own_variables
 from irtool.ir.nodes import Alloc, Body, Buffer, For, Intrinsic

@@ -4,11 +4,9 @@ from itertools import pairwise
 from math import prod
 from typing import Final
 
-from irtool.analysis.accesses import written
-from irtool.analysis.active_threads import is_private
+from irtool.analysis.accesses import is_fragment, is_private, written
 from irtool.analysis.effects import accesses_in
 from irtool.analysis.thread_groups import Digit
-from irtool.analysis.tile_statements import is_fragment
 from irtool.analysis.warp_specialization import has_protocol
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, strides_of

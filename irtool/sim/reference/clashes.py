@@ -4,8 +4,10 @@ from typing import Final
 
 import numpy as np
 
-from irtool.analysis.active_threads import ActiveThreads, is_private, is_thread_loop
-from irtool.analysis.parallel_iterations import clash, has_steps_apart, touches
+from irtool.analysis.accesses import is_private
+from irtool.analysis.active_threads import ActiveThreads, is_thread_loop
+from irtool.analysis.dependence import has_independent_iterations
+from irtool.analysis.races import race_error, shared_accesses
 from irtool.analysis.tile_statements import may_be_tile, shared_statements
 from irtool.ir.nodes import Access, Attr, Body, Buffer, For, If, Let, Stmt, Store
 from irtool.ir.operation import is_op
@@ -19,7 +21,7 @@ _SEVERAL: Final = -1
 
 
 def with_watches(body: Body) -> Body:
-    """Mark those statements, each with what must not meet: its "steps", or the "threads" that all run the whole."""
+    """Mark each with what must not meet: its "iterations", or the "threads" that all run the whole."""
     if not any(map(may_be_tile, walk(body))):
         return body
     crews = ActiveThreads(body)
@@ -27,7 +29,11 @@ def with_watches(body: Body) -> Body:
     marked: dict[Stmt, Body] = {}
     for stmt, above in paths(body):
         if may_be_tile(stmt) and stmt in shared:
-            marked[stmt] = (stmt,) if has_steps_apart(stmt) else (Attr(None, _WATCHED, "steps", (stmt,), stmt.span),)
+            marked[stmt] = (
+                (stmt,)
+                if has_independent_iterations(stmt)
+                else (Attr(None, _WATCHED, "iterations", (stmt,), stmt.span),)
+            )
         elif may_be_tile(stmt) and any(map(is_thread_loop, above)) and _stores_alike(stmt, crews):
             marked[stmt] = (Attr(None, _WATCHED, "threads", (stmt,), stmt.span),)
     return rewrite(body, marked.get)
@@ -60,8 +66,8 @@ class Watch:
 
     def __init__(self, mark: Attr) -> None:
         self.between = str(mark.value)
-        self.turns = mark.body[0] if self.between == "steps" and isinstance(mark.body[0], For) else None
-        found = list(touches(mark.body))
+        self.turns = mark.body[0] if self.between == "iterations" and isinstance(mark.body[0], For) else None
+        found = list(shared_accesses(mark.body))
         stored = {each.access.buffer.storage for each in found if each.is_store}
         self.accesses = {each.access for each in found if each.access.buffer.storage in stored}
         self._marks: dict[Buffer, _Marks] = {}
@@ -89,7 +95,7 @@ class Watch:
 
     def _refuse(self, marks: _Marks, is_store: bool, trials: Array) -> None:
         if len(trials):
-            error = clash(marks.last[True], marks.last[is_store], is_store, self.between)
+            error = race_error(marks.last[True], marks.last[is_store], is_store, self.between)
             error.trial = int(trials[0])
             raise error
 
