@@ -13,7 +13,7 @@ TOP = """# Operations
 `python scripts/operation_table.py` prints this page from `irtool/ops`. [The format](../formats/README.md)
 has the rest of the language. An operation with no meaning here has that of Python or of C's math library. A name
 without `T.` is that of a function in `T.call_extern`."""
-FAMILIES = ("arithmetic", "math", "structure", "warp", "barrier", "atomic", "tile", "matrix", "composite", "control")
+FAMILIES = "arithmetic math macro structure warp barrier atomic tile matrix composite control"
 
 
 def signature(op: StatementOp) -> str:
@@ -49,4 +49,4 @@ def section(family: str) -> str:
 
 
 if __name__ == "__main__":
-    print(TOP, *map(section, FAMILIES), sep="\n\n")
+    print(TOP, *map(section, FAMILIES.split()), sep="\n\n")

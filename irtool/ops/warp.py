@@ -3,13 +3,17 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
-from irtool.ir.nodes import Expr
+from irtool.ir.nodes import Const, Expr
 from irtool.ir.operation import Operator
-from irtool.ir.types import BOOL, UINT32, DType
+from irtool.ir.types import BOOL, INT32, UINT32, DType
 
 
 class WarpOp(Operator):
     is_collective = True
+
+    def implied(self, spelling: str) -> tuple[Expr, ...]:
+        """Return the last operands, which a spelling leaves out."""
+        return ()
 
     def result_type(self, args: Sequence[Expr]) -> DType:
         return args[1].dtype
@@ -21,12 +25,15 @@ class WarpOp(Operator):
 
 
 class Shuffle(WarpOp):
-    """Takes a mask, a value, a lane or a distance, a width and the warp's size."""
+    """Takes a mask, a value, a lane or a distance, a width and, but in TileLang's spelling, the warp's size."""
 
     arity: int = 5
     cuda: str
     source: Callable[[Any, Any, Any], Any]
     """Gives, from arrays of lanes, amounts and widths, the lane to read. One that leaves its segment reads itself."""
+
+    def implied(self, spelling: str) -> tuple[Expr, ...]:
+        return () if spelling == self.name else (Const(32, INT32),)
 
 
 class WarpReduction(WarpOp):
@@ -65,7 +72,8 @@ def _shuffle(way: str, source: Callable[[Any, Any, Any], Any], summary: str) -> 
         is_inside = (wanted < first + width) & ((wanted >= first) | (way == "_xor"))
         return lane + (wanted - lane) * is_inside
 
-    return Shuffle(name=f"tvm_warp_shuffle{way}", cuda=f"__shfl{way}_sync", source=within_segment, summary=summary)
+    names = f"tvm_warp_shuffle{way}", f"shfl{way}_sync"
+    return Shuffle(name=names[0], spellings=names, cuda=f"__shfl{way}_sync", source=within_segment, summary=summary)
 
 
 ELECT: Final = Election(

@@ -11,6 +11,7 @@ from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, T
 from irtool.ir.operation import Operator, StatementOp, spelled
 from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
+from irtool.ops.macro import Macro
 from irtool.ops.structure import Extern
 from irtool.ops.warp import WarpOp, WarpReduction
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
@@ -247,8 +248,14 @@ def _call(context: Context, call: Syntax) -> object:
         case Elementwise():  # T.Add(x, 0) and its like are how TVM spells what `x + 0` would fold
             return operate(op.name, _operands(context, call, op.arity), call.span, fold=name in op.folding)
         case WarpOp():
-            args = [typed(each, call.span) for each in _operands(context, call, op.arity)]
-            return checked(build.apply(op.name, *args), call.span)
+            implied = op.implied(name)
+            args = [typed(each, call.span) for each in _operands(context, call, op.arity - len(implied))]
+            return checked(build.apply(op.name, *args, *implied), call.span)
+        case Macro():
+            given = _operands(context, call, op.arity)
+            args = list(unify(given[0], given[1], call.span)) if op.unifies else [typed(e, call.span) for e in given]
+            checked(build.apply(op.name, *args), call.span)
+            return require_small(op.expand(*args), call.span)
     if context.hoist and (candidates := statement_ops(context, call)) and candidates[0].has_result:
         return context.hoist(call, candidates)
     if isinstance(op, Extern):
@@ -316,12 +323,6 @@ def _limit(context: Context, call: Syntax) -> Expr:
 
 def _absolute(context: Context, call: Syntax) -> Expr:
     return require_small(build.absolute(typed(_operands(context, call, 1)[0], call.span)), call.span)
-
-
-def _ceildiv(context: Context, call: Syntax) -> Expr:
-    a, b = _operands(context, call, 2)
-    padded = operate("-", [operate("+", [a, b], call.span), 1], call.span)
-    return require_small(operate("//", [padded, b], call.span), call.span)
 
 
 def _connective(context: Context, call: Syntax) -> Expr:
@@ -417,7 +418,6 @@ _SPECIAL: Final[dict[str, Callable[[Context, Syntax], object]]] = {
     **dict.fromkeys(("Ramp", "ramp"), _ramp),
     **dict.fromkeys(("Broadcast", "broadcast"), _broadcast),
     "abs": _absolute,
-    "ceildiv": _ceildiv,
     "Shuffle": _pick,
     "comm_reducer": _reducer,
     "target": _target,

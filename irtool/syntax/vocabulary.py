@@ -25,7 +25,6 @@ _PLACES = {
 # TVM's and TileLang's own names, which a suggestion would only mislead about.
 _FOREIGN = (
     *("tvm_", "ptx", "cuda.", "mbarrier", "mma", "call_", "atomic", "address_of", "gemm", "tma", "wgmma", "finalize"),
-    "shfl",
     *("Let", "iter_var", "realize", "allocate_const", "assume", "ret", "fma", "ldexp", "nextafter", "undef", "Range"),
 )
 

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,18 @@ from helpers import kernel, nest
 
 import irtool
 from irtool.ir.operation import operations
-from irtool.ops import arithmetic, atomic, barrier, composite, control, math, matrix, structure, tile, warp
 
 ROOT = Path(irtool.__file__).parent.parent
 
 
 def test_no_two_records_have_one_name():
-    families = arithmetic, atomic, barrier, composite, control, math, matrix, structure, tile, warp
+    families = [import_module(f"irtool.ops.{path.stem}") for path in (ROOT / "irtool" / "ops").glob("[a-z]*.py")]
     assert sorted(each.name for module in families for each in module.OPERATIONS) == sorted(operations())
+
+
+def test_the_manual_lists_every_operation():
+    page = (ROOT / "docs" / "operations.md").read_text()
+    assert [each.name for each in operations().values() if each.names[0] not in page] == []
 
 
 def test_the_manuals_new_operation_changes_one_file(tmp_path, emu, c):
