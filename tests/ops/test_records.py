@@ -48,5 +48,5 @@ def test_the_manuals_new_operation_changes_one_file(tmp_path, emu, c):
     assert run("fmt") == text
     run("check")
     for backend in ("sim", emu, c):
-        run("run", "--inputs", "in.npz", "-o", f"{backend}.npz", "--backend", backend)
+        run("run", "--inputs", "in.npz", "--save", f"{backend}.npz", "--backend", backend)
         np.testing.assert_allclose(np.load(tmp_path / f"{backend}.npz")["B"], np.log1p(np.exp(a)), rtol=1e-6)
