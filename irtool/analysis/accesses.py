@@ -39,15 +39,15 @@ class MemoryAccess:
 
 
 def collect_accesses(
-    body: Body, storages: Set[Buffer] | None = None, arithmetic: Analyzer | None = None
+    body: Body, storages: Set[Buffer] | None = None, analyzer: Analyzer | None = None
 ) -> list[MemoryAccess]:
     """Return the accesses to some memory, or to any, in program order. An update gives a load and then a store."""
     found: list[MemoryAccess] = []
 
     def add(access: Access, is_store: bool, stmt: Stmt, above: Body, guards: tuple[Expr, ...] = ()) -> None:
         if storages is None or access.buffer.storage in storages:
-            forms = tuple([_index_form(arithmetic, index) for index in access.indices]) if arithmetic else ()
-            facts = arithmetic.facts if arithmetic else ()
+            forms = tuple([_index_form(analyzer, index) for index in access.indices]) if analyzer else ()
+            facts = analyzer.facts if analyzer else ()
             found.append(MemoryAccess(access, is_store, stmt, above, guards, facts, forms))
 
     def visit(body: Body, above: Body) -> Body:
@@ -58,8 +58,8 @@ def collect_accesses(
                         add(load, False, stmt, above, guards)
                 for target in targets(stmt):
                     add(target, True, stmt, above)
-                if arithmetic:
-                    arithmetic.descend(stmt, partial(visit, above=(*above, stmt)))
+                if analyzer:
+                    analyzer.descend(stmt, partial(visit, above=(*above, stmt)))
                 else:
                     visit(children(stmt), (*above, stmt))
         return body
@@ -68,12 +68,12 @@ def collect_accesses(
     return found
 
 
-def _index_form(arithmetic: Analyzer, index: Expr) -> Linear:
+def _index_form(analyzer: Analyzer, index: Expr) -> Linear:
     if type(index) is Call and index.op == "ramp" and (stride := build.int_value(index.args[1])):
         lane = Var("lane", index.dtype.scalar)
-        arithmetic.limit(lane, 0, index.dtype.lanes - 1)
-        return arithmetic.form(index.args[0]).plus(Linear({lane: stride}))
-    return arithmetic.form(index)
+        analyzer.limit(lane, 0, index.dtype.lanes - 1)
+        return analyzer.form(index.args[0]).plus(Linear({lane: stride}))
+    return analyzer.form(index)
 
 
 def written(body: Body) -> set[Buffer]:

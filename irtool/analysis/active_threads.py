@@ -54,7 +54,7 @@ class ActiveThreads:
         self.varying: set[Var] = set()
         """The threads' variables, and those computed from them."""
         self._masks: dict[Expr, int | None] = {}
-        self._loaded: set[Var] = set()
+        self._from_private: set[Var] = set()
         """The variables that are computed from private memory."""
         self._flows: dict[tuple[Stmt, int], FlowUniformity] = {}
         for stmt in walk(body):
@@ -64,14 +64,14 @@ class ActiveThreads:
                 is_own = isinstance(stmt, For) and is_thread_loop(stmt) and build.int_value(stmt.stop) != 1
                 if is_own or any(self.varying & expr.uses for expr in expressions(stmt)):
                     self.varying.add(stmt.var)
-                if any(self._is_loaded(expr.uses) for expr in expressions(stmt)):
-                    self._loaded.add(stmt.var)
+                if any(self._reads_private(expr.uses) for expr in expressions(stmt)):
+                    self._from_private.add(stmt.var)
 
-    def _is_loaded(self, symbols: Symbols) -> bool:
-        return not self._loaded.isdisjoint(symbols) or any(map(is_private, symbols))
+    def _reads_private(self, symbols: Symbols) -> bool:
+        return not self._from_private.isdisjoint(symbols) or any(map(is_private, symbols))
 
     def may_vary(self, expr: Expr) -> bool:
-        return bool(self.varying & expr.uses) or self._is_loaded(expr.uses)
+        return bool(self.varying & expr.uses) or self._reads_private(expr.uses)
 
     def _uniformity(self, stmt: Stmt, above: Body) -> FlowUniformity:
         """Return the uniformity among the threads that reach a statement."""
@@ -84,14 +84,14 @@ class ActiveThreads:
 
     def reads_own_values(self, stmt: Stmt, above: Body) -> bool:
         """Tell whether a statement starts from private memory that may differ among the threads that reach it."""
-        if not any(map(is_thread_loop, above)) or not self._is_loaded(uses(stmt)):
+        if not any(map(is_thread_loop, above)) or not self._reads_private(uses(stmt)):
             return False
         return bool(self._uniformity(stmt, above).varying[stmt] & _incoming(stmt))
 
     def is_fixed(self, stmt: Stmt, above: Body) -> bool:
         """Tell whether either all of a statement's crew reach it, or none."""
         tests = NOTHING.union(*(test.uses for test in self.of(stmt, above).others))
-        is_divergent = self._is_loaded(tests) and stmt in self._uniformity(stmt, above).divergent
+        is_divergent = self._reads_private(tests) and stmt in self._uniformity(stmt, above).divergent
         return not self.varying & tests and not is_divergent
 
     def of(self, stmt: Stmt, above: Body) -> ThreadSet:
@@ -114,9 +114,9 @@ class ActiveThreads:
         for outer, inner in zip(above, (*above[1:], stmt), strict=False):
             is_else = isinstance(outer, If) and inner in outer.orelse
             for test in _tests(outer, is_else):
-                taking = self._mask(test, loops, extents) if isinstance(outer, (If, Block)) else None
-                (others if taking is None else decided).append(test)
-                mask &= -1 if taking is None else ~taking if is_else else taking
+                passing = self._mask(test, loops, extents) if isinstance(outer, (If, Block)) else None
+                (others if passing is None else decided).append(test)
+                mask &= -1 if passing is None else ~passing if is_else else passing
         return ThreadSet(loops, number, block, mask, tuple(decided), tuple(others))
 
     def agreed_in(self, threads: int) -> list[Expr]:
@@ -124,33 +124,33 @@ class ActiveThreads:
         return [test for test, mask in self._masks.items() if mask is not None and mask & threads in (0, threads)]
 
     @cached_property
-    def _settled(self) -> dict[Buffer, Expr]:
+    def _single_valued(self) -> dict[Buffer, Expr]:
         """The private scalars that one body sets, each with the last value, if all reads follow that in the body."""
         found: dict[Buffer, tuple[Expr, Body]] = {}
-        places = list(paths(self._body))
-        for stmt, above in places:
+        statements = list(paths(self._body))
+        for stmt, above in statements:
             if isinstance(stmt, Store) and is_private_scalar(stmt.target.buffer):
                 own = body_of(stmt, above[-1]) if above else self._body
                 found[stmt.target.buffer] = stmt.value, own[own.index(stmt) + 1 :]
 
-        def is_settled(buffer: Buffer, rest: Body) -> bool:
+        def is_single_valued(buffer: Buffer, rest: Body) -> bool:
             later = set(walk(rest))
             return not any(
                 any(each.buffer.storage is buffer for each in targets(stmt))
                 if stmt in later
                 else buffer in _reads(stmt)
-                for stmt, _ in places
+                for stmt, _ in statements
             )
 
-        return {buffer: value for buffer, (value, rest) in found.items() if is_settled(buffer, rest)}
+        return {buffer: value for buffer, (value, rest) in found.items() if is_single_valued(buffer, rest)}
 
     def _resolved(self, expr: Expr) -> Expr:
         """Write out lets, and the private scalars that have one value wherever they are read."""
         if expr not in self._values:
             if isinstance(expr, Var) and expr in self._lets:
                 self._values[expr] = self._resolved(self._lets[expr])
-            elif isinstance(expr, Access) and is_private(expr.buffer) and expr.buffer in self._settled:
-                self._values[expr] = self._resolved(self._settled[expr.buffer])
+            elif isinstance(expr, Access) and is_private(expr.buffer) and expr.buffer in self._single_valued:
+                self._values[expr] = self._resolved(self._single_valued[expr.buffer])
             else:
                 self._values[expr] = map_operands(expr, self._resolved)
         return self._values[expr]

@@ -32,48 +32,48 @@ class Level(IntEnum):
     BLOCK = 2
 
 
-_Open: TypeAlias = list[tuple[MemoryAccess, Level]]
+_Exposed: TypeAlias = list[tuple[MemoryAccess, Level]]
 """Accesses not cut off by a block barrier, each with the barrier that does lie between it and here."""
 
-Place: TypeAlias = tuple[Stmt, str]
+InsertionPoint: TypeAlias = tuple[Stmt, str]
 """Where a barrier can go: "before" a statement, between its loads and its "store", or at a while loop's "end"."""
 
 
-class Effect(NamedTuple):
+class AccessSummary(NamedTuple):
     """What code exposes at its start and at its end, and the barrier that every path through it passes."""
 
-    head: _Open
-    tail: _Open
-    passes: Level = Level.NONE
+    head: _Exposed
+    tail: _Exposed
+    barrier: Level = Level.NONE
 
 
-def _past(accesses: _Open, level: Level) -> _Open:
+def _past(accesses: _Exposed, level: Level) -> _Exposed:
     if level is Level.NONE:
         return accesses
-    return [] if level is Level.BLOCK else [(site, level) for site, _ in accesses]
+    return [] if level is Level.BLOCK else [(ref, level) for ref, _ in accesses]
 
 
 def is_update(load: MemoryAccess, store: MemoryAccess) -> bool:
     return load.stmt is store.stmt and store.is_store and not load.is_store and same_expr(load.access, store.access)
 
 
-class Planner:
-    def __init__(self, kernel: Kernel, arithmetic: Simplifier, sites: list[MemoryAccess], warp_size: int) -> None:
-        self.arithmetic = arithmetic
+class BarrierPlacer:
+    def __init__(self, kernel: Kernel, analyzer: Simplifier, refs: list[MemoryAccess], warp_size: int) -> None:
+        self.analyzer = analyzer
         self.uniformity = Uniformity(kernel.body)
         self.warp_size = warp_size
         self.threads = kernel.thread_variables()
         self.shape = {axis: build.int_value(kernel.extent(axis)) or 0 for axis in self.threads.values()}
-        self.barriers: dict[Place, Level] = {}
-        self.sites: dict[tuple[Stmt, bool], _Open] = {}
-        for site in sites:
-            self.sites.setdefault((site.stmt, site.is_store), []).append((site, Level.NONE))
+        self.barriers: dict[InsertionPoint, Level] = {}
+        self.refs: dict[tuple[Stmt, bool], _Exposed] = {}
+        for ref in refs:
+            self.refs.setdefault((ref.stmt, ref.is_store), []).append((ref, Level.NONE))
 
-    def is_owed(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
+    def must_order(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         """Tell whether it is for this plan to keep two accesses in order."""
         return True
 
-    def strength(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
+    def level_of(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
         """Return what a barrier that is already there, under some tests, does for this plan."""
         if waits(barrier) == "warp":
             return Level(not self.uniformity.of(*tests))
@@ -83,94 +83,100 @@ class Planner:
         """Return a barrier to put next to a statement, and the test for the threads that take it."""
         return (WARP_BARRIER if level is Level.WARP else BLOCK_BARRIER)(span=stmt.span), build.TRUE
 
-    def steps(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[tuple[Place, Effect]]:
+    def summarize(
+        self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()
+    ) -> list[tuple[InsertionPoint, AccessSummary]]:
         """Plan the barriers inside each statement of a body, and return their effects."""
         made = []
         for stmt in body:
-            loads, stores = self.sites.get((stmt, False), []), self.sites.get((stmt, True), [])
-            own = [((stmt, "before"), Effect(loads, loads))] if loads else []
+            loads, stores = self.refs.get((stmt, False), []), self.refs.get((stmt, True), [])
+            own = [((stmt, "before"), AccessSummary(loads, loads))] if loads else []
             if stmt.BODIES:
                 made.append(((stmt, "before"), self._compound(stmt, own, fixed, (*tests, *tests_of(stmt)))))
             elif is_op(stmt, BarrierOp):
-                made.append(((stmt, "before"), Effect([], [], self.strength(stmt, tests))))
+                made.append(((stmt, "before"), AccessSummary([], [], self.level_of(stmt, tests))))
             elif stores:
-                made += [*own, ((stmt, "store" if own else "before"), Effect(stores, stores))]
+                made += [*own, ((stmt, "store" if own else "before"), AccessSummary(stores, stores))]
             else:
                 made += own
         return made
 
     def _compound(
-        self, stmt: Stmt, own: list[tuple[Place, Effect]], fixed: Set[object], tests: tuple[Expr, ...]
-    ) -> Effect:
+        self, stmt: Stmt, own: list[tuple[InsertionPoint, AccessSummary]], fixed: Set[object], tests: tuple[Expr, ...]
+    ) -> AccessSummary:
         if isinstance(stmt, If):
-            then, orelse = self.steps(stmt.body, fixed, tests), self.steps(stmt.orelse, fixed, tests)
+            then, orelse = self.summarize(stmt.body, fixed, tests), self.summarize(stmt.orelse, fixed, tests)
             if then and orelse and self.uniformity.of(stmt.condition):  # the two sides run at once
-                return self.sequence(own + then + orelse, fixed)._replace(passes=Level.NONE)
-            first, second = self.sequence(own + then, fixed), self.sequence(own + orelse, fixed)
-            return Effect(first.head + second.head, first.tail + second.tail, min(first.passes, second.passes))
+                return self.place_between(own + then + orelse, fixed)._replace(barrier=Level.NONE)
+            first, second = self.place_between(own + then, fixed), self.place_between(own + orelse, fixed)
+            return AccessSummary(first.head + second.head, first.tail + second.tail, min(first.barrier, second.barrier))
         counter = stmt.var if isinstance(stmt, For) and not self.uniformity.of(stmt.start) else None
         inner = fixed | {counter} if counter else fixed
-        steps = self.steps(children(stmt), inner, tests)
+        summaries = self.summarize(children(stmt), inner, tests)
         if isinstance(stmt, While):
-            steps += [((stmt, "end"), effect) for _, effect in own]
+            summaries += [((stmt, "end"), summary) for _, summary in own]
         if isinstance(stmt, (For, While)):
-            self.sequence(steps, fixed, self.sequence(own + steps, inner).tail, counter)
-        effect = self.sequence(own + steps, inner)
+            self.place_between(summaries, fixed, self.place_between(own + summaries, inner).tail, counter)
+        summary = self.place_between(own + summaries, inner)
         runs = isinstance(stmt, For) and build.int_value(build.binary("<", stmt.start, stmt.stop))
         if runs or not isinstance(stmt, (For, While)):
-            return effect
-        return Effect(effect.head, effect.tail + [each for _, test in own for each in test.tail])
+            return summary
+        return AccessSummary(summary.head, summary.tail + [each for _, test in own for each in test.tail])
 
-    def sequence(
+    def place_between(
         self,
-        steps: list[tuple[Place, Effect]],
+        summaries: list[tuple[InsertionPoint, AccessSummary]],
         fixed: Set[object],
-        earlier: _Open | None = None,
+        earlier: _Exposed | None = None,
         counter: Var | None = None,
-    ) -> Effect:
+    ) -> AccessSummary:
         """Plan barriers between steps; or, given the `earlier` accesses of a loop's last step, only after those."""
-        head: _Open = []
-        pending, passes = earlier or [], Level.NONE
+        head: _Exposed = []
+        pending, barrier_passed = earlier or [], Level.NONE
         last_warp: tuple[int, int] | None = None  # its step, and how long the head was before it
-        since_warp: _Open = []
+        since_warp: _Exposed = []
         at = 0
-        while at < len(steps):
-            place, effect = steps[at]
-            level = self.barriers.get(place, Level.NONE)
+        while at < len(summaries):
+            point, summary = summaries[at]
+            level = self.barriers.get(point, Level.NONE)
             if level is not Level.BLOCK:
-                level = max(level, self._needed(pending, effect.head, fixed, counter))
+                level = max(level, self._needed(pending, summary.head, fixed, counter))
                 # A warp barrier further up can do for both if it is widened.
-                if last_warp and level is Level.BLOCK and self._needed(since_warp, effect.head, fixed, counter) < level:
+                if (
+                    last_warp
+                    and level is Level.BLOCK
+                    and self._needed(since_warp, summary.head, fixed, counter) < level
+                ):
                     at, head = last_warp[0], head[: last_warp[1]]
-                    self.barriers[steps[at][0]] = Level.BLOCK
+                    self.barriers[summaries[at][0]] = Level.BLOCK
                     continue
             if level:
-                self.barriers[place] = level
+                self.barriers[point] = level
                 last_warp, since_warp = (at, len(head)) if level is Level.WARP else None, []
-            passes = max(passes, level)
-            head += _past(effect.head, passes)
-            passes = max(passes, effect.passes)
-            fresh = effect.tail if earlier is None else []
-            pending = _past(pending, max(level, effect.passes)) + fresh
+            barrier_passed = max(barrier_passed, level)
+            head += _past(summary.head, barrier_passed)
+            barrier_passed = max(barrier_passed, summary.barrier)
+            fresh = summary.tail if earlier is None else []
+            pending = _past(pending, max(level, summary.barrier)) + fresh
             since_warp += fresh if last_warp else []
             at += 1
-        return Effect(head, pending, passes)
+        return AccessSummary(head, pending, barrier_passed)
 
-    def _needed(self, pending: _Open, coming: _Open, fixed: Set[object], counter: Var | None) -> Level:
+    def _needed(self, pending: _Exposed, coming: _Exposed, fixed: Set[object], counter: Var | None) -> Level:
         needed = Level.NONE
         for later, before_later in coming:
-            rivals = [
-                (site, level)
-                for site, level in pending
-                if site.buffer.storage is later.buffer.storage and (site.is_store or later.is_store)
+            conflicting = [
+                (ref, level)
+                for ref, level in pending
+                if ref.buffer.storage is later.buffer.storage and (ref.is_store or later.is_store)
             ]
-            if len(rivals) > _MAX_PENDING:
+            if len(conflicting) > _MAX_PENDING:
                 return Level.BLOCK
-            for earlier, after_earlier in rivals:
+            for earlier, after_earlier in conflicting:
                 # No barrier helps an update; across steps, its store meets itself too.
-                if is_update(earlier, later) or not self.is_owed(earlier, later):
+                if is_update(earlier, later) or not self.must_order(earlier, later):
                     continue
-                found = carriers(self.arithmetic, earlier, later, self.threads, fixed, counter)
+                found = carriers(self.analyzer, earlier, later, self.threads, fixed, counter)
                 level = self._level({self.threads[var] for var in found})
                 if level > max(after_earlier, before_later):
                     needed = max(needed, level)

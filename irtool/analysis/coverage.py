@@ -21,46 +21,46 @@ _MAX_POINTS: Final = 1 << 15
 
 
 def is_written_first(
-    arithmetic: Simplifier, sites: Sequence[MemoryAccess], regions: Sequence[Region], loop: For, moving: Set[Var]
+    analyzer: Simplifier, refs: Sequence[MemoryAccess], regions: Sequence[Region], loop: For, varying: Set[Var]
 ) -> bool:
-    """Tell, by listing the elements that the first site stores to. `moving` variables vary within one step."""
-    first = sites[0]
+    """Tell, by listing the elements that the first site stores to. `varying` variables vary within one step."""
+    first = refs[0]
     depth = first.above.index(loop) + 1
     inner = first.above[depth:]
-    together = [site for site in sites if (*site.above, site.stmt)[depth] is (*inner, first.stmt)[0]]
-    if any(not site.is_store for site in together) or any(isinstance(stmt, While) for stmt in inner):
+    together = [ref for ref in refs if (*ref.above, ref.stmt)[depth] is (*inner, first.stmt)[0]]
+    if any(not ref.is_store for ref in together) or any(isinstance(stmt, While) for stmt in inner):
         return False
     loops = [
-        s for at, s in enumerate(first.above) if isinstance(s, For) and s.var in moving and (at >= depth or is_bound(s))
+        s
+        for at, s in enumerate(first.above)
+        if isinstance(s, For) and s.var in varying and (at >= depth or is_bound(s))
     ]
     ranges = {each.var: constant_range(each) or range(0) for each in loops}
     if not 0 < prod(map(len, ranges.values())) <= _MAX_POINTS:
         return False
 
     around = conditions(first.above[:depth], loop.body[0])
-    tests = [
-        test for test in first.conditions if not _spares_all_reads(arithmetic, test, sites, moving, test in around)
-    ]
+    tests = [test for test in first.conditions if not _skips_only_unread(analyzer, test, refs, varying, test in around)]
     try:
-        stored = set(Points(ranges).rows([arithmetic.expr(region.offsets[0], INT32) for region in regions], tests))
+        stored = set(Points(ranges).rows([analyzer.expr(region.offsets[0], INT32) for region in regions], tests))
     except NotEvaluable:
         return False
     extents = [region.extent for region in regions]
     return len(stored) >= prod(extents) and stored.issuperset(product(*map(range, extents)))
 
 
-def _spares_all_reads(
-    arithmetic: Simplifier, test: Expr, sites: Sequence[MemoryAccess], moving: Set[Var], is_outside: bool
+def _skips_only_unread(
+    analyzer: Simplifier, test: Expr, refs: Sequence[MemoryAccess], varying: Set[Var], is_outside: bool
 ) -> bool:
     """Tell whether a test on the store skips only elements that nothing reads: outside the buffer, or all alike."""
     if reads_memory(test):
-        return is_outside and moving.isdisjoint(test.uses)
+        return is_outside and varying.isdisjoint(test.uses)
 
     def holds(facts: Facts, given: Expr = build.TRUE) -> bool:
-        with arithmetic.scope(facts):
-            arithmetic.assume(given)
-            return arithmetic.proves(test)
+        with analyzer.scope(facts):
+            analyzer.assume(given)
+            return analyzer.proves(test)
 
-    if holds((), in_bounds(sites[0].access)):
+    if holds((), in_bounds(refs[0].access)):
         return True
-    return moving.isdisjoint(test.uses) and all(holds(site.facts) for site in sites)
+    return varying.isdisjoint(test.uses) and all(holds(ref.facts) for ref in refs)

@@ -34,7 +34,7 @@ _MAX_ACCESSES: Final = 256  # different ones, of one buffer; comparing more woul
 
 
 def carriers(
-    arithmetic: Analyzer,
+    analyzer: Analyzer,
     a: MemoryAccess,
     b: MemoryAccess,
     loops: Collection[Var],
@@ -48,14 +48,14 @@ def carriers(
     if not (a.is_store or b.is_store) or (a.is_store and b.is_store and commute(a.stmt, b.stmt)):
         return set()
     try:
-        equal = _Solver(arithmetic, a, b, fixed).solve(loops)
+        equal = _Solver(analyzer, a, b, fixed).solve(loops)
     except _Independent:
         return set()
     return set() if differing in equal else set(loops) - equal
 
 
 def independent_loops(
-    arithmetic: Analyzer, accesses: Iterable[MemoryAccess], loops: Collection[Var], fixed: Set[object]
+    analyzer: Analyzer, accesses: Iterable[MemoryAccess], loops: Collection[Var], fixed: Set[object]
 ) -> set[Var]:
     """Return the variables, of `loops`, that carry no dependence between any two of some accesses."""
     distinct: dict[Buffer, dict[object, MemoryAccess]] = {}  # fused stages make the same access many times over
@@ -65,7 +65,7 @@ def independent_loops(
     if any(len(own) > _MAX_ACCESSES for own in distinct.values()):
         return set()
     pairs = (pair for own in distinct.values() for pair in combinations_with_replacement(own.values(), 2))
-    return set(loops).difference(*(carriers(arithmetic, a, b, loops, fixed) for a, b in pairs))
+    return set(loops).difference(*(carriers(analyzer, a, b, loops, fixed) for a, b in pairs))
 
 
 def has_independent_iterations(stmt: Intrinsic[TileOp] | For) -> bool:
@@ -74,9 +74,9 @@ def has_independent_iterations(stmt: Intrinsic[TileOp] | For) -> bool:
         return all(stmt.target.buffer.storage not in each.uses or same_expr(each, stmt.target) for each in stmt.inputs)
     loops, stored = {loop.var for loop in parallel_nest(stmt).loops}, written((stmt,))
     fixed = {each for each in uses(stmt) if isinstance(each, Var)} - declared_variables((stmt,))
-    arithmetic = Analyzer(Function("", (), tuple(fixed), {}, {}, ()))
-    accesses = collect_accesses((stmt,), {each for each in stored if not is_private(each)}, arithmetic)
-    return independent_loops(arithmetic, accesses, loops, fixed) == loops
+    analyzer = Analyzer(Function("", (), tuple(fixed), {}, {}, ()))
+    accesses = collect_accesses((stmt,), {each for each in stored if not is_private(each)}, analyzer)
+    return independent_loops(analyzer, accesses, loops, fixed) == loops
 
 
 def may_overlap(a: Access, b: Access) -> bool:
@@ -98,14 +98,14 @@ class _Independent(Exception):
 
 
 class _Solver:
-    def __init__(self, arithmetic: Analyzer, a: MemoryAccess, b: MemoryAccess, fixed: Set[object]) -> None:
-        self.arithmetic = arithmetic
+    def __init__(self, analyzer: Analyzer, a: MemoryAccess, b: MemoryAccess, fixed: Set[object]) -> None:
+        self.analyzer = analyzer
         self.accesses = (a, b)
         self.equal: set[object] = set(fixed)
 
     def solve(self, loops: Collection[Var]) -> set[object]:
         for var in loops:
-            first, second = self._on_both(self.arithmetic.bounds, Linear({var: 1}), Linear({var: 1}))
+            first, second = self._on_both(self.analyzer.bounds, Linear({var: 1}), Linear({var: 1}))
             if first[0] == first[1] == second[0] == second[1]:
                 self.equal.add(var)
         equations = self._equations()
@@ -120,17 +120,17 @@ class _Solver:
 
     def _on_both(self, query: Callable[[_A], _R], first: _A, second: _A) -> tuple[_R, _R]:
         """Ask something of each side, under the facts that hold at its access."""
-        with self.arithmetic.scope(self.accesses[0].facts):
+        with self.analyzer.scope(self.accesses[0].facts):
             answer = query(first)
-        with self.arithmetic.scope(self.accesses[1].facts):
+        with self.analyzer.scope(self.accesses[1].facts):
             return answer, query(second)
 
     def _join_digits(self) -> None:
         """If `x % c` and `x // c` are equal then so is `x`, in whichever dimensions they stand."""
         for atom in [each for each in self.equal if isinstance(each, Call)]:
-            op, whole, base = self.arithmetic.parts(atom)
+            op, whole, base = self.analyzer.parts(atom)
             if op == "%":
-                first, second = self._on_both(partial(self.arithmetic.divide, b=base, dtype=atom.dtype), whole, whole)
+                first, second = self._on_both(partial(self.analyzer.divide, b=base, dtype=atom.dtype), whole, whole)
                 if first.key() == second.key() and all(map(self._is_equal, (*base.terms, *first.terms))):
                     self._equate(whole, whole)
 
@@ -139,7 +139,7 @@ class _Solver:
         alike = a.access.buffer is b.access.buffer
         equations = list(zip(a.forms, b.forms, strict=True)) if alike else []
         # Offsets relate two views, and they join the digits that a fused loop spreads over dimensions.
-        is_fused = any(self.arithmetic.parts(atom).op for form in a.forms for atom in form.terms)
+        is_fused = any(self.analyzer.parts(atom).op for form in a.forms for atom in form.terms)
         if (
             is_fused or not alike
         ) and a.access.dtype is b.access.dtype is a.access.buffer.dtype is b.access.buffer.dtype:
@@ -147,7 +147,7 @@ class _Solver:
         return equations
 
     def _offset(self, access: Access) -> Linear:
-        return self.arithmetic.recombined(self.arithmetic.form(flat_index(access, INT64)), INT64)
+        return self.analyzer.recombined(self.analyzer.form(flat_index(access, INT64)), INT64)
 
     def _is_equal(self, atom: Expr) -> bool:
         return atom in self.equal or (bool(atom.uses) and atom.uses <= self.equal)
@@ -155,14 +155,14 @@ class _Solver:
     def _equate(self, left: Linear, right: Linear) -> None:
         shared = left.part(lambda atom: right.terms.get(atom) == left.terms[atom] and self._is_equal(atom))
         left, right = left.plus(shared, -1), right.plus(shared, -1)
-        first, second = self._on_both(self.arithmetic.bounds, left, right)
+        first, second = self._on_both(self.analyzer.bounds, left, right)
         if first[1] < second[0] or second[1] < first[0]:
             raise _Independent
         if len(left.terms) == 1 and left.terms == right.terms and left.constant == right.constant:
             self.equal.update(left.terms)
             return
         for base in sorted({abs(c) for form in (left, right) for c in form.terms.values()} - {1}):
-            digits = self._on_both(partial(self.arithmetic.digits, base=base), left, right)
+            digits = self._on_both(partial(self.analyzer.digits, base=base), left, right)
             if digits[0] and digits[1]:
                 self._equate(digits[0][0], digits[1][0])
                 self._equate(digits[0][1], digits[1][1])

@@ -110,7 +110,7 @@ def _has_grid(bindings: dict[str, list[For]]) -> bool:
 def divide(body: Body) -> list[Kernel | Stmt]:
     """Divide one body of host code. A statement that comes back may hold more kernels in its own bodies."""
     parts: list[Kernel | Stmt] = []
-    loose: list[tuple[Stmt, bool]] = []
+    unbound: list[tuple[Stmt, bool]] = []
     on_device: set[Var | Buffer] = set()  # lets that read memory, which the host cannot
     for stmt in body:
         bindings = _find_bindings((stmt,), {}) if stmt.BODIES else {}
@@ -121,33 +121,35 @@ def divide(body: Body) -> list[Kernel | Stmt]:
             )
             if isinstance(stmt, (Let, Axis)) and not on_host:
                 on_device.add(stmt.var)
-            loose.append((stmt, on_host))
+            unbound.append((stmt, on_host))
             continue
         own = [] if is_bound(stmt) else own_expressions(stmt)
         if on_device & uses(stmt) or isinstance(stmt, While) or any(map(reads_memory, own)) or has_warp_call(*own):
             message = "this kernel is launched with, or under, a value that is read from the device's memory"
             raise Diagnostic("unsupported", message, stmt.span, help="read the value inside the kernel")
-        parts += _single_blocks(loose, on_device)
-        loose = []
+        parts += _single_blocks(unbound, on_device)
+        unbound = []
         parts.append(Kernel((stmt,), bindings) if is_bound(stmt) else stmt)
-    return parts + _single_blocks(loose, on_device)
+    return parts + _single_blocks(unbound, on_device)
 
 
 def _single_blocks(run: list[tuple[Stmt, bool]], on_device: set[Var | Buffer]) -> list[Kernel | Stmt]:
     if all(on_host for _, on_host in run):
         return [stmt for stmt, _ in run]
     last_use: dict[Var | Buffer, int] = {}
-    ties = []
+    shared_symbols = []
     for at, (stmt, on_host) in enumerate(run):
         mentioned = NOTHING if on_host else uses(stmt) | ({stmt.var} if isinstance(stmt, (Let, Axis)) else set())
-        ties.append([s for s in mentioned if s in on_device or (isinstance(s, Buffer) and s.space != "global")])
-        last_use |= dict.fromkeys(ties[-1], at)
+        shared_symbols.append(
+            [s for s in mentioned if s in on_device or (isinstance(s, Buffer) and s.space != "global")]
+        )
+        last_use |= dict.fromkeys(shared_symbols[-1], at)
     parts: list[Kernel | Stmt] = []
     at = 0
     while at < len(run):
         start = end = at
         while at <= end:
-            end = max([end, *(last_use[symbol] for symbol in ties[at])])
+            end = max([end, *(last_use[symbol] for symbol in shared_symbols[at])])
             at += 1
         # A declaration in the middle of a kernel goes before it, since later ones may need it too.
         parts += [stmt for stmt, on_host in run[start:at] if on_host]

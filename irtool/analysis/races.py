@@ -54,17 +54,17 @@ def race_error(store: Access, other: Access, is_store: bool, between: str = "ite
     )
 
 
-def refuse_dependent_iterations(body: Body, extents: dict[Var, Expr], parallel: Set[Var], arithmetic: Analyzer) -> None:
+def refuse_dependent_iterations(body: Body, extents: dict[Var, Expr], parallel: Set[Var], analyzer: Analyzer) -> None:
     """Refuse a load of what another iteration of the `parallel` loops stores. A symbolic extent is taken for 2."""
     ranges = {var: range(2 if extent.uses else build.int_value(extent) or 0) for var, extent in extents.items()}
     ranges |= {loop.var: constant_range(loop) or range(0) for loop in walk(body) if isinstance(loop, For)}
-    search, accesses = _Search(arithmetic, body, ranges, parallel, {}), list(shared_accesses(body))
+    search, accesses = _Search(analyzer, body, ranges, parallel, {}), list(shared_accesses(body))
     for store, load in product(accesses, accesses):
         if store.is_store and not load.is_store and store.buffer is load.buffer and search.carriers(store, load):
             raise race_error(store.access, load.access, False)
 
 
-def refuse_racing_update(arithmetic: Analyzer, update: MemoryAccess, uniform: Set[object]) -> None:
+def refuse_racing_update(analyzer: Analyzer, update: MemoryAccess, uniform: Set[object]) -> None:
     """Refuse a store that reads its own element, if two threads make it there in the first iteration of its loops.
 
     That is a reduction which nothing marks as one. `uniform` variables have one value in the whole launch.
@@ -75,7 +75,7 @@ def refuse_racing_update(arithmetic: Analyzer, update: MemoryAccess, uniform: Se
     serial = [loop for loop in loops if loop.var not in parallel]
     if any(map(reads_memory, update.access.indices)):
         return
-    if not carriers(arithmetic, update, update, parallel, uniform | {loop.var for loop in serial}):
+    if not carriers(analyzer, update, update, parallel, uniform | {loop.var for loop in serial}):
         return
     ranges = {
         var: range(min(build.int_value(loop.stop) or 2, MAX_THREADS if loop.thread in THREAD_AXES else 2))
@@ -83,7 +83,7 @@ def refuse_racing_update(arithmetic: Analyzer, update: MemoryAccess, uniform: Se
     }
     sizes = {var: build.const(_SAMPLE_SIZE, var.dtype) for var in uniform if isinstance(var, Var)}
     first = replace(update, guards=tuple(build.binary("<", loop.var, loop.stop) for loop in serial))
-    if found := _Search(arithmetic, update.above[:1], ranges, parallel.keys(), sizes).carriers(first, first):
+    if found := _Search(analyzer, update.above[:1], ranges, parallel.keys(), sizes).carriers(first, first):
         axis = [loop.thread for var, loop in parallel.items() if var in found][-1]
         message = f"iterations along {axis} update the same element of `{update.buffer.name}` at once"
         advice = "make it a reduction: a block with a T.axis.reduce for that loop, and a T.init()"
@@ -120,9 +120,9 @@ class _Search:
     """Enumerates the iterations of a body over `ranges`. Its other loops stay at their first iteration."""
 
     def __init__(
-        self, arithmetic: Analyzer, body: Body, ranges: dict[Var, range], parallel: Set[Var], values: dict[Var, Expr]
+        self, analyzer: Analyzer, body: Body, ranges: dict[Var, range], parallel: Set[Var], values: dict[Var, Expr]
     ) -> None:
-        self.arithmetic = arithmetic
+        self.analyzer = analyzer
         self.ranges = ranges
         self.parallel = parallel
         self.values = dict(values)
@@ -169,9 +169,9 @@ class _Search:
 
     def _without_invariants(self, a: Expr, b: Expr) -> tuple[Expr, Expr]:
         """Return two indices, less the terms of the first that are the same in all iterations."""
-        forms = self.arithmetic.wrapped_form(a), self.arithmetic.wrapped_form(b)
+        forms = self.analyzer.wrapped_form(a), self.analyzer.wrapped_form(b)
         invariant = forms[0].part(lambda atom: atom.uses.isdisjoint(self.varying))
-        a, b = (substitute(self.arithmetic.expr(form.plus(invariant, -1), INT64), self.values) for form in forms)
+        a, b = (substitute(self.analyzer.expr(form.plus(invariant, -1), INT64), self.values) for form in forms)
         return a, b
 
 

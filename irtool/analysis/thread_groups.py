@@ -127,14 +127,14 @@ def no_digits(stmt: Allreduce) -> Diagnostic:
     return Diagnostic("unsupported", message, stmt.span)
 
 
-def group_in_part(stmt: Allreduce, crew: ThreadSet, warp_size: int) -> ThreadGroup | None:
+def group_in_part(stmt: Allreduce, active: ThreadSet, warp_size: int) -> ThreadGroup | None:
     """Return the group of an allreduce among the range of threads, along one axis, that reach it."""
-    loops = [loop for loop in crew.loops if build.int_value(loop.stop) != 1]
-    if not crew.threads or len(loops) != 1:
+    loops = [loop for loop in active.loops if build.int_value(loop.stop) != 1]
+    if not active.threads or len(loops) != 1:
         return None
-    axes = {loop.var: loop.thread for loop in crew.loops}
-    shape = dict.fromkeys(THREAD_AXES, 1) | {loops[0].thread: len(crew.threads)}
-    return allreduce_group(stmt, axes, shape, warp_size, crew.threads.start)
+    axes = {loop.var: loop.thread for loop in active.loops}
+    shape = dict.fromkeys(THREAD_AXES, 1) | {loops[0].thread: len(active.threads)}
+    return allreduce_group(stmt, axes, shape, warp_size, active.threads.start)
 
 
 def group_around(stmt: Allreduce, above: Body, shape: Mapping[str, int], warp_size: int) -> tuple[ThreadGroup, int]:
@@ -142,7 +142,7 @@ def group_around(stmt: Allreduce, above: Body, shape: Mapping[str, int], warp_si
     axes = {loop.var: loop.thread for loop in above if isinstance(loop, For)}
     if group := allreduce_group(stmt, axes, shape, warp_size):
         return group, 0
-    crew = ActiveThreads(above[:1]).of(stmt, above)
-    if crew.threads and (group := group_in_part(stmt, crew, warp_size)):
-        return group, crew.threads.start
+    active = ActiveThreads(above[:1]).of(stmt, above)
+    if active.threads and (group := group_in_part(stmt, active, warp_size)):
+        return group, active.threads.start
     raise no_digits(stmt)

@@ -18,21 +18,21 @@ def may_be_tile(stmt: Stmt) -> TypeGuard[Intrinsic[TileOp] | For]:
 
 
 def shared_statements(
-    body: Body, crews: ActiveThreads, above: Body = ()
+    body: Body, active_threads: ActiveThreads, above: Body = ()
 ) -> Iterator[tuple[Intrinsic[TileOp] | For, Body]]:
     """Yield the tile operations and parallel nests that threads share, with the statements around each.
 
     Every thread runs the whole of any other: one that depends on the thread, or works on its private memory.
     """
     for stmt in body:
-        if may_be_tile(stmt) and _is_shared(stmt, above, crews):
+        if may_be_tile(stmt) and _is_shared(stmt, above, active_threads):
             yield stmt, above
         elif stmt.BODIES:
-            yield from shared_statements(children(stmt), crews, (*above, stmt))
+            yield from shared_statements(children(stmt), active_threads, (*above, stmt))
 
 
-def _is_shared(stmt: Intrinsic[TileOp] | For, above: Body, crews: ActiveThreads) -> bool:
-    if crews.varying & uses(stmt):
+def _is_shared(stmt: Intrinsic[TileOp] | For, above: Body, active_threads: ActiveThreads) -> bool:
+    if active_threads.varying & uses(stmt):
         return False
     if isinstance(stmt, Intrinsic):
         may_be = not any(is_private(region.buffer) for region in stmt.accesses)
@@ -43,15 +43,15 @@ def _is_shared(stmt: Intrinsic[TileOp] | For, above: Body, crews: ActiveThreads)
             and not any(isinstance(s, Block) or is_collective(s) or is_thread_loop(s) for s in inner)
             and not writes_only_private(stmt)
         )
-    return may_be and not crews.reads_own_values(stmt, above)
+    return may_be and not active_threads.reads_own_values(stmt, above)
 
 
-def threads_for(stmt: Stmt, above: Body, crews: ActiveThreads) -> tuple[ThreadSet, range]:
+def threads_for(stmt: Stmt, above: Body, active_threads: ActiveThreads) -> tuple[ThreadSet, range]:
     """Return the crew of a shared statement, and its threads."""
-    crew = crews.of(stmt, above)
-    if crew.threads is None or not crews.is_fixed(stmt, above):
+    active = active_threads.of(stmt, above)
+    if active.threads is None or not active_threads.is_fixed(stmt, above):
         message = "the threads that reach this tile operation must be one fixed range"
         raise Diagnostic(
             "unsupported", message, stmt.span, help="guard it with a test such as `tx >= 128 and tx < 256`"
         )
-    return crew, crew.threads
+    return active, active.threads

@@ -10,7 +10,7 @@ from typing import Final
 
 from irtool.analysis.accesses import MemoryAccess
 from irtool.analysis.active_threads import ActiveThreads, ThreadSet
-from irtool.analysis.barriers import Effect, Level, Place, Planner
+from irtool.analysis.barriers import AccessSummary, BarrierPlacer, InsertionPoint, Level
 from irtool.analysis.effects import waits
 from irtool.analysis.kernels import Kernel
 from irtool.arith.simplifier import Simplifier
@@ -31,88 +31,90 @@ def _warps(mask: int) -> set[int]:
     return {thread // _WARP for thread in range(mask.bit_length()) if mask >> thread & 1}
 
 
-class Roles:
+class WarpPartitions:
     def __init__(self, body: Body) -> None:
-        self.crews = ActiveThreads(body)
+        self.active_threads = ActiveThreads(body)
         self.above = dict(paths(body))
-        self._crews: dict[Stmt, ThreadSet] = {}
+        self._active: dict[Stmt, ThreadSet] = {}
         barriers = [stmt for stmt in self.above if is_op(stmt, BarrierOp)]
         self._numbers = {
-            self.crew(stmt).mask: stmt.options["barrier_id"] for stmt in barriers if self._is_for_crew(stmt)
+            self.active(stmt).mask: stmt.options["barrier_id"] for stmt in barriers if self._is_for_active(stmt)
         }
         self._taken = {stmt.options["barrier_id"] for stmt in barriers}
         signals = [stmt for stmt in self.above if self._is_signal(stmt)]
-        own = [stmt for stmt in barriers if self._is_for_crew(stmt)]
+        own = [stmt for stmt in barriers if self._is_for_active(stmt)]
         self.has_protocol = bool(signals)
-        self.everyone = (1 << self.crew((signals + own)[0]).block) - 1 if signals or own else 0
+        self.whole_block = (1 << self.active((signals + own)[0]).block) - 1 if signals or own else 0
         branches = {outer for stmt in signals for outer in self.above[stmt] if isinstance(outer, If)}
-        self.masks = {self.everyone} | {mask for branch in branches for mask in self._sides(branch) if mask}
+        self.masks = {self.whole_block} | {mask for branch in branches for mask in self._sides(branch) if mask}
         self._position = {stmt: at for at, stmt in enumerate(self.above)}
         uses = [stmt for stmt in signals if is_op(stmt, MBarrierOp)]
-        self._handovers = [
+        self._handoffs = [
             (first, second)
             for first, second in product(uses, uses)
             if (first.op.action, second.op.action) == ("arrive", "wait") and same_expr(first.args[0], second.args[0])
         ]
         self._joins = own
 
-    def crew(self, stmt: Stmt) -> ThreadSet:
-        if stmt not in self._crews:
-            self._crews[stmt] = self.crews.of(stmt, self.above[stmt])
-        return self._crews[stmt]
+    def active(self, stmt: Stmt) -> ThreadSet:
+        if stmt not in self._active:
+            self._active[stmt] = self.active_threads.of(stmt, self.above[stmt])
+        return self._active[stmt]
 
-    def _is_for_crew(self, stmt: Stmt) -> bool:
+    def _is_for_active(self, stmt: Stmt) -> bool:
         """Tell whether a statement is a named barrier for just the threads that reach it."""
         if not is_op(stmt, BarrierOp) or stmt.op.waits != "named":
             return False
-        return stmt.options["thread_count"] == _WARP * len(_warps(self.crew(stmt).mask))
+        return stmt.options["thread_count"] == _WARP * len(_warps(self.active(stmt).mask))
 
     def _is_signal(self, stmt: Stmt) -> bool:
         if waits(stmt) == "named":
-            return not self._is_for_crew(stmt)
+            return not self._is_for_active(stmt)
         return is_op(stmt, MBarrierOp) and stmt.op.action in ("arrive", "wait")
 
     def _sides(self, branch: If) -> list[int]:
-        return [self.crew(side[0]).mask for side in (branch.body, branch.orelse) if side]
+        return [self.active(side[0]).mask for side in (branch.body, branch.orelse) if side]
 
     def of(self, stmt: Stmt) -> int:
         """Return the innermost role that a statement is in."""
         inside = [stmt, *reversed(self.above[stmt])]
-        sides = (self.crew(each).mask for each, outer in pairwise(inside) if isinstance(outer, If))
-        return next((mask for mask in sides if mask in self.masks), self.everyone)
+        sides = (self.active(each).mask for each, outer in pairwise(inside) if isinstance(outer, If))
+        return next((mask for mask in sides if mask in self.masks), self.whole_block)
 
-    def parts(self, stmt: Stmt, role: int) -> bool:
+    def splits(self, stmt: Stmt, partition: int) -> bool:
         """Tell whether a statement is a branch that gives some of a role's threads roles of their own."""
-        return isinstance(stmt, If) and all(mask in self.masks and mask & role != role for mask in self._sides(stmt))
+        return isinstance(stmt, If) and all(
+            mask in self.masks and mask & partition != partition for mask in self._sides(stmt)
+        )
 
     def is_joined(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         """Tell whether the threads of two accesses pass a named barrier of their own between them."""
         return any(
             self._position[earlier.stmt] < self._position[barrier] < self._position[later.stmt]
-            and all(self._passes(site, barrier) for site in (earlier, later))
+            and all(self._passes(ref, barrier) for ref in (earlier, later))
             for barrier in self._joins
         )
 
-    def _passes(self, site: MemoryAccess, barrier: Stmt) -> bool:
+    def _passes(self, ref: MemoryAccess, barrier: Stmt) -> bool:
         side = body_of(barrier, self.above[barrier][-1])
-        return any(each in side for each in (*site.above, site.stmt))
+        return any(each in side for each in (*ref.above, ref.stmt))
 
-    def is_handed_over(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
+    def is_handed_off(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         """Tell whether the threads of one access then arrive at a barrier that those of the other first wait for."""
         return any(
             self._position[earlier.stmt] < self._position[arrive] < self._position[wait] < self._position[later.stmt]
             and set(self.above[arrive]) <= set(earlier.above)
             and set(self.above[wait]) <= set(later.above)
-            for arrive, wait in self._handovers
+            for arrive, wait in self._handoffs
         )
 
-    def agreed_in(self, role: int) -> list[Expr]:
+    def agreed_in(self, partition: int) -> list[Expr]:
         for branch in (stmt for stmt in self.above if isinstance(stmt, If)):
             self._sides(branch)
-        return self.crews.agreed_in(role)
+        return self.active_threads.agreed_in(partition)
 
-    def joins(self, barrier: Stmt, role: int) -> bool:
-        return self._is_for_crew(barrier) and self.crew(barrier).mask & role == role
+    def joins(self, barrier: Stmt, partition: int) -> bool:
+        return self._is_for_active(barrier) and self.active(barrier).mask & partition == partition
 
     def barrier(self, mask: int, block: int, span: Span | None) -> Stmt:
         """Return a barrier for some threads. Each set of warps has a number of its own."""
@@ -129,68 +131,81 @@ class Roles:
             self._taken.add(free[0])
         return NAMED_BARRIER(span=span, barrier_id=self._numbers[mask], thread_count=_WARP * len(warps))
 
-    def test_for(self, role: int, stmt: Stmt) -> Expr:
+    def test_for(self, partition: int, stmt: Stmt) -> Expr:
         """Return what keeps threads of other roles from a barrier that is put next to a statement."""
-        crew = self.crew(stmt)._replace(mask=role)
-        if self.of(stmt) == role:
+        active = self.active(stmt)._replace(mask=partition)
+        if self.of(stmt) == partition:
             return build.TRUE
-        if crew.threads:
-            return crew.among(crew.threads)
-        warps = build.const(sum(1 << warp for warp in _warps(role)), UINT32)
-        own = build.binary(">>", warps, build.cast(build.binary("//", crew.number, _WARP), UINT32))
+        if active.threads:
+            return active.among(active.threads)
+        warps = build.const(sum(1 << warp for warp in _warps(partition)), UINT32)
+        own = build.binary(">>", warps, build.cast(build.binary("//", active.number, _WARP), UINT32))
         return build.binary("==", build.binary("&", own, 1), 1)
 
 
-class RolePlanner(Planner):
+class PartitionBarrierPlacer(BarrierPlacer):
     """Plans the barriers that are for all of one role."""
 
     def __init__(
-        self, kernel: Kernel, arithmetic: Simplifier, sites: list[MemoryAccess], warp_size: int, role: int
+        self, kernel: Kernel, analyzer: Simplifier, refs: list[MemoryAccess], warp_size: int, partition: int
     ) -> None:
-        super().__init__(kernel, arithmetic, sites, warp_size)
-        self.roles = Roles(kernel.body)
-        self.role = role
-        self.uniformity.agreed.update(self.roles.agreed_in(role))
+        super().__init__(kernel, analyzer, refs, warp_size)
+        self.partitions = WarpPartitions(kernel.body)
+        self.partition = partition
+        self.uniformity.agreed.update(self.partitions.agreed_in(partition))
 
     def barrier_at(self, stmt: Stmt, level: Level) -> tuple[Stmt, Expr]:
-        block = self.roles.everyone.bit_count()
-        made = WARP_BARRIER(span=stmt.span) if level is Level.WARP else self.roles.barrier(self.role, block, stmt.span)
-        return made, self.roles.test_for(self.role, stmt)
+        block = self.partitions.whole_block.bit_count()
+        made = (
+            WARP_BARRIER(span=stmt.span)
+            if level is Level.WARP
+            else self.partitions.barrier(self.partition, block, stmt.span)
+        )
+        return made, self.partitions.test_for(self.partition, stmt)
 
-    def is_owed(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
-        a, b = self.roles.of(earlier.stmt), self.roles.of(later.stmt)
-        both = a | b if a | b in (a, b) else self.roles.everyone
-        if not a & b or both != self.role:
+    def must_order(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
+        a, b = self.partitions.of(earlier.stmt), self.partitions.of(later.stmt)
+        both = a | b if a | b in (a, b) else self.partitions.whole_block
+        if not a & b or both != self.partition:
             return False
-        return not (self.roles.is_handed_over(earlier, later) or self.roles.is_joined(earlier, later))
+        return not (self.partitions.is_handed_off(earlier, later) or self.partitions.is_joined(earlier, later))
 
-    def strength(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
-        return Level.BLOCK if self.roles.joins(barrier, self.role) else super().strength(barrier, tests)
+    def level_of(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
+        return Level.BLOCK if self.partitions.joins(barrier, self.partition) else super().level_of(barrier, tests)
 
-    def steps(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[tuple[Place, Effect]]:
+    def summarize(
+        self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()
+    ) -> list[tuple[InsertionPoint, AccessSummary]]:
         """Roles that follow each other in the text run at once, so a barrier between them might never be reached.
 
         All from one to the next is therefore one step, unless it needs a barrier within itself.
         """
-        steps, made = super().steps(body, fixed, tests), list[tuple[Place, Effect]]()
-        last = max((at for at, (place, _) in enumerate(steps) if self._holds_roles(place[0])), default=0)
-        for at, (place, effect) in enumerate(steps):
-            if made and at <= last and self._is_one_step(made[-1], (place, effect), fixed):
+        summaries, made = super().summarize(body, fixed, tests), list[tuple[InsertionPoint, AccessSummary]]()
+        last = max((at for at, (point, _) in enumerate(summaries) if self._holds_partitions(point[0])), default=0)
+        for at, (point, summary) in enumerate(summaries):
+            if made and at <= last and self._must_merge(made[-1], (point, summary), fixed):
                 first, earlier = made.pop()
-                place, effect = first, Effect(earlier.head + effect.head, earlier.tail + effect.tail)
-            made.append((place, effect))
+                point, summary = first, AccessSummary(earlier.head + summary.head, earlier.tail + summary.tail)
+            made.append((point, summary))
         return made
 
-    def _holds_roles(self, stmt: Stmt) -> bool:
-        return any(self.roles.parts(each, self.role) for each in walk((stmt,)))
+    def _holds_partitions(self, stmt: Stmt) -> bool:
+        return any(self.partitions.splits(each, self.partition) for each in walk((stmt,)))
 
-    def _is_one_step(self, first: tuple[Place, Effect], second: tuple[Place, Effect], fixed: Set[object]) -> bool:
+    def _must_merge(
+        self,
+        first: tuple[InsertionPoint, AccessSummary],
+        second: tuple[InsertionPoint, AccessSummary],
+        fixed: Set[object],
+    ) -> bool:
         ((a, _), earlier), ((b, _), later) = first, second
-        if not self._holds_roles(a):
+        if not self._holds_partitions(a):
             return False
-        if self.roles.parts(a, self.role) and self.roles.parts(b, self.role):
-            earlier = earlier._replace(tail=[each for each in earlier.tail if self.roles.of(each[0].stmt) == self.role])
-        elif Level.BLOCK in (earlier.passes, later.passes):
+        if self.partitions.splits(a, self.partition) and self.partitions.splits(b, self.partition):
+            earlier = earlier._replace(
+                tail=[each for each in earlier.tail if self.partitions.of(each[0].stmt) == self.partition]
+            )
+        elif Level.BLOCK in (earlier.barrier, later.barrier):
             return False
         return not self._needed(earlier.tail, later.head, fixed, None)
 
@@ -201,9 +216,13 @@ def _has_own_barriers(body: Body) -> bool:
 
 def has_protocol(body: Body) -> bool:
     """Tell whether a kernel's threads signal each other, so that its statements do not run in the text's order."""
-    return _has_own_barriers(body) and Roles(body).has_protocol
+    return _has_own_barriers(body) and WarpPartitions(body).has_protocol
 
 
-def roles_in(body: Body) -> list[int]:
+def partitions_in(body: Body) -> list[int]:
     """Return a kernel's roles, the whole block first; or only 0, if it has no mbarrier and no named barrier."""
-    return sorted(Roles(body).masks, key=lambda mask: (-mask.bit_count(), mask)) if _has_own_barriers(body) else [0]
+    return (
+        sorted(WarpPartitions(body).masks, key=lambda mask: (-mask.bit_count(), mask))
+        if _has_own_barriers(body)
+        else [0]
+    )

@@ -15,7 +15,7 @@ from irtool.workers import cores
 
 if TYPE_CHECKING:
     from irtool.golden.cases import Case
-    from irtool.golden.outcomes import Outcome
+    from irtool.golden.outcomes import CaseResult
     from irtool.views.diffs import DiffStyle
 
 
@@ -60,14 +60,14 @@ def golden(
     cases = [case for case in suite.cases if keyword.lower() in case.name.lower()]
     for case in suite.cases:
         console.protect(case.file)
-    clerk = _Clerk(console, console.diff_style(context, side_by_side), update, review)
+    reporter = _Reporter(console, console.diff_style(context, side_by_side), update, review)
     entries = []
     outcomes = run_cases(cases, jobs or cores(), update or review)
     with console.progress():
         for at, case in enumerate(cases):
             with part(at, len(cases), case.file.name):
                 outcome = next(outcomes)
-            finding = clerk.settle(case, outcome)
+            finding = reporter.settle(case, outcome)
             failure = (finding.message, details(case, outcome, finding)) if finding and junit_xml else ()
             entries.append(Entry(case, outcome.seconds, *failure))
     for orphan in suite.orphans:
@@ -80,13 +80,13 @@ def golden(
         if suite.cases:
             console.say("error", f"no case has `{keyword}` in its name")
         return int(bool(suite.cases or suite.empty))
-    counts = [f"{clerk.tally[kind]:,} {kind}" for kind in ("passed", "updated", "failed") if clerk.tally[kind]]
+    counts = [f"{reporter.tally[kind]:,} {kind}" for kind in ("passed", "updated", "failed") if reporter.tally[kind]]
     counts += [count(len(suite.orphans), "orphan")] * bool(suite.orphans)
-    console.result([(", ".join(counts), "bold red" if clerk.tally["failed"] else "bold green"), ("\n", "")])
-    return int(bool(clerk.tally["failed"] or suite.empty))
+    console.result([(", ".join(counts), "bold red" if reporter.tally["failed"] else "bold green"), ("\n", "")])
+    return int(bool(reporter.tally["failed"] or suite.empty))
 
 
-class _Clerk:
+class _Reporter:
     """Reports each outcome, and stores the outputs that are accepted."""
 
     def __init__(self, console: Console, style: DiffStyle, update: bool, review: bool) -> None:
@@ -96,7 +96,7 @@ class _Clerk:
         self.review = review
         self.tally: Counter[str] = Counter()
 
-    def settle(self, case: Case, outcome: Outcome) -> Diagnostic | None:
+    def settle(self, case: Case, outcome: CaseResult) -> Diagnostic | None:
         """Return why the case fails, if it does."""
         from irtool.golden.outcomes import complaint, difference
 

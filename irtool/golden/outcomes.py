@@ -26,7 +26,7 @@ _CASES_A_PROCESS: Final = 8  # fewer do not pay for starting one
 Status = Literal["passed", "differs", "missing", "error"]
 
 
-class Outcome(NamedTuple):
+class CaseResult(NamedTuple):
     """`finding` is why there is no output, or why it may not be stored."""
 
     status: Status
@@ -36,11 +36,11 @@ class Outcome(NamedTuple):
     finding: Diagnostic | None = None
 
 
-def run_cases(cases: Sequence[Case], jobs: int, checks: bool) -> Iterator[Outcome]:
+def run_cases(cases: Sequence[Case], jobs: int, checks: bool) -> Iterator[CaseResult]:
     return spread(partial(run_case, checks=checks), cases, jobs, 1 if checks else _CASES_A_PROCESS)
 
 
-def run_case(case: Case, checks: bool = False) -> Outcome:
+def run_case(case: Case, checks: bool = False) -> CaseResult:
     """With `checks`, an output that is not the golden's is also checked."""
     start = perf_counter()
     try:
@@ -48,13 +48,13 @@ def run_case(case: Case, checks: bool = False) -> Outcome:
             raise case.request
         output = _output(case, case.request)
     except Diagnostic as error:
-        return Outcome("error", perf_counter() - start, finding=error)
+        return CaseResult("error", perf_counter() - start, finding=error)
     exists = case.golden.exists()
     expected = case.golden.read_text(encoding="utf-8-sig", errors="replace") if exists else ""
     if exists and (output == expected or _lines(output) == _lines(expected)):
-        return Outcome("passed", perf_counter() - start)
+        return CaseResult("passed", perf_counter() - start)
     objection = _objection(case, case.request) if checks else None
-    return Outcome("differs" if exists else "missing", perf_counter() - start, expected, output, objection)
+    return CaseResult("differs" if exists else "missing", perf_counter() - start, expected, output, objection)
 
 
 @lru_cache(1)
@@ -136,13 +136,13 @@ def _lines(text: str) -> list[Line]:
     return [Line(depth, line[4 * depth :], None) for depth, line in zip(depths, lines, strict=True)]
 
 
-def difference(case: Case, outcome: Outcome, style: DiffStyle) -> Styled:
+def difference(case: Case, outcome: CaseResult, style: DiffStyle) -> Styled:
     language = "cuda" if isinstance(case.request, Request) and case.request.command == "emit" else "tir"
     names = (str(case.golden), f"output of {case.name}")
     return show_diff(case.name, names, _lines(outcome.expected), _lines(outcome.output), style, language)
 
 
-def complaint(case: Case, outcome: Outcome, options: Sequence[str] = ()) -> Diagnostic:
+def complaint(case: Case, outcome: CaseResult, options: Sequence[str] = ()) -> Diagnostic:
     """Say why a case failed. `options` are those that the command to accept it needs."""
     if outcome.status == "error":
         assert outcome.finding
@@ -155,7 +155,7 @@ def complaint(case: Case, outcome: Outcome, options: Sequence[str] = ()) -> Diag
     return case.finding("mismatch", message, f"to accept the output: {accept}")
 
 
-def details(case: Case, outcome: Outcome, finding: Diagnostic) -> str:
+def details(case: Case, outcome: CaseResult, finding: Diagnostic) -> str:
     """Return a failure as plain text."""
     diff = difference(case, outcome, DiffStyle()) if outcome.status == "differs" else []
     return render([*report(finding), *diff], color=False)

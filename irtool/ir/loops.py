@@ -101,9 +101,9 @@ def enclose(nest: Sequence[For], body: Body) -> Body:
     return body
 
 
-def steps_of(loop: For) -> Expr:
-    steps = build.ceil_div(build.sub(loop.stop, loop.start), loop.step)
-    return build.binary("max", steps, 0) if not steps.uses else steps
+def trip_count(loop: For) -> Expr:
+    count = build.ceil_div(build.sub(loop.stop, loop.start), loop.step)
+    return build.binary("max", count, 0) if not count.uses else count
 
 
 def extent_of(loop: For) -> Expr:

@@ -21,28 +21,28 @@ from irtool.ir.types import INT32, ceil_div
 MAX_ELEMENTS: Final = 1 << 18
 
 
-class Spread(NamedTuple):
+class Split(NamedTuple):
     """The digit `index // stride % extent` is the digit `thread // place % extent`."""
 
     stride: int
     extent: int
-    place: int
+    thread_stride: int
 
     @property
     def of_thread(self) -> Digit:
-        return Digit(self.place, self.extent)
+        return Digit(self.thread_stride, self.extent)
 
 
-Along = tuple[Spread, ...]
+AxisLayout = tuple[Split, ...]
 """The spreads of one index, lowest first."""
 
 
-def slot_digits(along: Along, size: int) -> list[Digit]:
-    return gaps((Digit(spread.stride, spread.extent) for spread in along), size)
+def slot_digits(along: AxisLayout, size: int) -> list[Digit]:
+    return gaps((Digit(split.stride, split.extent) for split in along), size)
 
 
-def copy_digits(axes: Iterable[Along], threads: int) -> list[Digit]:
-    return gaps((spread.of_thread for along in axes for spread in along), threads)
+def copy_digits(axes: Iterable[AxisLayout], threads: int) -> list[Digit]:
+    return gaps((split.of_thread for along in axes for split in along), threads)
 
 
 def value_of(digit: Digit, number: Expr, end: int) -> Expr:
@@ -53,7 +53,7 @@ def value_of(digit: Digit, number: Expr, end: int) -> Expr:
 
 class Layout(NamedTuple):
     shape: tuple[int, ...]
-    axes: tuple[Along, ...]
+    axes: tuple[AxisLayout, ...]
     threads: int
 
     @property
@@ -61,20 +61,23 @@ class Layout(NamedTuple):
         return prod(digit.extent for each in zip(self.axes, self.shape, strict=True) for digit in slot_digits(*each))
 
 
-def layout_of(shape: Sequence[int], axes: Iterable[Iterable[Spread]], threads: int) -> Layout:
+def layout_of(shape: Sequence[int], axes: Iterable[Iterable[Split]], threads: int) -> Layout:
     """Return the one form that equal layouts have: digits are joined where they can be, and none is too long."""
 
-    def tidy(size: int, spreads: Iterable[Spread]) -> Along:
-        made: list[Spread] = []
-        for each in spreads:
-            if made and (made[-1].stride * made[-1].extent, made[-1].of_thread.span) == (each.stride, each.place):
+    def canonical(size: int, splits: Iterable[Split]) -> AxisLayout:
+        made: list[Split] = []
+        for each in splits:
+            if made and (made[-1].stride * made[-1].extent, made[-1].of_thread.span) == (
+                each.stride,
+                each.thread_stride,
+            ):
                 each = made[-1]._replace(extent=made.pop().extent * each.extent)
             needed = ceil_div(size, each.stride)
             extent = next((n for n in range(needed, each.extent) if each.extent % n == 0), each.extent)
             made += [each._replace(extent=extent)] * (extent > 1)
         return tuple(made)
 
-    return Layout(tuple(shape), tuple(map(tidy, shape, axes)), threads)
+    return Layout(tuple(shape), tuple(map(canonical, shape, axes)), threads)
 
 
 @cache
@@ -86,46 +89,48 @@ def default_layout(shape: tuple[int, ...], threads: int, vector: int, reduced: S
     units = [*[1] * (len(shape) - 1), vector][: len(shape)]
     lengths = [ceil_div(size, unit) for size, unit in zip(shape, units, strict=True)]
 
-    def shares(axis: int, place: int) -> Iterator[tuple[Spread, ...]]:
+    def shares(axis: int, thread_stride: int) -> Iterator[tuple[Split, ...]]:
         if axis < 0:
             yield ()
             return
-        for extent in (n for n in range(1, threads // place + 1) if threads // place % n == 0):
-            yield from ((*rest, Spread(units[axis], extent, place)) for rest in shares(axis - 1, place * extent))
+        for extent in (n for n in range(1, threads // thread_stride + 1) if threads // thread_stride % n == 0):
+            yield from (
+                (*rest, Split(units[axis], extent, thread_stride)) for rest in shares(axis - 1, thread_stride * extent)
+            )
             if extent >= lengths[axis]:
                 break
 
-    def cost(spreads: tuple[Spread, ...]) -> tuple[float, ...]:
-        steps = [ceil_div(length, spread.extent) for length, spread in zip(lengths, spreads, strict=True)]
-        run = min(1, spreads[-1].extent / min(lengths[-1], 8 if vector > 1 else warp_size)) if spreads else 1
-        total = prod(steps) * (1 + (1 - run) * 4)
+    def cost(splits: tuple[Split, ...]) -> tuple[float, ...]:
+        iterations = [ceil_div(length, split.extent) for length, split in zip(lengths, splits, strict=True)]
+        run = min(1, splits[-1].extent / min(lengths[-1], 8 if vector > 1 else warp_size)) if splits else 1
+        total = prod(iterations) * (1 + (1 - run) * 4)
         for axis in reduced:
-            crosses = not ThreadGroup(threads, (spreads[axis].of_thread,), warp_size).is_within_warps
-            rows = prod(steps) // steps[axis] * (1 if axis == len(shape) - 1 else vector)
-            total += rows * log2(spreads[axis].extent) / 8 + crosses * (1 + rows // 8) / 2  # shuffles, and barriers
-        return total, *(-spread.extent for spread in reversed(spreads))
+            crosses = not ThreadGroup(threads, (splits[axis].of_thread,), warp_size).is_within_warps
+            rows = prod(iterations) // iterations[axis] * (1 if axis == len(shape) - 1 else vector)
+            total += rows * log2(splits[axis].extent) / 8 + crosses * (1 + rows // 8) / 2  # shuffles, and barriers
+        return total, *(-split.extent for split in reversed(splits))
 
-    return layout_of(shape, ((spread,) for spread in min(shares(len(shape) - 1, 1), key=cost)), threads)
+    return layout_of(shape, ((split,) for split in min(shares(len(shape) - 1, 1), key=cost)), threads)
 
 
-def written_out(layout: Layout) -> Fragment:
+def as_fragment(layout: Layout) -> Fragment:
     rank, copies = len(layout.shape), copy_digits(layout.axes, layout.threads)
     indices = tuple(Var("ijkl"[axis] if rank <= 4 else f"i{axis}", INT32) for axis in range(rank))
     replica, replicas = Var("r", INT32), prod(digit.extent for digit in copies)
-    places = {
+    locations = {
         digit.stride: value_of(Digit(prod(each.extent for each in copies[:at]), digit.extent), replica, replicas)
         for at, digit in enumerate(copies)
     }
     slot: Expr = build.ZERO
     room = layout.slots
     for index, size, along in zip(indices, layout.shape, layout.axes, strict=True):
-        places |= {each.place: value_of(Digit(each.stride, each.extent), index, size) for each in along}
+        locations |= {each.thread_stride: value_of(Digit(each.stride, each.extent), index, size) for each in along}
         for digit in reversed(slot_digits(along, size)):
             room //= digit.extent
             slot = build.add(slot, build.mul(value_of(digit, index, size), room))
     thread: Expr = build.ZERO
-    for place in sorted(places, reverse=True):
-        thread = build.add(thread, build.mul(places[place], place))
+    for thread_stride in sorted(locations, reverse=True):
+        thread = build.add(thread, build.mul(locations[thread_stride], thread_stride))
     return Fragment(indices, replica, replicas, thread, slot)
 
 
@@ -150,49 +155,55 @@ def verified(alloc: Alloc, threads: int) -> tuple[Layout, int]:
             raise Diagnostic("illegal", "this layout has no value for some element", alloc.span) from None
 
     along_axes = (Points({var: range(size if var is own else 1) for var, size in sizes.items()}) for own in sizes)
-    found = [_spreads(table(fragment.thread, points)) for points in along_axes]
+    found = [_splits(table(fragment.thread, points)) for points in along_axes]
     layout = _padded(shape, found, threads)
-    if layout and structurally_equal(fragment, written_out(layout)):
+    if layout and structurally_equal(fragment, as_fragment(layout)):
         return layout, layout.slots
     if prod(sizes.values()) > 4 * MAX_ELEMENTS:
         raise Diagnostic("limit", f"this layout has more than {4 * MAX_ELEMENTS:,} copies of elements", alloc.span)
     points = Points({var: range(size) for var, size in sizes.items()})
-    places = list(zip(table(fragment.thread, points), table(fragment.slot, points), strict=True))
-    _require_room(alloc, points.all, places, threads)
+    locations = list(zip(table(fragment.thread, points), table(fragment.slot, points), strict=True))
+    _require_room(alloc, points.all, locations, threads)
     expected = (
         sum(
-            at // each.stride % each.extent * each.place
+            at // each.stride % each.extent * each.thread_stride
             for at, along in zip(point, found, strict=True)
             for each in along
         )
         for point in points.all
     )
-    if not layout or [thread for thread, _ in places] != list(expected):
+    if not layout or [thread for thread, _ in locations] != list(expected):
         message = f"a layout's thread must be a sum of digits of its indices, which divide the {threads} threads"
         raise Diagnostic("unsupported", message, alloc.span, help="for example `i % 4 * 32 + j // 4 % 32`")
-    return layout, max(slot for _, slot in places) + 1
+    return layout, max(slot for _, slot in locations) + 1
 
 
-def _spreads(threads: list[int]) -> Along:
+def _splits(threads: list[int]) -> AxisLayout:
     """Read digits off the threads that hold the elements along one axis."""
     found, stride = [], 1
     while stride < len(threads):
-        line = threads[::stride]
-        extent = next((at for at, thread in enumerate(line) if thread - line[0] != at * (line[1] - line[0])), len(line))
-        found += [Spread(stride, extent, line[1] - line[0])] * (line[1] != line[0])
+        samples = threads[::stride]
+        extent = next(
+            (at for at, thread in enumerate(samples) if thread - samples[0] != at * (samples[1] - samples[0])),
+            len(samples),
+        )
+        found += [Split(stride, extent, samples[1] - samples[0])] * (samples[1] != samples[0])
         stride *= extent
     return tuple(found)
 
 
-def _padded(shape: tuple[int, ...], found: list[Along], threads: int) -> Layout | None:
+def _padded(shape: tuple[int, ...], found: list[AxisLayout], threads: int) -> Layout | None:
     """Let the highest digit of each index fill the room up to the next, and see if all then divide the threads."""
-    places = sorted({threads, *(each.place for along in found for each in along)})
+    locations = sorted({threads, *(each.thread_stride for along in found for each in along)})
 
-    def padded(each: Spread, size: int) -> Spread:
-        room = next((place for place in places if place > each.place), 0) // each.place
+    def padded(each: Split, size: int) -> Split:
+        room = (
+            next((thread_stride for thread_stride in locations if thread_stride > each.thread_stride), 0)
+            // each.thread_stride
+        )
         return each._replace(extent=max(room, each.extent)) if each.stride * each.extent >= size else each
 
-    if places[0] < 1:
+    if locations[0] < 1:
         return None
     axes = [[padded(each, size) for each in along] for along, size in zip(found, shape, strict=False)]
     layout = layout_of(shape, axes, threads)
@@ -201,14 +212,14 @@ def _padded(shape: tuple[int, ...], found: list[Along], threads: int) -> Layout 
     return layout if all(start % digit.span == 0 for digit, start in zip(digits, starts, strict=False)) else None
 
 
-def _require_room(alloc: Alloc, points: list[tuple[int, ...]], places: list[tuple[int, int]], threads: int) -> None:
+def _require_room(alloc: Alloc, points: list[tuple[int, ...]], locations: list[tuple[int, int]], threads: int) -> None:
     def named(point: tuple[int, ...]) -> str:
         return f"`{alloc.buffer.name}[{', '.join(map(str, point[:-1]))}]`" + f" (copy {point[-1]})" * (
             points[-1][-1] > 0
         )
 
     taken: dict[tuple[int, int], tuple[int, ...]] = {}
-    for point, (thread, slot) in zip(points, places, strict=True):
+    for point, (thread, slot) in zip(points, locations, strict=True):
         if thread not in range(threads) or slot not in range(MAX_ELEMENTS):
             message = f"this layout puts {named(point)} in slot {slot} of thread {thread}"
             raise Diagnostic("illegal", message, alloc.span, f"{count(threads, 'thread')} hold this fragment")

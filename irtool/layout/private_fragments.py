@@ -31,11 +31,11 @@ _MAX_POINTS: Final = 1 << 12
 def with_own_fragments(body: Body) -> Body:
     """A store that all the ranges take part in goes to each copy. A fragment that passes between them stays one."""
     while fragments := [each.buffer for each in walk(body) if isinstance(each, Alloc) and is_fragment(each.buffer)]:
-        crews = ActiveThreads(body)
-        masks = {stmt: crews.of(stmt, above).mask for stmt, above in shared_statements(body, crews)}
+        active_threads = ActiveThreads(body)
+        masks = {stmt: active_threads.of(stmt, above).mask for stmt, above in shared_statements(body, active_threads)}
         for fragment in fragments:
             ranges = _ranges({mask for stmt, mask in masks.items() if mask and fragment in uses(stmt)})
-            if ranges and (splitter := _Splitter(body, crews, fragment, ranges)).is_private:
+            if ranges and (splitter := _Splitter(body, active_threads, fragment, ranges)).is_private:
                 body = splitter.split(set(masks))
                 break
         else:
@@ -54,12 +54,14 @@ def _ranges(masks: set[int]) -> list[int]:
 
 
 class _Splitter:
-    def __init__(self, body: Body, crews: ActiveThreads, fragment: Buffer, ranges: list[int]) -> None:
+    def __init__(self, body: Body, active_threads: ActiveThreads, fragment: Buffer, ranges: list[int]) -> None:
         self.body = body
         self.fragment = fragment
         self.ranges = ranges
         self.above = dict(paths(body))
-        self.masks = {stmt: crews.of(stmt, above).mask for stmt, above in self.above.items() if self._accesses(stmt)}
+        self.masks = {
+            stmt: active_threads.of(stmt, above).mask for stmt, above in self.above.items() if self._accesses(stmt)
+        }
 
     def _accesses(self, stmt: Stmt) -> list[Access]:
         return [each for each in loads(*own_expressions(stmt)) if each.buffer.storage is self.fragment]

@@ -13,7 +13,7 @@ from irtool.arith.analyzer import Analyzer
 from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, flat_index
-from irtool.ir.loops import LoopNest, parallel_nest, steps_of
+from irtool.ir.loops import LoopNest, parallel_nest, trip_count
 from irtool.ir.nodes import Access, Body, Buffer, For, Function, Intrinsic, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import Substitution, body_uses, replace, rewrite_accesses, substitute_body, walk
@@ -21,13 +21,13 @@ from irtool.ir.types import INT32, INT64, ceil_div
 from irtool.ops.tile import TileOp, TileReduction, TileScan, for_one_thread
 
 
-def working_threads(crew: range, block: int, warp_size: int) -> range:
+def working_threads(active: range, block: int, warp_size: int) -> range:
     """Shuffles and named barriers take whole warps, so a crew's threads outside its whole warps idle."""
-    start = ceil_div(crew.start, warp_size) * warp_size
-    if start >= crew.stop:
-        return crew[:1]
-    is_whole = crew.stop - start <= warp_size or crew.stop == block
-    return range(start, crew.stop if is_whole else crew.stop // warp_size * warp_size)
+    start = ceil_div(active.start, warp_size) * warp_size
+    if start >= active.stop:
+        return active[:1]
+    is_whole = active.stop - start <= warp_size or active.stop == block
+    return range(start, active.stop if is_whole else active.stop // warp_size * warp_size)
 
 
 class TileNest:
@@ -36,12 +36,12 @@ class TileNest:
     The `body` of a reduction or a cumsum only names the source and the target of one step.
     """
 
-    def __init__(self, stmt: Intrinsic[TileOp] | For, crew: ThreadSet, arithmetic: Analyzer, warp_size: int) -> None:
+    def __init__(self, stmt: Intrinsic[TileOp] | For, active: ThreadSet, analyzer: Analyzer, warp_size: int) -> None:
         self.stmt = stmt
-        self.arithmetic = arithmetic
+        self.analyzer = analyzer
         self.warp_size = warp_size
-        self.crew = crew
-        self.threads = working_threads(crew.threads or range(0), crew.block, warp_size)
+        self.active = active
+        self.threads = working_threads(active.threads or range(0), active.block, warp_size)
         self.reduces, self.scans = is_op(stmt, TileReduction), is_op(stmt, TileScan)
         self.along: Var | None = None
         if isinstance(stmt, Intrinsic):
@@ -50,12 +50,12 @@ class TileNest:
         else:
             loops, body = _from_zero(parallel_nest(stmt))
         self.extents = {loop.var: loop.stop for loop in loops}
-        _learn(arithmetic, (*loops, *body))
+        _learn(analyzer, (*loops, *body))
         self.inner = declared_variables(body)
         fragments = {symbol for symbol in body_uses(body) if isinstance(symbol, Buffer) and is_fragment(symbol)}
         self.body = rewrite_accesses(body, fragments, self._without_lets)
         self.uses = [
-            replace(each, forms=tuple(map(arithmetic.wrapped_form, each.access.indices)))
+            replace(each, forms=tuple(map(analyzer.wrapped_form, each.access.indices)))
             for each in collect_accesses(self.body)
         ]
         self.has_results = any(isinstance(each, Intrinsic) and each.op.has_result for each in walk(body))
@@ -64,12 +64,12 @@ class TileNest:
         if isinstance(stmt, For):
             refuse_carried_values(self.body, set(self.extents))
         if not has_independent_iterations(stmt):
-            steps = {var for var in self.extents if not self.reduces or var is not self.along}
-            refuse_dependent_iterations(self.body, self.extents, steps, arithmetic)
+            parallel = {var for var in self.extents if not self.reduces or var is not self.along}
+            refuse_dependent_iterations(self.body, self.extents, parallel, analyzer)
 
     def _without_lets(self, access: Access) -> Access:
         """Once indices show the loops' variables, slots turn out to be constants."""
-        indices = (self.arithmetic.expr(self.arithmetic.wrapped_form(index), INT32) for index in access.indices)
+        indices = (self.analyzer.expr(self.analyzer.wrapped_form(index), INT32) for index in access.indices)
         return Access(access.buffer, tuple(indices), access.span)
 
     @cached_property
@@ -86,7 +86,7 @@ class TileNest:
         return 1
 
     def _lanes(self, access: Access, last: Var) -> int:
-        form = self.arithmetic.wrapped_form(flat_index(access, INT64))
+        form = self.analyzer.wrapped_form(flat_index(access, INT64))
         rest = form.plus(Linear({last: 1}), -1)
         if last in rest.uses() or access.dtype.lanes > 1:
             return 1
@@ -97,15 +97,15 @@ def _from_zero(nest: LoopNest) -> tuple[list[For], Body]:
     loops, values = [], Substitution()
     for loop in nest.loops:
         counted = replace(loop, var=Var(loop.var.name, loop.var.dtype), body=())
-        is_single = build.int_value(steps_of(loop)) == 1
+        is_single = build.int_value(trip_count(loop)) == 1
         values[loop.var] = loop.start if is_single else build.add(loop.start, build.mul(counted.var, loop.step))
-        loops += [] if is_single else [build.loop(counted.var, steps_of(loop), (), loop.span)]
+        loops += [] if is_single else [build.loop(counted.var, trip_count(loop), (), loop.span)]
     return loops, substitute_body(for_one_thread(nest.body), values)
 
 
-def _learn(arithmetic: Analyzer, body: Body) -> None:
-    with arithmetic.scope():
-        arithmetic.learn(*walk(body))
+def _learn(analyzer: Analyzer, body: Body) -> None:
+    with analyzer.scope():
+        analyzer.learn(*walk(body))
 
 
 class TileProgram:
@@ -114,15 +114,15 @@ class TileProgram:
     def __init__(self, function: Function, warp_size: int) -> None:
         self.function = function
         self.warp_size = warp_size
-        self.crews = ActiveThreads(function.body)
-        self.arithmetic = Analyzer(function)
-        _learn(self.arithmetic, function.body)
+        self.active_threads = ActiveThreads(function.body)
+        self.analyzer = Analyzer(function)
+        _learn(self.analyzer, function.body)
         self.operations = [
-            TileNest(stmt, threads_for(stmt, above, self.crews)[0], self.arithmetic, warp_size)
-            for stmt, above in shared_statements(function.body, self.crews)
+            TileNest(stmt, threads_for(stmt, above, self.active_threads)[0], self.analyzer, warp_size)
+            for stmt, above in shared_statements(function.body, self.active_threads)
         ]
 
-    def loose_uses(self) -> list[MemoryAccess]:
+    def scalar_uses(self) -> list[MemoryAccess]:
         """Return the accesses to fragments outside the operations."""
         shared = {operation.stmt for operation in self.operations}
         fragments = {each for each in body_uses(self.function.body) if isinstance(each, Buffer) and is_fragment(each)}

@@ -69,7 +69,7 @@ from irtool.target.devices import Target
 def compact_buffers(function: Function, target: Target) -> Function:
     require_blocks_lowered(function)
     viewed = {stmt.buffer.storage for stmt in walk(function.body) if type(stmt) is View}
-    arithmetic = Simplifier(function)
+    analyzer = Simplifier(function)
 
     def is_movable(stmt: Stmt) -> bool:
         return type(stmt) is Alloc and stmt.buffer.space != "global" and stmt.buffer not in viewed
@@ -89,19 +89,19 @@ def compact_buffers(function: Function, target: Target) -> Function:
                 _require_written_here(alloc, collect_accesses(kernel.body, {alloc.buffer})[0])
         copies = {alloc.buffer: fresh_buffer(alloc.buffer) for alloc in moved if users[alloc] > 1}
         body = enclose(nest, substituted((*(replace(alloc, of_block=False) for alloc in moved), *body), copies))
-        homes = {
+        scopes = {
             stmt: above
             for stmt, above in paths(body)
             if isinstance(stmt, Alloc) and is_movable(stmt) and _may_shrink(stmt)
         }
-        return _Compactor(body, arithmetic).compact(homes) if homes else body
+        return _Compactor(body, analyzer).compact(scopes) if scopes else body
 
     if outside:
         gone = set(outside)
         function = replace(
             function, body=rewrite(function.body, lambda s: () if s in gone else (s,) if is_bound(s) else None)
         )
-    return map_kernels(function, compact, arithmetic.learn)
+    return map_kernels(function, compact, analyzer.learn)
 
 
 def _may_shrink(alloc: Alloc) -> bool:
@@ -124,23 +124,23 @@ def _require_written_here(alloc: Alloc, first: MemoryAccess) -> None:
 
 
 class _Compactor:
-    def __init__(self, body: Body, arithmetic: Simplifier) -> None:
+    def __init__(self, body: Body, analyzer: Simplifier) -> None:
         self.body = body
-        self.arithmetic = arithmetic
+        self.analyzer = analyzer
         self.uniformity = Uniformity(body)
-        self.is_in_step = not has_protocol(body)
+        self.is_lockstep = not has_protocol(body)
         self.declared = declared_variables(body)
         self.allocs: dict[Stmt, Alloc] = {}
         self.accesses: dict[tuple[Stmt, Expr], Access] = {}
 
-    def compact(self, homes: dict[Alloc, Body]) -> Body:
-        all_sites: dict[Buffer, list[MemoryAccess]] = {}
-        for site in collect_accesses(self.body, {alloc.buffer for alloc in homes}, self.arithmetic):
-            all_sites.setdefault(site.buffer, []).append(site)
-        for alloc, above in homes.items():
-            if sites := all_sites.get(alloc.buffer):
-                self._shrink(alloc, sites, self._choose_regions(sites, len(above)))
-        changed = {alloc.buffer for alloc in homes if alloc in self.allocs}
+    def compact(self, scopes: dict[Alloc, Body]) -> Body:
+        all_refs: dict[Buffer, list[MemoryAccess]] = {}
+        for ref in collect_accesses(self.body, {alloc.buffer for alloc in scopes}, self.analyzer):
+            all_refs.setdefault(ref.buffer, []).append(ref)
+        for alloc, above in scopes.items():
+            if refs := all_refs.get(alloc.buffer):
+                self._shrink(alloc, refs, self._choose_regions(refs, len(above)))
+        changed = {alloc.buffer for alloc in scopes if alloc in self.allocs}
 
         def statement(stmt: Stmt) -> Body:
             def expression(expr: Expr) -> Expr:
@@ -161,65 +161,65 @@ class _Compactor:
 
         return inside(self.body) if changed else self.body
 
-    def _choose_regions(self, sites: list[MemoryAccess], home: int) -> list[Region | None]:
-        """Fix as many of the loops around all the sites as can be. The first `home` of them are around the allocation."""
-        is_shared = sites[0].buffer.space == "shared"
-        is_in_step = self.is_in_step and not any(map(is_launch, sites[0].above))
-        moving, loops = set(self.declared), []
-        for depth, stmts in enumerate(zip(*(site.above for site in sites), strict=False)):
+    def _choose_regions(self, refs: list[MemoryAccess], alloc_depth: int) -> list[Region | None]:
+        """Fix as many of the loops around all the sites as can be. The first `alloc_depth` of them are around the allocation."""
+        is_shared = refs[0].buffer.space == "shared"
+        is_lockstep = self.is_lockstep and not any(map(is_launch, refs[0].above))
+        varying, loops = set(self.declared), []
+        for depth, stmts in enumerate(zip(*(ref.above for ref in refs), strict=False)):
             loop = stmts[0]
-            if any(stmt is not loop for stmt in stmts) or (isinstance(loop, While) and depth >= home):
+            if any(stmt is not loop for stmt in stmts) or (isinstance(loop, While) and depth >= alloc_depth):
                 break
             if not isinstance(loop, For):
                 continue
             if is_bound(loop):
-                moving -= set() if is_shared and loop.thread in THREAD_AXES else {loop.var}
-            elif is_shared and (not is_in_step or self.uniformity.of(loop.start, loop.stop)):
+                varying -= set() if is_shared and loop.thread in THREAD_AXES else {loop.var}
+            elif is_shared and (not is_lockstep or self.uniformity.of(loop.start, loop.stop)):
                 break  # its threads may be at different steps
-            elif depth < home:
-                moving.remove(loop.var)
+            elif depth < alloc_depth:
+                varying.remove(loop.var)
             else:
                 loops.append(loop)
 
-        best, is_apart = self._regions(sites, moving), True
+        best, is_apart = self._regions(refs, varying), True
         for loop in loops:
-            moving.remove(loop.var)
-            regions = self._regions(sites, moving)
+            varying.remove(loop.var)
+            regions = self._regions(refs, varying)
             is_apart = is_apart and (build.is_single(loop) or any(w and w.separates(loop.var) for w in regions))
             if is_apart or (
-                self._volume(sites, regions) < self._volume(sites, best)
-                and self._is_covered(sites, regions, loop, moving)
+                self._volume(refs, regions) < self._volume(refs, best)
+                and self._is_covered(refs, regions, loop, varying)
             ):
                 best, is_apart = regions, True
         return best
 
-    def _regions(self, sites: list[MemoryAccess], moving: set[Var]) -> list[Region | None]:
+    def _regions(self, refs: list[MemoryAccess], varying: set[Var]) -> list[Region | None]:
         regions: list[Region | None] = []
-        for axis in range(len(sites[0].forms)):
-            indices = [(site.forms[axis], site.facts) for site in sites]
-            fixed = {symbol for form, _ in indices for symbol in form.uses() if isinstance(symbol, Var)} - moving
-            is_vector = any(site.access.indices[axis].dtype.lanes > 1 for site in sites)
-            regions.append(None if is_vector else find_region(self.arithmetic, indices, fixed))
+        for axis in range(len(refs[0].forms)):
+            indices = [(ref.forms[axis], ref.facts) for ref in refs]
+            fixed = {symbol for form, _ in indices for symbol in form.uses() if isinstance(symbol, Var)} - varying
+            is_vector = any(ref.access.indices[axis].dtype.lanes > 1 for ref in refs)
+            regions.append(None if is_vector else find_region(self.analyzer, indices, fixed))
         return regions
 
-    def _squeezed(self, sites: list[MemoryAccess], regions: list[Region | None]) -> list[Region | None]:
-        return [region and squeeze(self.arithmetic, region, [site.facts for site in sites]) for region in regions]
+    def _squeezed(self, refs: list[MemoryAccess], regions: list[Region | None]) -> list[Region | None]:
+        return [region and squeeze(self.analyzer, region, [ref.facts for ref in refs]) for region in regions]
 
-    def _volume(self, sites: list[MemoryAccess], regions: list[Region | None]) -> float:
-        sizes = [build.int_value(size) or INT32.highest for size in sites[0].buffer.shape]
+    def _volume(self, refs: list[MemoryAccess], regions: list[Region | None]) -> float:
+        sizes = [build.int_value(size) or INT32.highest for size in refs[0].buffer.shape]
         return prod(
-            min(size, w.extent if w else size) for size, w in zip(sizes, self._squeezed(sites, regions), strict=True)
+            min(size, w.extent if w else size) for size, w in zip(sizes, self._squeezed(refs, regions), strict=True)
         )
 
-    def _is_covered(self, sites: list[MemoryAccess], regions: list[Region | None], loop: For, moving: set[Var]) -> bool:
-        squeezed = [region for region in self._squeezed(sites, regions) if region]
-        return len(squeezed) == len(regions) and is_written_first(self.arithmetic, sites, squeezed, loop, moving)
+    def _is_covered(self, refs: list[MemoryAccess], regions: list[Region | None], loop: For, varying: set[Var]) -> bool:
+        squeezed = [region for region in self._squeezed(refs, regions) if region]
+        return len(squeezed) == len(regions) and is_written_first(self.analyzer, refs, squeezed, loop, varying)
 
-    def _shrink(self, alloc: Alloc, sites: list[MemoryAccess], regions: list[Region | None]) -> None:
+    def _shrink(self, alloc: Alloc, refs: list[MemoryAccess], regions: list[Region | None]) -> None:
         old = alloc.buffer
         gains = [
             region if region and region.extent < (build.int_value(size) or INT32.highest) else None
-            for size, region in zip(old.shape, self._squeezed(sites, regions), strict=True)
+            for size, region in zip(old.shape, self._squeezed(refs, regions), strict=True)
         ]
         if not any(gains) and PADDING not in alloc.annotations:
             return
@@ -230,9 +230,9 @@ class _Compactor:
         self.allocs[alloc] = replace(
             alloc, buffer=new, annotations={k: v for k, v in alloc.annotations.items() if k != PADDING}
         )
-        for at, site in enumerate(sites):
+        for at, ref in enumerate(refs):
             indices = [
-                index if region is None else self.arithmetic.expr(region.offsets[at], INT32)
-                for index, region in zip(site.access.indices, gains, strict=True)
+                index if region is None else self.analyzer.expr(region.offsets[at], INT32)
+                for index, region in zip(ref.access.indices, gains, strict=True)
             ]
-            self.accesses[site.stmt, site.access] = Access(new, tuple(indices), site.access.span)
+            self.accesses[ref.stmt, ref.access] = Access(new, tuple(indices), ref.access.span)

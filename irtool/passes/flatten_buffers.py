@@ -31,12 +31,12 @@ from irtool.target.devices import Target
 
 def flatten_buffers(function: Function, target: Target) -> Function:
     require_blocks_lowered(function)
-    arithmetic = Simplifier(function, sees_through_lets=False)
+    analyzer = Simplifier(function, sees_through_lets=False)
     flat: Substitution = {}
 
     def flatten(buffer: Buffer, **changes: object) -> Buffer:
         if not _is_flat(buffer):
-            size = arithmetic.index(footprint(buffer, index_type(buffer)))
+            size = analyzer.index(footprint(buffer, index_type(buffer)))
             changes |= {"shape": (size,), "strides": (), "offset": None}
         if (new := replace(buffer, **changes)) is not buffer:
             flat[buffer] = new
@@ -54,15 +54,15 @@ def flatten_buffers(function: Function, target: Target) -> Function:
             return expr
         index = flat_index(expr)
         if isinstance(index, Call) and index.op == "ramp":
-            index = build.ramp(arithmetic.index(index.args[0]), index.args[1], index.dtype.lanes)
-        return Access(flat[expr.buffer], (arithmetic.index(index),), expr.span)
+            index = build.ramp(analyzer.index(index.args[0]), index.args[1], index.dtype.lanes)
+        return Access(flat[expr.buffer], (analyzer.index(index),), expr.span)
 
     def statement(stmt: Stmt) -> Body:
         if isinstance(stmt, (Alloc, View)):
             return (replace(stmt, buffer=flatten(stmt.buffer, base=owner(stmt.buffer.base))),)
         if isinstance(stmt, Attr):
             stmt = replace(stmt, subject=owner(stmt.subject), value=owner(stmt.value))
-        return (arithmetic.descend(map_parts(stmt, expression), inside),)
+        return (analyzer.descend(map_parts(stmt, expression), inside),)
 
     def inside(body: Body) -> Body:
         return map_body(body, statement)

@@ -42,13 +42,13 @@ from irtool.ir.equal import same_exprs
 from irtool.ir.nodes import Alloc, Body, Buffer, Function, Intrinsic, Stmt, Store
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import replace, rewrite, substitute_body, substituted
-from irtool.layout.fragment_layouts import Layout, default_layout, shape_of, written_out
-from irtool.layout.ownership import Fragments, is_alike
+from irtool.layout.fragment_layouts import Layout, as_fragment, default_layout, shape_of
+from irtool.layout.loop_layouts import LoopLayout, best_loop_layout, loop_layouts
+from irtool.layout.ownership import Fragments, is_uniform
 from irtool.layout.private_fragments import with_own_fragments
-from irtool.layout.thread_mapping import Placement, best_placement, placements
 from irtool.layout.tile_nests import TileNest, TileProgram
 from irtool.ops.tile import COPY, AlongAxis
-from irtool.passes.tiling.products import with_staged_operands
+from irtool.passes.tiling.gemm import with_staged_operands
 from irtool.passes.tiling.reshapes import MAX_SLOTS, narrowed, without_reshapes
 from irtool.target.devices import Target
 
@@ -58,44 +58,44 @@ def infer_layouts(function: Function, target: Target) -> Function:
 
 
 def _with_layouts(function: Function, target: Target) -> Function:
-    survey = TileProgram(function, target.warp_size)
-    if (body := narrowed(survey)) is not function.body:
+    program = TileProgram(function, target.warp_size)
+    if (body := narrowed(program)) is not function.body:
         return _with_layouts(replace(function, body=body), target)
-    fragments = Fragments(survey)
-    if fragments.homeless:
-        body = without_reshapes(survey, fragments)
-        moved = _moved_to_shared(survey, fragments) if body is function.body else replace(function, body=body)
+    fragments = Fragments(program)
+    if fragments.spilled:
+        body = without_reshapes(program, fragments)
+        moved = _moved_to_shared(program, fragments) if body is function.body else replace(function, body=body)
         return _with_layouts(moved, target)
     layouts = _Inference(fragments, target.warp_size, False).run()
-    if staged := _staged(survey, layouts):
+    if staged := _staged(program, layouts):
         other = _Inference(fragments, target.warp_size, True).run()
-        layouts = other if _staged(survey, other) < staged else layouts
+        layouts = other if _staged(program, other) < staged else layouts
     staging: dict[Buffer, Buffer] = {}
     changes: dict[Stmt, Body] = {
-        each.stmt: _converted(survey, each, fragments, layouts, staging) for each in survey.operations
+        each.stmt: _converted(program, each, fragments, layouts, staging) for each in program.operations
     }
     for buffer, alloc in fragments.allocs.items():
         shared = [Alloc(staging[buffer], alloc.span, of_block=alloc.of_block)] if buffer in staging else []
-        changes[alloc] = (replace(alloc, layout=alloc.layout or written_out(layouts[buffer])), *shared)
+        changes[alloc] = (replace(alloc, layout=alloc.layout or as_fragment(layouts[buffer])), *shared)
     return replace(function, body=rewrite(function.body, changes.get))
 
 
-def _staged(survey: TileProgram, layouts: dict[Buffer, Layout]) -> int:
+def _staged(program: TileProgram, layouts: dict[Buffer, Layout]) -> int:
     """Return how many operations would go through shared memory."""
-    return sum(any(best_placement(operation, layouts)[1:]) for operation in survey.operations)
+    return sum(any(best_loop_layout(operation, layouts)[1:]) for operation in program.operations)
 
 
-def _moved_to_shared(survey: TileProgram, fragments: Fragments) -> Function:
+def _moved_to_shared(program: TileProgram, fragments: Fragments) -> Function:
     """A store that all threads made alike, each to its own copy, is left to the first."""
     changes: dict[Stmt, Body] = {}
-    for use in survey.loose_uses():
+    for use in program.scalar_uses():
         stmt, above = use.stmt, use.above
-        is_store = use.is_store and isinstance(stmt, Store) and use.buffer.storage in fragments.homeless
-        if is_store and is_alike(survey, stmt, above) and (crew := survey.crews.of(stmt, above)).mask:
-            first = (crew.mask & -crew.mask).bit_length() - 1
-            changes[stmt] = build.guarded(build.binary("==", crew.number, first), (stmt,), stmt.span)
-    moved = {buffer: replace(buffer, scope="shared") for buffer in fragments.homeless}
-    return replace(survey.function, body=substituted(rewrite(survey.function.body, changes.get), moved))
+        is_store = use.is_store and isinstance(stmt, Store) and use.buffer.storage in fragments.spilled
+        if is_store and is_uniform(program, stmt, above) and (active := program.active_threads.of(stmt, above)).mask:
+            first = (active.mask & -active.mask).bit_length() - 1
+            changes[stmt] = build.guarded(build.binary("==", active.number, first), (stmt,), stmt.span)
+    moved = {buffer: replace(buffer, scope="shared") for buffer in fragments.spilled}
+    return replace(program.function, body=substituted(rewrite(program.function.body, changes.get), moved))
 
 
 class _Inference:
@@ -113,38 +113,38 @@ class _Inference:
         fragments = self.fragments
         for buffer, shape in self.shapes.items():
             if buffer in fragments.written:
-                self._give(buffer, fragments.written[buffer][0])
-            elif buffer in fragments.loose or not fragments.users[buffer]:
-                self._give(buffer, Layout(shape, ((),) * len(shape), len(fragments.threads.get(buffer, range(1)))))
+                self._assign(buffer, fragments.written[buffer][0])
+            elif buffer in fragments.scalar_users or not fragments.users[buffer]:
+                self._assign(buffer, Layout(shape, ((),) * len(shape), len(fragments.threads.get(buffer, range(1)))))
         for buffer in sorted(self.shapes, key=lambda buffer: -prod(self.shapes[buffer])):
             while self.waiting:
                 operation = self.waiting.popleft()
-                placement = next(placements(operation, self.layouts))
-                if placement.is_exact:
-                    self._follow(placement)
+                loop_layout = next(loop_layouts(operation, self.layouts))
+                if loop_layout.is_exact:
+                    self._follow(loop_layout)
             if buffer not in self.layouts:
                 self._choose(buffer)
         return self.layouts
 
-    def _give(self, buffer: Buffer, layout: Layout) -> None:
+    def _assign(self, buffer: Buffer, layout: Layout) -> None:
         self.layouts[buffer] = layout
         for operation in self.fragments.users[buffer]:
             (self.waiting.appendleft if operation.reduces else self.waiting.append)(operation)
 
-    def _follow(self, placement: Placement, only: Buffer | None = None) -> None:
-        for use in placement.operation.fragments:
+    def _follow(self, loop_layout: LoopLayout, only: Buffer | None = None) -> None:
+        for use in loop_layout.operation.fragments:
             is_open = use.buffer not in self.layouts and only in (None, use.buffer)
-            if is_open and (layout := placement.layout_for(use, self.shapes[use.buffer])):
-                self._give(use.buffer, layout)
+            if is_open and (layout := loop_layout.layout_for(use, self.shapes[use.buffer])):
+                self._assign(use.buffer, layout)
 
     def _choose(self, buffer: Buffer) -> None:
         """Go by a smaller fragment that it is used with, or by the memory that it is reduced from, or by itself."""
         users, shape = self.fragments.users[buffer], self.shapes[buffer]
         for operation in users:
-            placement = next(placements(operation, self.layouts))
+            loop_layout = next(loop_layouts(operation, self.layouts))
             is_result = operation.reduces and [use.is_store for use in operation.fragments] == [True]
-            if is_result or (placement.anchor and not placement.is_exact and not operation.reduces):
-                self._follow(placement, buffer)
+            if is_result or (loop_layout.anchor and not loop_layout.is_exact and not operation.reduces):
+                self._follow(loop_layout, buffer)
         if buffer not in self.layouts:
             alike = [
                 each for other in self.shapes if self.shapes[other] == shape for each in self.fragments.users[other]
@@ -157,7 +157,7 @@ class _Inference:
                 vector //= 2
             threads = len(self.fragments.threads[buffer])
             kept = self._with_serial_axes(buffer, vector, reduced) if self.keeps_serial else None
-            self._give(buffer, kept or default_layout(shape, threads, vector, reduced, self.warp_size))
+            self._assign(buffer, kept or default_layout(shape, threads, vector, reduced, self.warp_size))
 
     def _with_serial_axes(self, buffer: Buffer, vector: int, reduced: frozenset[int]) -> Layout | None:
         shape, threads = self.shapes[buffer], len(self.fragments.threads[buffer])
@@ -181,7 +181,7 @@ class _Inference:
 
 
 def _converted(
-    survey: TileProgram,
+    program: TileProgram,
     operation: TileNest,
     fragments: Fragments,
     layouts: dict[Buffer, Layout],
@@ -191,12 +191,17 @@ def _converted(
     before: Body = ()
     after: Body = ()
     while True:
-        placement, misfits, awkward = best_placement(operation, layouts)
-        if not (misfits or awkward):
+        loop_layout, mismatches, dynamic = best_loop_layout(operation, layouts)
+        if not (mismatches or dynamic):
             return (*before, operation.stmt, *after)
-        buffer, anchor, span = (misfits or awkward)[0].buffer, placement.anchor, operation.stmt.span
-        if misfits and anchor and anchor.buffer is not buffer and {anchor.buffer, buffer} <= fragments.written.keys():
-            raise fragments.conflict(placement, misfits[0])
+        buffer, anchor, span = (mismatches or dynamic)[0].buffer, loop_layout.anchor, operation.stmt.span
+        if (
+            mismatches
+            and anchor
+            and anchor.buffer is not buffer
+            and {anchor.buffer, buffer} <= fragments.written.keys()
+        ):
+            raise fragments.conflict(loop_layout, mismatches[0])
         shared = staging.setdefault(buffer, Buffer(f"{buffer.name}_shared", buffer.dtype, buffer.shape, "shared"))
         if not _overwrites(operation, buffer):
             before += (COPY(whole(buffer, span), whole(shared, span), span=span),)
@@ -204,7 +209,7 @@ def _converted(
             after += (COPY(whole(shared, span), whole(buffer, span), span=span),)
         (stmt,) = substitute_body((operation.stmt,), {buffer: shared})
         assert may_be_tile(stmt)
-        operation = TileNest(stmt, operation.crew, survey.arithmetic, survey.warp_size)
+        operation = TileNest(stmt, operation.active, program.analyzer, program.warp_size)
 
 
 def _overwrites(operation: TileNest, buffer: Buffer) -> bool:

@@ -36,11 +36,11 @@ from itertools import groupby
 from typing import Annotated
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses, written
-from irtool.analysis.barriers import Level, Planner, is_update
+from irtool.analysis.barriers import BarrierPlacer, Level, is_update
 from irtool.analysis.kernels import Kernel, map_kernels, outer_threads
 from irtool.analysis.races import refuse_racing_update
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.warp_specialization import RolePlanner, roles_in
+from irtool.analysis.warp_specialization import PartitionBarrierPlacer, partitions_in
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import enclose
@@ -50,7 +50,7 @@ from irtool.ir.traverse import map_body, map_inputs, map_parts, reads_memory, re
 from irtool.ops.atomic import AtomicOp
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest
 from irtool.passes.reducing.folding import emit_let
-from irtool.passes.warps.guards import Hoister
+from irtool.passes.warps.hoisting import Hoister
 from irtool.target.devices import Target, with_target
 
 
@@ -62,32 +62,32 @@ def insert_barriers(
 ) -> Function:
     require_allreduces_lowered(function)
     exempt = {s.buffer for s in walk(function.body) if type(s) is Alloc and SELF_SYNCHRONIZED in s.annotations}
-    arithmetic = Simplifier(function)
+    analyzer = Simplifier(function)
     fixed: set[object] = set(function.scalars)
     levels: set[Level] = set()
 
     def on_host(stmt: Stmt) -> None:
-        arithmetic.learn(stmt)
+        analyzer.learn(stmt)
         fixed.update([stmt.var] if isinstance(stmt, (For, Let)) else [])
 
     def synchronize(kernel: Kernel) -> Body:
         nest, body = require_thread_nest(kernel)
         storages = {buffer for buffer in written(body) if buffer.space != "local"} - exempt
-        sites = _shared_sites(kernel, arithmetic, storages) if nest else []
-        for _, (*loads, last) in groupby(sites, key=lambda site: site.stmt):
+        refs = _shared_refs(kernel, analyzer, storages) if nest else []
+        for _, (*loads, last) in groupby(refs, key=lambda ref: ref.stmt):
             if any(is_update(load, last) for load in loads):
-                refuse_racing_update(arithmetic, last, fixed)
-        alike = fixed | ({loop.var for loop in nest} - kernel.thread_variables().keys())
+                refuse_racing_update(analyzer, last, fixed)
+        uniform = fixed | ({loop.var for loop in nest} - kernel.thread_variables().keys())
         lanes = target.usable_lanes if warp else 1
-        for role in roles_in(kernel.body) if kernel.thread_variables() else ():
-            parts = kernel, arithmetic, sites, lanes
-            planner = RolePlanner(*parts, role) if role else Planner(*parts)
-            planner.sequence(planner.steps(body, alike), alike)
-            levels.update(planner.barriers.values())
-            if planner.barriers:
-                body = _with_barriers(planner, nest, body)
+        for partition in partitions_in(kernel.body) if kernel.thread_variables() else ():
+            parts = kernel, analyzer, refs, lanes
+            placer = PartitionBarrierPlacer(*parts, partition) if partition else BarrierPlacer(*parts)
+            placer.place_between(placer.summarize(body, uniform), uniform)
+            levels.update(placer.barriers.values())
+            if placer.barriers:
+                body = _with_barriers(placer, nest, body)
                 kernel = replace(kernel, body=enclose(nest, body))
-                sites = _shared_sites(kernel, arithmetic, storages) if role else []
+                refs = _shared_refs(kernel, analyzer, storages) if partition else []
         return enclose(
             [replace(loop, kind="launch_thread") if loop.kind != "launch_thread" else loop for loop in nest], body
         )
@@ -96,20 +96,20 @@ def insert_barriers(
     return with_target(synchronized, target) if Level.WARP in levels else synchronized
 
 
-def _shared_sites(kernel: Kernel, arithmetic: Simplifier, storages: Set[Buffer]) -> list[MemoryAccess]:
+def _shared_refs(kernel: Kernel, analyzer: Simplifier, storages: Set[Buffer]) -> list[MemoryAccess]:
     """Leave out the accesses that are declared to need no barrier. An atomic counts only as a store."""
-    sites = collect_accesses(kernel.body, storages, arithmetic)
-    sites = [s for s in sites if s.is_store or not (is_op(s.stmt, AtomicOp) and s.access is s.stmt.target)]
-    return [site for site in sites if not any(type(s) is Attr and s.key == SELF_SYNCHRONIZED for s in site.above)]
+    refs = collect_accesses(kernel.body, storages, analyzer)
+    refs = [s for s in refs if s.is_store or not (is_op(s.stmt, AtomicOp) and s.access is s.stmt.target)]
+    return [ref for ref in refs if not any(type(s) is Attr and s.key == SELF_SYNCHRONIZED for s in ref.above)]
 
 
-def _with_barriers(planner: Planner, nest: Sequence[For], body: Body) -> Body:
-    barriers, added, agreed = planner.barriers, set[Stmt](), set(planner.uniformity.agreed)
+def _with_barriers(placer: BarrierPlacer, nest: Sequence[For], body: Body) -> Body:
+    barriers, added, agreed = placer.barriers, set[Stmt](), set(placer.uniformity.agreed)
 
     def barrier(stmt: Stmt, where: str) -> Body:
         if not (level := barriers.get((stmt, where))):
             return ()
-        made, test = planner.barrier_at(stmt, level)
+        made, test = placer.barrier_at(stmt, level)
         added.add(made)
         agreed.add(test)
         return build.guarded(test, (made,), stmt.span)
@@ -127,7 +127,7 @@ def _with_barriers(planner: Planner, nest: Sequence[For], body: Body) -> Body:
         return map_body(body, statement)
 
     body = enclose(nest, inside(body))
-    return outer_threads(Hoister(added, Uniformity(body, agreed - {build.TRUE}), planner.arithmetic).hoist(body))[1]
+    return outer_threads(Hoister(added, Uniformity(body, agreed - {build.TRUE}), placer.analyzer).hoist(body))[1]
 
 
 def _loads_first(stmt: Stmt) -> tuple[Body, Stmt]:

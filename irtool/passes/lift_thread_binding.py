@@ -59,7 +59,7 @@ from irtool.ir.traverse import (
 from irtool.ir.types import INT32
 from irtool.ops.barrier import BarrierOp
 from irtool.passes.order import require_blocks_lowered
-from irtool.passes.warps.guards import Hoister
+from irtool.passes.warps.hoisting import Hoister
 from irtool.target.devices import Target
 
 

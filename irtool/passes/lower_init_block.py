@@ -66,11 +66,11 @@ def _lower(reduction: Reduction) -> tuple[Stmt, Body] | None:
     outputs = Outputs(reduction, root)
     before: Body = ()
     first: Body = ()
-    if outputs.guard and outputs.is_alone(expr for stmt in walk(block.init) for expr in expressions(stmt)):
+    if outputs.guard and outputs.is_isolated(expr for stmt in walk(block.init) for expr in expressions(stmt)):
         start = build.guarded(outputs.guard, outputs.body_at_output(block.init), block.init[0].span)
         before = repeat_loops(outputs.loops, start)
     elif outputs.guard:
-        is_first = build.all_of(build.binary("==", loop.var, loop.start) for loop in outputs.steps)
+        is_first = build.all_of(build.binary("==", loop.var, loop.start) for loop in outputs.reduction_loops)
         first = build.guarded(is_first, block.init, block.init[0].span)
     else:
         before, first = _with_flags(outputs)

@@ -53,7 +53,7 @@ from irtool.ops.barrier import (
     is_barrier_buffer,
 )
 from irtool.ops.warp import ELECT
-from irtool.passes.warps.role_barriers import with_role_barriers
+from irtool.passes.warps.partition_barriers import with_partition_barriers
 from irtool.target.devices import Target, with_target
 
 
@@ -86,7 +86,7 @@ def lower_shared_barrier(
             return (map_parts(stmt, None, lambda body: rewrite(body, without_allocations)),)
         return () if is_barrier_buffer(stmt) else None
 
-    function = with_role_barriers(replace(function, body=rewrite(function.body, without_allocations)), target)
+    function = with_partition_barriers(replace(function, body=rewrite(function.body, without_allocations)), target)
     return with_target(map_kernels(function, set_up), target)
 
 
@@ -126,9 +126,11 @@ def _set_up(kernel: Kernel, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]],
     allocs = tuple(Alloc(buffers[old], alloc.span, {SELF_SYNCHRONIZED: True}) for old, (alloc, _) in counts.items())
     if not isinstance(loop, For):
         return substituted((*allocs, *first, *kernel.body), buffers)
-    crew = ActiveThreads(kernel.body).of(loop.body[0], (*above, loop))
+    active = ActiveThreads(kernel.body).of(loop.body[0], (*above, loop))
     if is_sm_90 and elects:
-        first = build.guarded(build.apply(ELECT.name, build.const((1 << min(crew.block, 32)) - 1, UINT32)), first, span)
-    first = build.guarded(crew.among(range(32 if is_sm_90 and elects else 1)), first, span)
+        first = build.guarded(
+            build.apply(ELECT.name, build.const((1 << min(active.block, 32)) - 1, UINT32)), first, span
+        )
+    first = build.guarded(active.among(range(32 if is_sm_90 and elects else 1)), first, span)
     body = (*allocs, *first, BLOCK_BARRIER(span=span), *loop.body)
     return substituted(splice(kernel.body, loop, (replace(loop, body=body),)), buffers)

@@ -45,7 +45,7 @@ from irtool.analysis.effects import sources, waits
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels, outer_threads
 from irtool.analysis.limits import check_launch
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.warp_specialization import Roles
+from irtool.analysis.warp_specialization import WarpPartitions
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
@@ -54,9 +54,9 @@ from irtool.ir.loops import enclose
 from irtool.ir.nodes import Access, Alloc, Allreduce, Attr, Body, Expr, For, Function, Reducer, Stmt, Store, While
 from irtool.ir.traverse import paths, replace, rewrite, uses, walk
 from irtool.passes.order import TooEarly, require_blocks_lowered, require_thread_reductions_lowered
-from irtool.passes.warps.collective import Collective
-from irtool.passes.warps.guards import Hoister
-from irtool.passes.warps.participants import Team, TeamFinder
+from irtool.passes.warps.allreduce import AllreduceBuilder
+from irtool.passes.warps.hoisting import Hoister
+from irtool.passes.warps.participants import ParticipantFinder, Participants
 from irtool.reduction.reducers import plain_operators, plain_reducer
 from irtool.target.devices import Target, with_target
 
@@ -82,11 +82,11 @@ class _Lowering:
         self.kernel = kernel
         self.target = target
         self.redux = redux
-        self.arithmetic = Simplifier(function)
+        self.analyzer = Simplifier(function)
         self.uniformity = Uniformity(kernel.body)
         self.statements = list(paths(kernel.body))
         self.setup: list[Stmt] = []
-        self.escaping: set[Stmt] = set()
+        self.convergent: set[Stmt] = set()
 
     def run(self) -> Body:
         check_launch(self.kernel, self.target)
@@ -102,23 +102,26 @@ class _Lowering:
         if not lowered:
             return self.kernel.body
         body = rewrite(self.kernel.body, change)
-        nest, body = outer_threads(Hoister(self.escaping, Uniformity(body), self.arithmetic).hoist(body))
+        nest, body = outer_threads(Hoister(self.convergent, Uniformity(body), self.analyzer).hoist(body))
         return enclose(nest, (*self.setup, *body))
 
-    def _team(self, stmt: Allreduce, above: Body) -> Team:
-        finder = TeamFinder(self.kernel, stmt, above, self.target.usable_lanes)
+    def _participants(self, stmt: Allreduce, above: Body) -> Participants:
+        finder = ParticipantFinder(self.kernel, stmt, above, self.target.usable_lanes)
         if not finder.sees_whole_block:
             require_blocks_lowered(self.function)
             raise TooEarly("lift-thread-binding", stmt.span, "not all of the block's threads are bound around this")
-        self.arithmetic.learn(*finder.loops)
-        team = finder.find(self.uniformity)
-        if team.part and self.target.kind == "cuda" and not team.group.is_within_warps:
-            return replace(team, barrier=self.roles.barrier(team.part.mask, team.part.block, stmt.span))
-        return team
+        self.analyzer.learn(*finder.loops)
+        participants = finder.find(self.uniformity)
+        if participants.subset and self.target.kind == "cuda" and not participants.group.is_within_warps:
+            return replace(
+                participants,
+                barrier=self.partitions.barrier(participants.subset.mask, participants.subset.block, stmt.span),
+            )
+        return participants
 
     @cached_property
-    def roles(self) -> Roles:
-        return Roles(self.kernel.body)
+    def partitions(self) -> WarpPartitions:
+        return WarpPartitions(self.kernel.body)
 
     def _is_for_first(self, stmt: Allreduce) -> bool:
         """Tell whether the results are registers that only the group's first thread ever reads."""
@@ -136,17 +139,17 @@ class _Lowering:
         return True
 
     def _lower(self, stmt: Allreduce, above: Body) -> Body:
-        team, span = self._team(stmt, above), stmt.span
+        participants, span = self._participants(stmt, above), stmt.span
         reducer, identity, values = _contributions(stmt)
-        is_in_place = not team.must_escape and _can_work_in(stmt.results, values)
+        is_in_place = not participants.must_hoist and _can_work_in(stmt.results, values)
         state = stmt.results
         if not is_in_place:
             state = tuple(build.register(f"{a.buffer.name}_total", b.dtype) for a, b in zip(state, values, strict=True))
-        collective = Collective(team, reducer, state, self.arithmetic, self.redux, span)
+        builder = AllreduceBuilder(participants, reducer, state, self.analyzer, self.redux, span)
         is_repeated = any(isinstance(outer, (For, While)) and not is_bound(outer) for outer in above)
-        code = collective.build(is_repeated, to_all=not self._is_for_first(stmt))
-        self.setup += collective.setup
-        self.escaping.update(each for each in code if team.part and waits(each) == "block")
+        code = builder.build(is_repeated, to_all=not self._is_for_first(stmt))
+        self.setup += builder.setup
+        self.convergent.update(each for each in code if participants.subset and waits(each) == "block")
 
         def copy(targets: Sequence[Access], sources: Sequence[Expr]) -> Body:
             pairs = zip(targets, sources, strict=True)
@@ -155,9 +158,9 @@ class _Lowering:
         if is_in_place:
             return (*copy(state, values), *code)
         registers: Body = tuple(Alloc(cell.buffer, span) for cell in state)
-        if team.must_escape:
+        if participants.must_hoist:
             registers += copy(state, identity)
-            self.escaping.update(registers + code)
+            self.convergent.update(registers + code)
         return (*registers, *copy(state, values), *code, *copy(stmt.results, state))
 
 

@@ -61,63 +61,63 @@ from irtool.ir.traverse import (
 )
 from irtool.ir.types import INT32
 from irtool.layout.fragment_layouts import value_of
+from irtool.layout.loop_layouts import best_loop_layout
 from irtool.layout.ownership import Fragments
-from irtool.layout.thread_mapping import best_placement
 from irtool.layout.tile_nests import TileNest, TileProgram
 from irtool.ops.matrix import MatrixProduct
 from irtool.ops.tile import TileReduction, TileScan, for_one_thread
 from irtool.passes.simplify import simplify
 from irtool.passes.tiling.cumsums import scan_tile
-from irtool.passes.tiling.products import multiply_tile
+from irtool.passes.tiling.gemm import multiply_tile
 from irtool.passes.tiling.reductions import reduce_tile
-from irtool.passes.tiling.tile_loops import Sweep
-from irtool.passes.warps.role_barriers import with_role_barriers
+from irtool.passes.tiling.tile_loops import TileLoops
+from irtool.passes.warps.partition_barriers import with_partition_barriers
 from irtool.target.devices import Target, with_target
 
 
 def lower_tile_ops(function: Function, target: Target) -> Function:
-    function = with_role_barriers(replace(function, body=_along_one_axis(function.body)), target)
-    survey, arithmetic = TileProgram(function, target.warp_size), Simplifier(function)
-    fragments = Fragments(survey)
+    function = with_partition_barriers(replace(function, body=_along_one_axis(function.body)), target)
+    program, analyzer = TileProgram(function, target.warp_size), Simplifier(function)
+    fragments = Fragments(program)
     layouts = {buffer: layout for buffer, (layout, _) in fragments.written.items()}
 
     def lower(operation: TileNest) -> Body:
-        placement, misfits, _ = best_placement(operation, layouts)
-        if misfits:
-            raise fragments.conflict(placement, misfits[0])
-        sweep, stmt = Sweep(placement), operation.stmt
-        arithmetic.learn(*operation.crew.loops)
+        loop_layout, mismatches, _ = best_loop_layout(operation, layouts)
+        if mismatches:
+            raise fragments.conflict(loop_layout, mismatches[0])
+        nest, stmt = TileLoops(loop_layout), operation.stmt
+        analyzer.learn(*operation.active.loops)
         if is_op(stmt, TileReduction):
-            body = reduce_tile(stmt, sweep)
+            body = reduce_tile(stmt, nest)
         elif is_op(stmt, TileScan):
-            body = scan_tile(stmt, sweep, arithmetic, target.usable_lanes)
+            body = scan_tile(stmt, nest, analyzer, target.usable_lanes)
         elif is_op(stmt, MatrixProduct):
-            body = multiply_tile(sweep)
+            body = multiply_tile(nest)
         else:
-            body = sweep.each_step(operation.body)
-        is_all = operation.threads == operation.crew.threads
-        return body if is_all else build.guarded(operation.crew.among(operation.threads), body, stmt.span)
+            body = nest.each_iteration(operation.body)
+        is_all = operation.threads == operation.active.threads
+        return body if is_all else build.guarded(operation.active.among(operation.threads), body, stmt.span)
 
-    lowered: dict[Stmt, Body] = {each.stmt: lower(each) if each.threads else () for each in survey.operations}
+    lowered: dict[Stmt, Body] = {each.stmt: lower(each) if each.threads else () for each in program.operations}
     body = _in_slots(for_one_thread(_with_code(function.body, lowered)), fragments)
     function = simplify(replace(function, body=body), target)
-    return with_target(function, target) if any(each.scans for each in survey.operations) else function
+    return with_target(function, target) if any(each.scans for each in program.operations) else function
 
 
 def _along_one_axis(body: Body) -> Body:
     """Number the threads of each block that has tile operations along x alone. Its warps stay the same."""
-    crews = ActiveThreads(body)
+    active_threads = ActiveThreads(body)
     values: Substitution = {}
     widened: dict[Stmt, tuple[Var, int] | None] = {}
-    for stmt, above in shared_statements(body, crews):
-        crew = crews.of(stmt, above)
-        extents = [build.int_value(loop.stop) or 1 for loop in crew.loops]
-        if crew.loops and extents[0] < crew.block and crew.loops[0] not in widened:
+    for stmt, above in shared_statements(body, active_threads):
+        active = active_threads.of(stmt, above)
+        extents = [build.int_value(loop.stop) or 1 for loop in active.loops]
+        if active.loops and extents[0] < active.block and active.loops[0] not in widened:
             thread = Var("thread", INT32)
-            widened |= dict.fromkeys(crew.loops)
-            widened[min(crew.loops, key=above.index)] = thread, crew.block
-            for at, loop in enumerate(crew.loops):
-                digit = value_of(Digit(prod(extents[:at]), extents[at]), thread, crew.block)
+            widened |= dict.fromkeys(active.loops)
+            widened[min(active.loops, key=above.index)] = thread, active.block
+            for at, loop in enumerate(active.loops):
+                digit = value_of(Digit(prod(extents[:at]), extents[at]), thread, active.block)
                 values[loop.var] = build.cast(digit, loop.var.dtype)
 
     def change(loop: Stmt) -> Body | None:

@@ -35,21 +35,21 @@ from irtool.passes.order import require_launches
 from irtool.passes.simplify import simplify
 from irtool.target.devices import Target
 
-_LEAST_STEPS: Final = 10  # nvcc unrolls a shorter loop whole
+_MIN_ITERATIONS: Final = 10  # nvcc unrolls a shorter loop whole
 
 
 def peel_loops(function: Function, target: Target) -> Function:
     require_launches(function)
     if not any(map(_may_peel, walk(function.body))):
         return function
-    arithmetic = Simplifier(function)
+    analyzer = Simplifier(function)
 
     def statement(stmt: Stmt) -> Body:
         if isinstance(stmt, For) and _may_peel(stmt):
             last = build.sub(stmt.stop, 1)
-            if _needs_no_guard(shorter := replace(stmt, stop=last), arithmetic):
+            if _needs_no_guard(shorter := replace(stmt, stop=last), analyzer):
                 return shorter, *substituted(with_own_definitions(stmt.body), {stmt.var: last})
-        return (arithmetic.descend(stmt, inside),)
+        return (analyzer.descend(stmt, inside),)
 
     def inside(body: Body) -> Body:
         return map_body(body, statement)
@@ -59,7 +59,7 @@ def peel_loops(function: Function, target: Target) -> Function:
 
 
 def _may_peel(loop: Stmt) -> bool:
-    if type(loop) is not For or loop.kind != "serial" or (build.int_value(loop.stop) or 0) < _LEAST_STEPS:
+    if type(loop) is not For or loop.kind != "serial" or (build.int_value(loop.stop) or 0) < _MIN_ITERATIONS:
         return False
     statements = walk(loop.body)
     is_plain = all(
@@ -76,15 +76,15 @@ def _is_guard(stmt: Stmt, var: Var) -> bool:
     return type(stmt) is If and var in stmt.condition.uses
 
 
-def _needs_no_guard(loop: For, arithmetic: Simplifier) -> bool:
+def _needs_no_guard(loop: For, analyzer: Simplifier) -> bool:
     """Tell whether every test of the loop's variable holds in all its iterations."""
     undecided: list[Expr] = []
 
     def visit(body: Body) -> Body:
         for stmt in body:
             clauses = build.clauses(stmt.condition) if isinstance(stmt, If) else []
-            undecided.extend(each for each in clauses if loop.var in each.uses and not arithmetic.proves(each))
-            arithmetic.descend(stmt, visit)
+            undecided.extend(each for each in clauses if loop.var in each.uses and not analyzer.proves(each))
+            analyzer.descend(stmt, visit)
         return body
 
     visit((loop,))

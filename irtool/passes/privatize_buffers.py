@@ -82,21 +82,21 @@ def _private_stores(function: Function, kernel: Kernel, buffers: set[Buffer]) ->
     nest, _ = require_thread_nest(kernel)
     if not buffers or any(loop.kind == "launch_thread" for loop in nest) or has_protocol(kernel.body):
         return {}
-    arithmetic, uniformity = Simplifier(function), Uniformity(kernel.body)
+    analyzer, uniformity = Simplifier(function), Uniformity(kernel.body)
     threads = kernel.thread_variables()
     fixed = {loop.var for loop in nest if loop.thread not in THREAD_AXES}
-    all_sites = collect_accesses(kernel.body, buffers, arithmetic)
+    all_refs = collect_accesses(kernel.body, buffers, analyzer)
     found = {}
     for buffer in buffers:
-        sites = [site for site in all_sites if site.buffer is buffer]
-        stores = [site for site in sites if site.is_store]
-        if not stores or len({tuple(form.key() for form in site.forms) for site in sites}) > 1:
+        refs = [ref for ref in all_refs if ref.buffer is buffer]
+        stores = [ref for ref in refs if ref.is_store]
+        if not stores or len({tuple(form.key() for form in ref.forms) for ref in refs}) > 1:
             continue
         guards: dict[Stmt, Expr] = {}
         for store in stores:
             chosen, rest = _first_threads(store, threads)
             differing = uniformity.of(rest, *controls(store.above[:-1]), *expressions(store.stmt)) if chosen else chosen
-            along = (threads[var] for site in sites for var in carriers(arithmetic, store, site, threads, fixed))
+            along = (threads[var] for ref in refs for var in carriers(analyzer, store, ref, threads, fixed))
             if not chosen or not chosen.isdisjoint(differing) or not chosen.issuperset(along):
                 break
             guards[store.stmt] = rest

@@ -74,7 +74,7 @@ from irtool.passes.reducing.splitting import split_among_threads
 from irtool.passes.reducing.staging import stage
 from irtool.reduction.blocks import Reduction
 from irtool.reduction.composites import updates_in
-from irtool.reduction.destinations import Destinations, call_of, destinations_in
+from irtool.reduction.destinations import Destinations, composite_call, destinations_in
 from irtool.reduction.recognition import recognise
 from irtool.reduction.reducers import Fold, finished
 from irtool.target.devices import Target
@@ -103,19 +103,19 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
     """Move a state to registers if a thread starts an element of its own, and is done with that before the next."""
     if fields[0].base or fields[0].space == "local":
         return function
-    arithmetic, crews = Simplifier(function), ActiveThreads(function.body)
-    first, *rest = collect_accesses(function.body, set(fields), arithmetic)
+    analyzer, active_threads = Simplifier(function), ActiveThreads(function.body)
+    first, *rest = collect_accesses(function.body, set(fields), analyzer)
     if not isinstance(start := first.stmt, Store) or not first.is_store or start.value.uses:
         return function
     indices, own = first.access.indices, body_of(start, first.above[-1]) if first.above else function.body
-    for site in (first, *rest):
-        inside = (*site.above[len(first.above) :], site.stmt)
+    for ref in (first, *rest):
+        inside = (*ref.above[len(first.above) :], ref.stmt)
         if (
             inside[0] not in own
             or any(is_bound(each) or may_be_tile(each) for each in inside)
-            or any(map(crews.may_vary, controls(inside[:-1])))
-            or site.buffer not in fields
-            or not same_exprs(site.access.indices, indices)
+            or any(map(active_threads.may_vary, controls(inside[:-1])))
+            or ref.buffer not in fields
+            or not same_exprs(ref.access.indices, indices)
         ):
             return function
     if not any(map(is_bound, first.above)) and any(
@@ -126,7 +126,7 @@ def _localized(function: Function, fields: tuple[Buffer, ...]) -> Function:
     at_once = {loop.var for loop in loops if is_bound(loop) or may_be_tile(loop)}
     fixed = {*function.sizes, *function.params, *(loop.var for loop in loops if loop.var not in at_once)}
     is_plain = not any(reads_memory(index) or index.dtype.lanes > 1 for index in indices)
-    if not is_plain or carriers(arithmetic, first, first, at_once, fixed):
+    if not is_plain or carriers(analyzer, first, first, at_once, fixed):
         return function
     cells = {field: build.register(field.name, field.dtype) for field in fields}
     body = rewrite(function.body, lambda stmt: () if isinstance(stmt, Alloc) and stmt.buffer in fields else None)
@@ -146,7 +146,7 @@ def _in_registers(reduction: Reduction, destinations: Destinations, staged: set[
     def special(fold: Fold) -> Fold | None:
         if not (found := updates_in(fold)):
             return None
-        return replace(destinations.fold(fold.targets[0], found, goes_on=not block.init), condition=fold.condition)
+        return replace(destinations.fold(fold.targets[0], found, resumes=not block.init), condition=fold.condition)
 
     try:
         fold = recognise(block, reduction.position, special)
@@ -176,10 +176,10 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
         if not stored or stmt in staged:
             return None
         target, span = stored[0], stmt.span
-        if call := call_of(stmt):
+        if call := composite_call(stmt):
             fold, state = destinations.fold(target, [(call, build.TRUE)]), destinations.state_of(target)
             result = build.cast(finished(fold, (), state)[0], target.dtype)
-            return (*fold_into(fold.stepper, state, fold.operands, span), Store(target, result, span))
+            return (*fold_into(fold.updater, state, fold.operands, span), Store(target, result, span))
         is_init = isinstance(stmt, Store) and target.buffer in (in_init or ())
         first = Store(target, empty_result(target.dtype), span) if is_init else stmt
         return (first, *(start for each in stored for start in _restart(stmt, each, destinations)))

@@ -46,7 +46,7 @@ from irtool.analysis.kernels import GPU_AXES, kernels
 from irtool.analysis.pending import is_unscheduled
 from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.loops import LoopNest, rectangular_nest, steps_of
+from irtool.ir.loops import LoopNest, rectangular_nest, trip_count
 from irtool.ir.nodes import NOTHING, Alloc, Body, Buffer, Call, Expr, For, Function, If, Let, Stmt, Symbols, View
 from irtool.ir.traverse import (
     body_uses,
@@ -59,15 +59,15 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.passes.scheduling.fusion import fused, goes_before
-from irtool.passes.scheduling.launch_config import Choices, Plan, Planner, ragged_length
-from irtool.passes.scheduling.launches import Launches
-from irtool.passes.scheduling.nests import Nests, buffers_in, with_workspaces
-from irtool.passes.scheduling.online import merged_sweeps
-from irtool.passes.scheduling.plain import as_plain_loops, in_global_memory
-from irtool.passes.scheduling.programs import Program, Visit, count_of, program_of
-from irtool.passes.scheduling.streams import Stream, find_streams, recomputed
+from irtool.passes.scheduling.kernel_builder import KernelBuilder
+from irtool.passes.scheduling.launch_config import LaunchConfig, LaunchHeuristic, ScheduleOptions, ragged_length
+from irtool.passes.scheduling.nests import NestAnalysis, buffers_in, with_workspaces
+from irtool.passes.scheduling.normalization import in_global_memory, normalized_loops
+from irtool.passes.scheduling.online import merge_passes
+from irtool.passes.scheduling.row_accesses import RowAccess, find_row_accesses, recomputed
+from irtool.passes.scheduling.row_programs import RowProgram, RowStage, count_of, program_of
 from irtool.passes.simplify import simplify
-from irtool.reduction.destinations import lasting_buffers
+from irtool.reduction.destinations import live_states
 from irtool.target.devices import MAX_THREADS, Target, with_target
 
 _LEAST_WORK: Final = 256  # statements; one thread runs fewer sooner than a launch starts
@@ -85,15 +85,15 @@ def schedule_reductions(
     parts: Annotated[int, "blocks that share a row; 0 chooses"] = 0,
     fuse: Annotated[bool, "join stages that go along the same rows"] = True,
 ) -> Function:
-    choices = Choices(threads, block, vector, unroll, parts)
-    for (name, value), most in zip(choices._asdict().items(), (MAX_THREADS, MAX_THREADS, 16, 32, 65535), strict=True):
+    options = ScheduleOptions(threads, block, vector, unroll, parts)
+    for (name, value), most in zip(options._asdict().items(), (MAX_THREADS, MAX_THREADS, 16, 32, 65535), strict=True):
         if not 0 <= value <= most or (name in ("threads", "block", "vector") and value.bit_count() > 1):
             kind = "a number" if name in ("unroll", "parts") else "a power of two"
             raise UsageError(f"the option `{name}` of schedule-reductions must be {kind} up to {most:,}, or 0")
-    plain = as_plain_loops(function, target) if is_unscheduled(function) else None
+    plain = normalized_loops(function, target) if is_unscheduled(function) else None
     if plain is None:
         return function
-    scheduler = _Scheduler(plain, target, choices, fuse, set())
+    scheduler = _Scheduler(plain, target, options, fuse, set())
     body = scheduler.run()
     if not any(isinstance(stmt, For) and stmt.thread for stmt in walk(body)):
         return function
@@ -102,15 +102,17 @@ def schedule_reductions(
 
 
 class _Scheduler:
-    def __init__(self, function: Function, target: Target, choices: Choices, fuses: bool, lasting: Set[Buffer]) -> None:
+    def __init__(
+        self, function: Function, target: Target, options: ScheduleOptions, fuses: bool, live: Set[Buffer]
+    ) -> None:
         self.function = function
         self.target = target
-        self.choices = choices
+        self.options = options
         self.fuses = fuses
-        self.lasting = {*lasting, *lasting_buffers(function.body)}  # of the code around it, and its own
-        self.nests = Nests(function)
+        self.live = {*live, *live_states(function.body)}  # of the code around it, and its own
+        self.nests = NestAnalysis(function)
         self.temporaries = (
-            {stmt.buffer for stmt in self.nests.body if isinstance(stmt, Alloc)} - self.nests.viewed - self.lasting
+            {stmt.buffer for stmt in self.nests.body if isinstance(stmt, Alloc)} - self.nests.viewed - self.live
         )
         self.depends_on_target = False
 
@@ -140,12 +142,12 @@ class _Scheduler:
     def _is_regular(self, nest: LoopNest) -> bool:
         return self._program(with_workspaces(nest)[0], set()) is not None
 
-    def _streams(self, program: Program) -> list[Stream]:
-        return find_streams(program, self.nests.arithmetic, self.nests.fixed | self.nests.inputs)
+    def _refs(self, program: RowProgram) -> list[RowAccess]:
+        return find_row_accesses(program, self.nests.analyzer, self.nests.fixed | self.nests.inputs)
 
-    def _program(self, nest: LoopNest, private: set[Buffer]) -> Program | None:
-        program = program_of(nest, self.nests, private, self.lasting)
-        if program and program.is_ragged and not ragged_length(program, self._streams(program), self.nests.arithmetic):
+    def _program(self, nest: LoopNest, private: set[Buffer]) -> RowProgram | None:
+        program = program_of(nest, self.nests, private, self.live)
+        if program and program.is_ragged and not ragged_length(program, self._refs(program), self.nests.analyzer):
             return None
         return program
 
@@ -153,40 +155,52 @@ class _Scheduler:
         spread, own = with_workspaces(nest)
         private = (private & buffers_in(nest)) | set(own)
         program = self._program(spread, private)
-        if program is None or (not program.rows and (build.int_value(count_of(program.line)) or 2) < 2):
+        if program is None or (not program.rows and (build.int_value(count_of(program.inner_nest)) or 2) < 2):
             if (rows := build.int_value(count_of(nest.loops)) or _FEW_ROWS) < _FEW_ROWS:
                 hosted = unless_same(statements := nest.statements, [self._on_host(each, rows) for each in statements])
                 if hosted is not statements or not nest.loops:
                     return hosted
             spread, own = with_workspaces(nest, only_large=True)
-            program = Program((), nest.loops, (), ((Visit(spread.body),),))
+            program = RowProgram((), nest.loops, (), ((RowStage(spread.body),),))
         program = self._in_memory_order(program)
-        span, launches, body = nest.statements[-1].span, Launches(self.nests.arithmetic, self.target.warp_size), Body()
-        for version, streams, plan in reversed(self._versions(program, private)):
-            self.depends_on_target |= plan.home == "shared" or any(sweep[0].is_scan for sweep in version.sweeps)
-            made = launches.write(version, streams, plan, private, span)
-            body = (
-                (If(build.binary("<=", count_of(program.line), plan.bound), made, body, span),) if plan.bound else made
+        span, builder, body = (
+            nest.statements[-1].span,
+            KernelBuilder(self.nests.analyzer, self.target.warp_size),
+            Body(),
+        )
+        for version, refs, config in reversed(self._versions(program, private)):
+            self.depends_on_target |= config.cache_scope == "shared" or any(
+                row_pass[0].is_scan for row_pass in version.passes
             )
-        declared: Body = (*(Alloc(each, span) for each in own), *(View(each, span) for each in launches.views.values()))
+            made = builder.write(version, refs, config, private, span)
+            body = (
+                (If(build.binary("<=", count_of(program.inner_nest), config.bound), made, body, span),)
+                if config.bound
+                else made
+            )
+        declared: Body = (*(Alloc(each, span) for each in own), *(View(each, span) for each in builder.views.values()))
         return build.guarded(_reaches_divisions(nest), (*declared, *body), span)
 
-    def _versions(self, program: Program, private: set[Buffer]) -> list[tuple[Program, list[Stream], Plan]]:
+    def _versions(
+        self, program: RowProgram, private: set[Buffer]
+    ) -> list[tuple[RowProgram, list[RowAccess], LaunchConfig]]:
         """A row that does not stay in registers gets as few sweeps, and as little to keep, as it can."""
 
-        def planned(version: Program) -> tuple[list[Stream], Planner]:
-            streams = self._streams(version)
-            return streams, Planner(version, streams, private, self.choices, self.target, self.nests.arithmetic)
+        def analysed(version: RowProgram) -> tuple[list[RowAccess], LaunchHeuristic]:
+            refs = self._refs(version)
+            return refs, LaunchHeuristic(version, refs, private, self.options, self.target, self.nests.analyzer)
 
-        streams, planner = planned(program)
+        refs, heuristic = analysed(program)
         lean = recomputed(program, private)
-        lean = lean if planner.is_across else merged_sweeps(lean)
-        lean_streams, lean_planner = (streams, planner) if lean.steps == program.steps else planned(lean)
+        lean = lean if heuristic.is_across else merge_passes(lean)
+        lean_refs, lean_heuristic = (refs, heuristic) if lean.items == program.items else analysed(lean)
         made = []
-        for bound in (*planner.bounds(lean_planner), 0):
-            plan = planner.plan(bound)
+        for bound in (*heuristic.bounds(lean_heuristic), 0):
+            config = heuristic.choose(bound)
             made.append(
-                (program, streams, plan) if plan.home == "local" else (lean, lean_streams, lean_planner.plan(bound))
+                (program, refs, config)
+                if config.cache_scope == "local"
+                else (lean, lean_refs, lean_heuristic.choose(bound))
             )
         return made
 
@@ -203,7 +217,7 @@ class _Scheduler:
             if (body := in_global_memory(getattr(stmt, name))) is None:
                 return stmt
             inner = _Scheduler(
-                replace(self.function, sizes=sizes, body=body), self.target, self.choices, self.fuses, self.lasting
+                replace(self.function, sizes=sizes, body=body), self.target, self.options, self.fuses, self.live
             )
             bodies[name] = inner.run()
             self.depends_on_target |= inner.depends_on_target
@@ -212,17 +226,17 @@ class _Scheduler:
         )
         return replace(stmt, **bodies) if any(each is None or each > least for each in threads) else stmt
 
-    def _in_memory_order(self, program: Program) -> Program:
+    def _in_memory_order(self, program: RowProgram) -> RowProgram:
         """Put last the row, or if there is none the loop of a map, that goes through neighbouring elements."""
-        if not program.rows and any(each.fold for sweep in program.sweeps for each in sweep):
+        if not program.rows and any(each.fold for row_pass in program.passes for each in row_pass):
             return program
-        streams = self._streams(program)
+        refs = self._refs(program)
 
         def weight(loop: For) -> int:
-            return sum(2 + bool(each.storing) for each in streams if each.follows(loop.var))
+            return sum(2 + bool(each.stored_in) for each in refs if each.is_contiguous_in(loop.var))
 
-        ordered = tuple(sorted(program.rows or program.line, key=weight))
-        return replace(program, rows=ordered) if program.rows else replace(program, line=ordered)
+        ordered = tuple(sorted(program.rows or program.inner_nest, key=weight))
+        return replace(program, rows=ordered) if program.rows else replace(program, inner_nest=ordered)
 
 
 def _reaches_divisions(nest: LoopNest) -> Expr:
@@ -246,6 +260,6 @@ def _work(body: Body) -> float:
     """Return about how many statements one thread would run."""
     total = 0.0
     for stmt in body:
-        steps = build.int_value(steps_of(stmt)) if isinstance(stmt, For) else 1
-        total += (inf if steps is None else steps) * _work(children(stmt)) if stmt.BODIES else 1
+        count = build.int_value(trip_count(stmt)) if isinstance(stmt, For) else 1
+        total += (inf if count is None else count) * _work(children(stmt)) if stmt.BODIES else 1
     return total

@@ -79,10 +79,10 @@ from irtool.ir.traverse import (
 from irtool.ir.types import INT64
 from irtool.ops.barrier import BarrierOp
 from irtool.passes.lift_thread_binding import lift_thread_binding
-from irtool.passes.memory.slots import Slots
+from irtool.passes.memory.thread_storage import ThreadStorage
 from irtool.passes.order import require_launches, require_thread_nest
 from irtool.passes.simplify import simplify
-from irtool.passes.warps.guards import Hoister
+from irtool.passes.warps.hoisting import Hoister
 from irtool.target.devices import CPU, Target
 
 
@@ -92,8 +92,8 @@ def serialize_threads(function: Function, target: Target) -> Function:
     if not any(is_launch(stmt) or is_op(stmt, BarrierOp) for stmt in walk(function.body)):
         return function
     function = lift_thread_binding(replace(function, body=_without_attrs(function.body)), target)
-    arithmetic = Simplifier(function)
-    function = map_kernels(function, lambda kernel: _Cutter(kernel, arithmetic).run(), arithmetic.learn)
+    analyzer = Simplifier(function)
+    function = map_kernels(function, lambda kernel: _BarrierFission(kernel, analyzer).run(), analyzer.learn)
     used = NOTHING.union(*[expr.uses for stmt in walk(function.body) for expr in expressions(stmt)])
     body = rewrite(
         function.body, lambda s: () if isinstance(s, (Alloc, View)) and s.buffer.storage not in used else None
@@ -128,9 +128,9 @@ def _uniformity(body: Body) -> Uniformity:
     return uniformity
 
 
-class _Cutter:
-    def __init__(self, kernel: Kernel, arithmetic: Simplifier) -> None:
-        self.arithmetic = arithmetic
+class _BarrierFission:
+    def __init__(self, kernel: Kernel, analyzer: Simplifier) -> None:
+        self.analyzer = analyzer
         self.nest, self.body = require_thread_nest(kernel)
         serial = [replace(loop, kind="serial", thread="") for loop in self.nest]
         axes = {loop.thread: each for loop, each in zip(self.nest, serial, strict=True)}
@@ -148,12 +148,12 @@ class _Cutter:
             body = rewrite(self.body, lambda stmt: () if is_op(stmt, BarrierOp) else None)
             return enclose(self.blocks, _expanded(body))
         barriers: set[Stmt] = {stmt for stmt in walk(self.body) if is_op(stmt, BarrierOp)}
-        self.arithmetic.learn(*self.nest)
-        body = Hoister(barriers, self.uniformity, self.arithmetic).hoist(self.body)
+        self.analyzer.learn(*self.nest)
+        body = Hoister(barriers, self.uniformity, self.analyzer).hoist(self.body)
         self.uniformity = _uniformity(enclose(self.nest, body))
         self.own = {loop.var for loop in self.threads}
         body = self._cut(body)
-        slots = Slots(self.threads, body, {symbol for symbol in self.own if self.users[symbol] > 1})
+        slots = ThreadStorage(self.threads, body, {symbol for symbol in self.own if self.users[symbol] > 1})
         body = self._with_loops(body, slots)
         has_threads = build.all_of(build.binary(">", loop.stop, 0) for loop in self.threads)
         return build.guarded(has_threads, enclose(self.blocks, (*slots.declarations, *body)), self.nest[0].span)
@@ -205,7 +205,7 @@ class _Cutter:
         self.users.update(2 * [alloc.buffer for alloc in waiting])
         return tuple(made)
 
-    def _with_loops(self, body: Body, slots: Slots) -> Body:
+    def _with_loops(self, body: Body, slots: ThreadStorage) -> Body:
         first = {loop.var: loop.start for loop in self.threads}
 
         def change(stmt: Stmt) -> Body:
@@ -213,7 +213,7 @@ class _Cutter:
                 return self._loops(slots.body(_expanded(stmt.body)))
             # All threads agree on this statement's own expressions, so the first one speaks for them.
             stmt = map_parts(stmt, lambda expr: substitute(slots.expr(expr), first))
-            return (self.arithmetic.descend(stmt, lambda inner: rewrite(inner, change)),)
+            return (self.analyzer.descend(stmt, lambda inner: rewrite(inner, change)),)
 
         return rewrite(body, change)
 
@@ -226,7 +226,7 @@ class _Cutter:
 
     def _shortens(self, loops: dict[Var, For], test: Expr) -> bool:
         """Make a test such as `tx == 0` or `k * 32 + tx < n` the end of a thread's loop, if it can be."""
-        if type(test) is not Call or reads_memory(test) or not (gap := self.arithmetic.gap(test)):
+        if type(test) is not Call or reads_memory(test) or not (gap := self.analyzer.gap(test)):
             return False
         if any(
             type(each) is Call and each.op in build.DIVISIONS and each.args[1].uses for each in subexpressions(test)
@@ -237,9 +237,7 @@ class _Cutter:
             if loops.keys().isdisjoint(room.uses()) and (
                 test.op == "<" or (test.op == "==" and gap.lone_atom() is var)
             ):
-                end = (
-                    build.ONE if test.op == "==" else self.arithmetic.expr(room, self.arithmetic.narrowest(INT64, room))
-                )
+                end = build.ONE if test.op == "==" else self.analyzer.expr(room, self.analyzer.narrowest(INT64, room))
                 loops[var] = replace(
                     loop, stop=build.cast(build.binary("min", loop.stop, build.binary("max", end, 0)), var.dtype)
                 )

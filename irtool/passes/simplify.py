@@ -60,7 +60,7 @@ def simplify(function: Function, target: Target) -> Function:
 
 class _Statements:
     def __init__(self, function: Function) -> None:
-        self.arithmetic = Simplifier(function, sees_through_lets=False)
+        self.analyzer = Simplifier(function, sees_through_lets=False)
         self.values: Substitution = {}
 
     def body(self, body: Body) -> Body:
@@ -74,40 +74,40 @@ class _Statements:
         return unless_same(body, made)
 
     def _statement(self, stmt: Stmt) -> Body:
-        arithmetic = self.arithmetic
+        analyzer = self.analyzer
         if self.values:
             stmt = substitute_in(stmt, self.values)
         match stmt:
             case Store() | Intrinsic():
-                return (map_parts(stmt, arithmetic.value),)
+                return (map_parts(stmt, analyzer.value),)
             case For():
                 return self._loop(stmt)
             case If():
                 return self._branch(stmt)
             case Let():
-                value = arithmetic.value(stmt.value)
+                value = analyzer.value(stmt.value)
                 if isinstance(value, (Const, Var)):
                     self.values[stmt.var] = value
                     return ()
                 stmt = replace(stmt, value=value)
             case Allreduce():  # a thread of extent 1 must stay a variable, and `tx - first` must keep its form
-                threads = [arithmetic.index(each) if _is_plain_digit(each) else each for each in stmt.threads]
-                return (replace(map_parts(stmt, arithmetic.value), threads=unless_same(stmt.threads, threads)),)
+                threads = [analyzer.index(each) if _is_plain_digit(each) else each for each in stmt.threads]
+                return (replace(map_parts(stmt, analyzer.value), threads=unless_same(stmt.threads, threads)),)
             case Evaluate(Const() | Var()):
                 return ()
             case Block():
-                stmt = replace(stmt, where=stmt.where and arithmetic.simplify(stmt.where))
+                stmt = replace(stmt, where=stmt.where and analyzer.simplify(stmt.where))
                 stmt = replace(stmt, where=None) if build.int_value(stmt.where) == 1 else stmt
             case _:
-                stmt = map_parts(stmt, arithmetic.simplify)
-        stmt = arithmetic.descend(stmt, self.body)
+                stmt = map_parts(stmt, analyzer.simplify)
+        stmt = analyzer.descend(stmt, self.body)
         return () if isinstance(stmt, Attr) and not stmt.body else (stmt,)
 
     def _branch(self, branch: If) -> Body:
-        test = self.arithmetic.simplify(branch.condition)
+        test = self.analyzer.simplify(branch.condition)
         if isinstance(test, Const):
             return self.body(branch.body if test.value else branch.orelse)
-        branch = self.arithmetic.descend(replace(branch, condition=test), self.body)
+        branch = self.analyzer.descend(replace(branch, condition=test), self.body)
         match branch.body, branch.orelse:
             case (), orelse:
                 return build.guarded(build.negate(test), orelse, branch.span)
@@ -116,15 +116,15 @@ class _Statements:
         return (branch,)
 
     def _loop(self, loop: For) -> Body:
-        arithmetic, var = self.arithmetic, loop.var
+        analyzer, var = self.analyzer, loop.var
         is_counted = is_normalized(loop)
         # A start that reads memory is read once, and a narrow or unsigned length may wrap.
         is_fixed = reads_memory(loop.start) or var.dtype not in INDEX_TYPES
         if not is_counted and (is_fixed or (isinstance(loop.start, Const) and loop.step == 1)):
-            return self._with_body(map_parts(loop, arithmetic.simplify))
+            return self._with_body(map_parts(loop, analyzer.simplify))
         length = build.ceil_div(build.sub(loop.stop, loop.start), loop.step)
-        steps = arithmetic.index(length)
-        count = build.int_value(steps)
+        trips = analyzer.index(length)
+        count = build.int_value(trips)
         if (
             count is not None
             and count <= 1
@@ -133,14 +133,14 @@ class _Statements:
         ):
             self.values[var] = loop.start
             return self.body(loop.body) if count == 1 else ()
-        if not is_counted or steps.dtype is not var.dtype:
-            counter = Var(var.name, steps.dtype)
+        if not is_counted or trips.dtype is not var.dtype:
+            counter = Var(var.name, trips.dtype)
             self.values[var] = build.add(loop.start, build.mul(build.cast(counter, var.dtype), loop.step))
-            loop = replace(loop, var=counter, start=Const(0, steps.dtype), step=1)
-        return self._with_body(replace(loop, stop=steps))
+            loop = replace(loop, var=counter, start=Const(0, trips.dtype), step=1)
+        return self._with_body(replace(loop, stop=trips))
 
     def _with_body(self, loop: For) -> Body:
-        loop = self.arithmetic.descend(loop, self.body)
+        loop = self.analyzer.descend(loop, self.body)
         return (loop,) if loop.body else ()
 
 

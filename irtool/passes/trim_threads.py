@@ -32,10 +32,10 @@ from irtool.target.devices import MAX_THREADS, Target
 
 
 def trim_threads(function: Function, target: Target) -> Function:
-    arithmetic = Simplifier(function)
+    analyzer = Simplifier(function)
 
     def trim(kernel: Kernel) -> Body:
-        widths = {axis: width for axis in THREAD_AXES if (width := _narrowest(kernel, axis, target, arithmetic))}
+        widths = {axis: width for axis in THREAD_AXES if (width := _narrowest(kernel, axis, target, analyzer))}
         if not widths or any(map(_joins_threads, walk(kernel.body))):
             return kernel.body
         check_launch(kernel, target)
@@ -48,42 +48,42 @@ def trim_threads(function: Function, target: Target) -> Function:
 
         return rewrite(kernel.body, narrow)
 
-    return map_kernels(function, trim, arithmetic.learn)
+    return map_kernels(function, trim, analyzer.learn)
 
 
 def _joins_threads(stmt: Stmt) -> bool:
     return is_launch(stmt) or is_collective(stmt) or has_warp_call(*expressions(stmt))
 
 
-def _narrowest(kernel: Kernel, axis: str, target: Target, arithmetic: Simplifier) -> int | None:
+def _narrowest(kernel: Kernel, axis: str, target: Target, analyzer: Simplifier) -> int | None:
     """Return the fewest threads that an axis needs, if that is fewer than it has."""
     extent, warp, found = build.int_value(kernel.extent(axis)) or 0, target.warp_size, None
     widths = [1 << power for power in range(warp.bit_length() - 1)] + list(range(warp, min(extent, MAX_THREADS), warp))
     for width in reversed(widths):
         if width < extent:
-            if not _is_idle(kernel.body, axis, width, arithmetic):
+            if not _is_idle(kernel.body, axis, width, analyzer):
                 break
             found = width
     return found
 
 
-def _is_idle(body: Body, axis: str, first: int, arithmetic: Simplifier, is_inside: bool = False) -> bool:
+def _is_idle(body: Body, axis: str, first: int, analyzer: Simplifier, is_inside: bool = False) -> bool:
     """Tell whether the loops on an axis do nothing from the thread `first` on."""
 
     for stmt in body:
         if isinstance(stmt, For):
             if stmt.thread == axis and is_inside:  # all of the outer loop's threads share its work out
                 return False
-            with arithmetic.scope():
-                arithmetic.learn(stmt)
+            with analyzer.scope():
+                analyzer.learn(stmt)
                 if stmt.thread == axis:
-                    arithmetic.assume(build.binary(">=", stmt.var, first))
-                is_idle = _is_idle(stmt.body, axis, first, arithmetic, is_inside or stmt.thread == axis)
+                    analyzer.assume(build.binary(">=", stmt.var, first))
+                is_idle = _is_idle(stmt.body, axis, first, analyzer, is_inside or stmt.thread == axis)
         elif is_inside:
             is_guard = isinstance(stmt, Block) or (isinstance(stmt, If) and not stmt.orelse)
-            is_idle = is_guard and any(build.int_value(arithmetic.simplify(test)) == 0 for test in tests_of(stmt))
+            is_idle = is_guard and any(build.int_value(analyzer.simplify(test)) == 0 for test in tests_of(stmt))
         else:
-            is_idle = _is_idle(children(stmt), axis, first, arithmetic)
+            is_idle = _is_idle(children(stmt), axis, first, analyzer)
         if not is_idle:
             return False
     return True

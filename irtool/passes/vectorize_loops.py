@@ -49,16 +49,16 @@ def vectorize_loops(function: Function, target: Target) -> Function:
     require_blocks_lowered(function)
     if not any(type(stmt) is For and stmt.kind == "vectorized" for stmt in walk(function.body)):
         return function
-    arithmetic, spelling = Simplifier(function), Simplifier(function, sees_through_lets=False)
+    analyzer, spelling = Simplifier(function), Simplifier(function, sees_through_lets=False)
 
     def statement(stmt: Stmt) -> Body:
-        stmt = arithmetic.descend(stmt, inside)
+        stmt = analyzer.descend(stmt, inside)
         if not isinstance(stmt, For) or stmt.kind != "vectorized":
             return (stmt,)
         is_short = (build.int_value(stmt.stop) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
         scalar = replace(stmt, kind="unroll" if is_short else "serial")
         try:
-            return _Vectorizer(scalar, arithmetic, spelling).run()
+            return _Vectorizer(scalar, analyzer, spelling).run()
         except _Scalar:
             return (scalar,)
 
@@ -71,11 +71,11 @@ def vectorize_loops(function: Function, target: Target) -> Function:
 class _Vectorizer:
     """`spelling` writes indices. It leaves lets alone, whose values would otherwise be worked out again at each access."""
 
-    def __init__(self, loop: For, arithmetic: Simplifier, spelling: Simplifier) -> None:
+    def __init__(self, loop: For, analyzer: Simplifier, spelling: Simplifier) -> None:
         self.loop = loop
         self.var = loop.var
         self.lanes = build.int_value(loop.stop) or 0
-        self.arithmetic = arithmetic
+        self.analyzer = analyzer
         self.spelling = spelling
         self.lets: dict[Var, Expr] = {}
         self.vectors: dict[Expr, Var] = {}
@@ -105,21 +105,21 @@ class _Vectorizer:
         if not self.vectors.keys().isdisjoint(test.uses):
             return False
         gap = (
-            self.arithmetic.gap(test)
+            self.analyzer.gap(test)
             if isinstance(test, Call) and test.op[0] in "<>" and not reads_memory(test)
             else None
         )
         if gap is None or not isinstance(test, Call):
             return False
         gap = gap if test.op in ("<", ">=") else gap.shifted(-1)
-        digits = self.arithmetic.digits(gap, self.lanes)
+        digits = self.analyzer.digits(gap, self.lanes)
         return digits is not None and not any(map(self._varies, digits[0].terms))
 
     def _uniform(self, test: Expr) -> Expr:
         clauses = build.clauses(test)
         if not all(map(self._is_uniform, clauses)):
             raise _Scalar
-        return self.arithmetic.simplify(self._at(test, 0))
+        return self.analyzer.simplify(self._at(test, 0))
 
     def _in_every_lane(self, test: Expr) -> Expr:
         if self._is_uniform(test):
@@ -128,12 +128,12 @@ class _Vectorizer:
             isinstance(test, Call)
             and test.op[0] in "<>"
             and not reads_memory(test)
-            and (gap := self.arithmetic.gap(test))
+            and (gap := self.analyzer.gap(test))
         ):
             for sign in (1, -1):
-                if self.arithmetic.grows_with(gap, {self.var}, sign):
+                if self.analyzer.grows_with(gap, {self.var}, sign):
                     hardest = self.lanes - 1 if (sign > 0) == (test.op[0] == "<") else 0
-                    return self.arithmetic.simplify(self._at(test, hardest))
+                    return self.analyzer.simplify(self._at(test, hardest))
         raise _Scalar
 
     def _body(self, body: Body) -> Body:
@@ -189,10 +189,10 @@ class _Vectorizer:
         if not access.indices or not self.vectors.keys().isdisjoint(access.uses):
             raise _Scalar
         *outer, last = access.indices
-        form = self.arithmetic.wrapped_form(last)
+        form = self.analyzer.wrapped_form(last)
         stride = form.terms.get(self.var, 0)
         is_linear = stride and not any(self._varies(each) for each in (*outer, *form.terms) if each is not self.var)
-        offset = self.arithmetic.wrapped_form(self._at(flat_index(access), 0)).split(self.lanes)[1]
+        offset = self.analyzer.wrapped_form(self._at(flat_index(access), 0)).split(self.lanes)[1]
         is_aligned = not offset.terms and not offset.constant and not access.buffer.strides
         if is_linear and (is_aligned or stride != 1 or access.buffer.space == "local"):
             lanes = build.ramp(self.spelling.index(self._at(last, 0)), Const(stride, INT32), self.lanes)

@@ -48,7 +48,7 @@ class Reduction:
         self.reduce_axes = [axis for axis in block.axes if axis.kind == "reduce"]
         self.spatial_axes = [axis for axis in block.axes if axis.kind != "reduce"]
         if self._feeding(self.reduce_axes) & self._feeding(self.spatial_axes):  # perhaps only as written
-            self.values |= {axis.var: self.arithmetic.simplify(self.values[axis.var]) for axis in block.axes}
+            self.values |= {axis.var: self.analyzer.simplify(self.values[axis.var]) for axis in block.axes}
         self.reduced = self._feeding(self.reduce_axes)
         """The loop variables that step through the elements of one output."""
         if not block.init and all(axis.var in target.uses for axis in self.reduce_axes for target in self.targets):
@@ -130,11 +130,11 @@ class Reduction:
         return self._uses(axis.var for axis in axes) & {loop.var for loop in self.loops}
 
     @cached_property
-    def arithmetic(self) -> Simplifier:
-        arithmetic = Simplifier(self.function)
+    def analyzer(self) -> Simplifier:
+        analyzer = Simplifier(self.function)
         for loop in self.loops:
-            arithmetic.learn(For(loop.var, self.resolve(loop.start), self.resolve(loop.stop), ()))
-        return arithmetic
+            analyzer.learn(For(loop.var, self.resolve(loop.start), self.resolve(loop.stop), ()))
+        return analyzer
 
     @property
     def thread_loops(self) -> list[For]:

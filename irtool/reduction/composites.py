@@ -11,7 +11,7 @@ from irtool.ops.arithmetic import identity_of
 from irtool.ops.composite import COMPOSITES, Composite, empty_result, is_composite
 from irtool.reduction.reducers import Fold, beats, combine, selecting_reducer
 
-MAX_FLOAT32_STEPS: Final = 1 << 22
+MAX_FLOAT32_TERMS: Final = 1 << 22
 """Beyond this, a float32 sum of squares starts to lose whole elements."""
 
 Update: TypeAlias = tuple[Call, Expr]
@@ -35,7 +35,7 @@ def state_types(op: str, result: DType, element: DType, length: int | None) -> t
     return real, real, INT32 if length is not None and length <= INT32.highest else INT64
 
 
-def roles_of(op: str) -> tuple[str, ...]:
+def field_names(op: str) -> tuple[str, ...]:
     return ("best", "index") if best_of(op) else ("mean", "squares", "count")
 
 
@@ -53,14 +53,16 @@ def element_fold(op: str, target: Access, element: Expr, index: Expr, dtypes: tu
     (mean, squares, count), (value, *_) = fold.reducer.left, fold.reducer.right
     gap, more = build.sub(value, mean), build.add(count, 1)
     moved = build.add(mean, build.apply("/", gap, build.cast(more, mean.dtype)))
-    step = (moved, build.add(squares, build.mul(gap, build.sub(value, moved))), more)
-    return replace(fold, step=step)
+    update = (moved, build.add(squares, build.mul(gap, build.sub(value, moved))), more)
+    return replace(fold, update=update)
 
 
 def merging_fold(op: str, target: Access, parts: tuple[Expr, ...]) -> Fold:
     """Return the fold that takes in a whole state at each step."""
-    roles = roles_of(op)
-    x, y = (tuple(Var(f"{role}_{side}", part.dtype) for role, part in zip(roles, parts, strict=True)) for side in "ab")
+    fields = field_names(op)
+    x, y = (
+        tuple(Var(f"{field}_{side}", part.dtype) for field, part in zip(fields, parts, strict=True)) for side in "ab"
+    )
     if not (best := best_of(op)):
         reducer = Reducer(x, y, _merged_moments(x, y), tuple(build.const(0, var.dtype) for var in x))
         finish: Expr = build.apply("/", x[1], build.cast(x[2], x[1].dtype))
@@ -68,7 +70,7 @@ def merging_fold(op: str, target: Access, parts: tuple[Expr, ...]) -> Fold:
         wins, identity = _wins(best, x, y), (identity_of(best, x[0].dtype), empty_result(x[1].dtype))
         reducer = selecting_reducer(x, y, wins, identity)
         finish = x[1]
-    names = tuple(f"{target.buffer.stem}_{role}" for role in roles)
+    names = tuple(f"{target.buffer.stem}_{field}" for field in fields)
     return Fold((target,), reducer, parts, build.TRUE, (), (finish,), (), names)
 
 
@@ -98,12 +100,12 @@ def _updates_in(value: Expr, old: Var) -> list[Update] | None:
     return [] if value is old else None
 
 
-def taken_together(folds: list[tuple[Fold, Expr]]) -> Fold:
+def merged_folds(folds: list[tuple[Fold, Expr]]) -> Fold:
     """Return one fold that takes in the operands of several of one kind, each where its test holds."""
     fold, test = folds[0]
     if len(folds) == 1 and test is build.TRUE:
         return fold
-    return replace(fold, operands=_joint_state(folds), step=())
+    return replace(fold, operands=_joint_state(folds), update=())
 
 
 def _joint_state(folds: list[tuple[Fold, Expr]]) -> tuple[Expr, ...]:
@@ -111,7 +113,7 @@ def _joint_state(folds: list[tuple[Fold, Expr]]) -> tuple[Expr, ...]:
     if half:
         return combine(fold.reducer, _joint_state(folds[:half]), _joint_state(folds[half:]))
     state = fold.operands
-    if fold.step:  # an element's deviation from itself, which is NaN for an infinity
+    if fold.update:  # an element's deviation from itself, which is NaN for an infinity
         state = (state[0], build.apply("-", state[0], state[0]), state[2])
     return tuple(build.if_then_else(test, *each) for each in zip(state, fold.reducer.identity, strict=True))
 

@@ -13,32 +13,34 @@ from irtool.ir.types import FLOAT64, DType
 from irtool.ops.composite import STATE, is_composite
 from irtool.ops.tile import TileReduction
 from irtool.reduction.composites import (
-    MAX_FLOAT32_STEPS,
+    MAX_FLOAT32_TERMS,
     Update,
     best_of,
     element_fold,
+    field_names,
+    merged_folds,
     merging_fold,
-    roles_of,
     state_types,
-    taken_together,
     unless_empty,
 )
 from irtool.reduction.reducers import Fold
 from irtool.target.devices import CPU, Target
 
 
-def call_of(stmt: Stmt) -> Call | None:
+def composite_call(stmt: Stmt) -> Call | None:
     """Return the composite update that a statement is."""
     return stmt.value if isinstance(stmt, Store) and isinstance(stmt.value, Call) and is_composite(stmt.value) else None
 
 
 def destinations_in(body: Body) -> list[Buffer]:
     """Return the buffer of each composite update in a body."""
-    return [stmt.target.buffer for stmt in walk(body) if isinstance(stmt, Store) and call_of(stmt)]
+    return [stmt.target.buffer for stmt in walk(body) if isinstance(stmt, Store) and composite_call(stmt)]
 
 
 def _updates(body: Body) -> list[tuple[Store, Call, Body]]:
-    return [(stmt, call, above) for stmt, above in paths(body) if isinstance(stmt, Store) and (call := call_of(stmt))]
+    return [
+        (stmt, call, above) for stmt, above in paths(body) if isinstance(stmt, Store) and (call := composite_call(stmt))
+    ]
 
 
 def _merged(call: Call) -> Access | None:
@@ -48,7 +50,7 @@ def _merged(call: Call) -> Access | None:
     return None
 
 
-def lasting_buffers(body: Body) -> set[Buffer]:
+def live_states(body: Body) -> set[Buffer]:
     """Return the destinations whose states must last: `T.state` reads them, or another update goes on with them."""
     updates, counts = _updates(body), Counter(destinations_in(body))
     merged = {partial.buffer for _, call, _ in updates if (partial := _merged(call))}
@@ -79,15 +81,15 @@ class Destinations:
     """`kept` gives the buffers for the fields of a state that must last beyond one reduction's loops."""
 
     def __init__(self, function: Function, target: Target) -> None:
-        places = list(paths(function.body))
+        statements = list(paths(function.body))
         updates = _updates(function.body)
-        started = {each.buffer.storage for stmt, _ in places if not call_of(stmt) for each in targets(stmt)}
+        started = {each.buffer.storage for stmt, _ in statements if not composite_call(stmt) for each in targets(stmt)}
         self.firsts: dict[Buffer, tuple[Stmt, str]] = {}
         self.kept: dict[Buffer, tuple[Buffer, ...]] = {}
         self.types: dict[Buffer, tuple[DType, ...]] = {}
         self.views: dict[Buffer, Span | None] = {}
         """The views that are stored through, each with one such store."""
-        for stmt, _ in places:
+        for stmt, _ in statements:
             self.views |= {each.buffer: stmt.span for each in targets(stmt) if each.buffer.base}
         for stmt, call, _ in updates:
             self._require_sound(stmt, call.op, started)
@@ -96,13 +98,13 @@ class Destinations:
             if not _merged(call):
                 is_only = sum(each.target.buffer is buffer for each, _, _ in updates) == 1
                 # Only the loops that the element's index does not follow can come back to it.
-                steps = _runs(_revisiting(above, stmt), is_serial=True)
-                is_long = steps > MAX_FLOAT32_STEPS if steps is not None else target == CPU
+                iterations = _runs(_revisiting(above, stmt), is_serial=True)
+                is_long = iterations > MAX_FLOAT32_TERMS if iterations is not None else target == CPU
                 element = FLOAT64 if is_long and not best_of(call.op) else element
                 self._widen(stmt, state_types(call.op, buffer.dtype, element, _runs(above) if is_only else None))
         merges = [(stmt, call.op, partial) for stmt, call, _ in updates if (partial := _merged(call))]
         for stmt, op, partial in merges:
-            for tile, _ in places:
+            for tile, _ in statements:
                 if is_op(tile, TileReduction) and tile.op.combiner == op and tile.target.buffer is partial.buffer:
                     message = f"`T.reduce` keeps no state in `{partial.buffer.name}`, only its result"
                     advice = f"reduce into it with `T.{op}`"
@@ -145,8 +147,8 @@ class Destinations:
         views = [view for view in self.views if view.storage is buffer]
         strides, offset = (buffer.strides, buffer.offset) if views else ((), None)
         self.kept[buffer] = tuple(
-            Buffer(f"{buffer.stem}_{role}", dtype, buffer.shape, buffer.scope, None, strides, offset)
-            for role, dtype in zip(roles_of(self.firsts[buffer][1]), self.types[buffer], strict=True)
+            Buffer(f"{buffer.stem}_{field}", dtype, buffer.shape, buffer.scope, None, strides, offset)
+            for field, dtype in zip(field_names(self.firsts[buffer][1]), self.types[buffer], strict=True)
         )
         for view in views:
             if view.dtype.scalar.bits != buffer.dtype.bits:
@@ -170,13 +172,13 @@ class Destinations:
             return merging_fold(call.op, target, tuple(map(build.cast, self.state_of(partial), types)))
         return element_fold(call.op, target, call.args[1], call.args[-1], types)
 
-    def fold(self, target: Access, updates: list[Update], goes_on: bool = False) -> Fold:
-        """Return the updates of one element as a fold. One that `goes_on` starts from the kept state."""
-        fold = taken_together([(self._fold_of(target, call), test) for call, test in updates])
+    def fold(self, target: Access, updates: list[Update], resumes: bool = False) -> Fold:
+        """Return the updates of one element as a fold. One that `resumes` starts from the kept state."""
+        fold = merged_folds([(self._fold_of(target, call), test) for call, test in updates])
         if target.buffer in self.kept:
             state = self.state_of(target)
-            finish = (*(unless_empty(fold, target) if goes_on else fold).finish, *fold.reducer.left)
-            fold = replace(fold, targets=(target, *state), finish=finish, initial=state if goes_on else ())
+            finish = (*(unless_empty(fold, target) if resumes else fold).finish, *fold.reducer.left)
+            fold = replace(fold, targets=(target, *state), finish=finish, initial=state if resumes else ())
         return fold
 
 

@@ -26,7 +26,7 @@ class Laws(NamedTuple):
 _known: dict[str, Laws] = {}
 
 
-def has_fair_tests(reducer: Reducer) -> bool:
+def has_symmetric_tests(reducer: Reducer) -> bool:
     """Tell whether each comparison is with a constant, or of the same thing on the two sides.
 
     One with a margin, such as `y > x + 0.001`, can hide between any values that are tried.
@@ -61,7 +61,7 @@ def _try_laws(reducer: Reducer) -> Laws:
     return Laws()
 
 
-class Contest(NamedTuple):
+class ArgReducer(NamedTuple):
     """A combiner that keeps the side whose `key`, given in the left variables, is `better`: "<" or ">"."""
 
     key: Expr
@@ -69,7 +69,7 @@ class Contest(NamedTuple):
     earlier_wins: bool
 
 
-def contest_of(reducer: Reducer) -> Contest | None:
+def arg_reducer_of(reducer: Reducer) -> ArgReducer | None:
     keys = [
         side for test in _comparisons(reducer) for side in test.args if side.uses and side.uses <= set(reducer.left)
     ]
@@ -81,7 +81,7 @@ def contest_of(reducer: Reducer) -> Contest | None:
             keeps = [earlier_wins if x == y else (x > y) == (better == ">") for x, y in zip(left, right, strict=True)]
             picked = [list(map(lambda keep, x, y: x if keep else y, keeps, *sides)) for sides in zip(a, b, strict=True)]
             if _agree(result, list(picked)):
-                return Contest(key, better, earlier_wins)
+                return ArgReducer(key, better, earlier_wins)
     return None
 
 

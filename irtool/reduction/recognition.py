@@ -16,17 +16,9 @@ from irtool.ir.equal import abstracted, same_expr, same_exprs
 from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
 from irtool.ir.traverse import replace, subexpressions, substitute
 from irtool.ops.arithmetic import combiner, identity_of
-from irtool.reduction.laws import Contest, contest_of, has_fair_tests, laws_of
-from irtool.reduction.reducers import (
-    Fold,
-    beats,
-    fresh_fields,
-    plain_reducer,
-    selecting_reducer,
-    side_by_side,
-    with_flag,
-)
-from irtool.reduction.symbolic_update import Outcome, refusal
+from irtool.reduction.laws import ArgReducer, arg_reducer_of, has_symmetric_tests, laws_of
+from irtool.reduction.reducers import Fold, beats, fresh_fields, plain_reducer, selecting_reducer, tupled, with_flag
+from irtool.reduction.symbolic_update import SymbolicUpdate, refusal
 
 _MAX_TRIES: Final = 2000
 
@@ -36,24 +28,24 @@ def recognise(block: Block, position: Expr, special: Callable[[Fold], Fold | Non
 
     `special` has the first try at each part of the update, as a fold whose reducer has no right side yet.
     """
-    effect = Outcome(block)
-    updates = effect.run(block.body, list(effect.state), {})
-    initial: tuple[Expr, ...] = tuple(effect.targets)
+    symbolic = SymbolicUpdate(block)
+    updates = symbolic.run(block.body, list(symbolic.state), {})
+    initial: tuple[Expr, ...] = tuple(symbolic.targets)
     if block.init:
-        initial = tuple(effect.run(block.init, list(effect.state), {}))
-        if any(not expr.uses.isdisjoint(effect.state) for expr in initial):
+        initial = tuple(symbolic.run(block.init, list(symbolic.state), {}))
+        if any(not expr.uses.isdisjoint(symbolic.state) for expr in initial):
             raise refusal(block, "its T.init() must set everything that the block updates")
-    condition, updates = _common_condition(updates, effect.state)
+    condition, updates = _common_condition(updates, symbolic.state)
     folds = []
-    for group in _independent_groups(updates, effect.state):
-        reducer = Reducer(tuple(effect.state[at] for at in group), (), tuple(updates[at] for at in group), ())
+    for group in _independent_groups(updates, symbolic.state):
+        reducer = Reducer(tuple(symbolic.state[at] for at in group), (), tuple(updates[at] for at in group), ())
         fold = Fold(
-            tuple(effect.targets[at] for at in group), reducer, (), condition, tuple(initial[at] for at in group)
+            tuple(symbolic.targets[at] for at in group), reducer, (), condition, tuple(initial[at] for at in group)
         )
         if not (found := special(fold) or _as_operator(fold) or _as_combiner(fold, position)):
             raise refusal(block, "its update is not a combiner whose steps may be reordered")
         folds.append(found)
-    return side_by_side(folds)
+    return tupled(folds)
 
 
 def _independent_groups(updates: list[Expr], state: list[Var]) -> list[list[int]]:
@@ -86,9 +78,9 @@ def _split_condition(update: Expr, old: Var, state: list[Var]) -> tuple[Expr, Ex
 def _as_operator(fold: Fold) -> Fold | None:
     """Recognise one field that applies one of the usual operators."""
     state = list(fold.reducer.left)
-    if len(state) > 1 or not (step := _step(fold.reducer.combined[0], state[0], state)):
+    if len(state) > 1 or not (binary := _as_binary(fold.reducer.combined[0], state[0], state)):
         return None
-    op, operand = step
+    op, operand = binary
     reducer = plain_reducer([(op, operand.dtype)])
     (identity,) = reducer.identity
     start, operand = (build.cast(value, identity.dtype) for value in (fold.initial[0], operand))
@@ -99,19 +91,19 @@ def _as_operator(fold: Fold) -> Fold | None:
     return Fold(fold.targets, replace(reducer, identity=(identity,)), (operand,), fold.condition, initial)
 
 
-def _step(update: Expr, old: Var, state: list[Var]) -> tuple[str, Expr] | None:
+def _as_binary(update: Expr, old: Var, state: list[Var]) -> tuple[str, Expr] | None:
     """Return `op` and `operand` such that the update is `old op operand`."""
     if type(update) is not Call:
         return None
     if update.op in ("select", "if_then_else") and update.args[0].uses.isdisjoint(state):
         test, *sides = update.args
-        steps = {side: step for side in sides if (step := _step(side, old, state))}
-        kinds = {(op, operand.dtype) for op, operand in steps.values()}
-        if len(kinds) != 1 or any(side is not old and side not in steps for side in sides):
+        by_side = {side: binary for side in sides if (binary := _as_binary(side, old, state))}
+        kinds = {(op, operand.dtype) for op, operand in by_side.values()}
+        if len(kinds) != 1 or any(side is not old and side not in by_side for side in sides):
             return None
         ((op, dtype),) = kinds
         neutral = identity_of(op, dtype)
-        return op, build.if_then_else(test, *(steps[side][1] if side in steps else neutral for side in sides))
+        return op, build.if_then_else(test, *(by_side[side][1] if side in by_side else neutral for side in sides))
     leaf: Expr = old
     if update.op == "cast" and type(inner := update.args[0]) is Call:  # a narrow accumulator, widened for each step
         update, leaf = inner, build.cast(old, inner.dtype)
@@ -149,12 +141,12 @@ def _as_combiner(fold: Fold, position: Expr) -> Fold | None:
         if NOTHING.union(*(expr.uses for expr in combined)) - set(left) != set(right):
             continue
         candidate = replace(fold, reducer=Reducer(left, right, combined, ()), operands=operands)
-        if not has_fair_tests(candidate.reducer):
+        if not has_symmetric_tests(candidate.reducer):
             continue
         laws = laws_of(candidate.reducer)
         is_constant = not any(value.uses for value in fold.initial)
-        if not (laws.reorderable and is_constant) and (contest := contest_of(candidate.reducer)):
-            return _with_position(candidate, position, contest)
+        if not (laws.reorderable and is_constant) and (arg_reducer := arg_reducer_of(candidate.reducer)):
+            return _with_position(candidate, position, arg_reducer)
         if laws.reorderable:
             return _with_start(candidate, laws.idempotent)
     return None
@@ -169,21 +161,21 @@ def _with_start(fold: Fold, is_idempotent: bool, identity: tuple[Expr, ...] = ()
     return fold if identity else with_flag(fold, guards_combiner=True)
 
 
-def _with_position(fold: Fold, position: Expr, contest: Contest) -> Fold:
+def _with_position(fold: Fold, position: Expr, arg_reducer: ArgReducer) -> Fold:
     """Rewrite a combiner that picks a winner so that positions, and not the order of steps, settle ties."""
     operands, initial = list(fold.operands), list(fold.initial)
     # The initial value comes before every element; an index of 0 says so only if it also wins that tie.
-    starts_first = [isinstance(value, Const) and value.value < contest.earlier_wins for value in initial]
+    starts_first = [isinstance(value, Const) and value.value < arg_reducer.earlier_wins for value in initial]
     at = next((at for at, each in enumerate(operands) if same_expr(each, position) and starts_first[at]), len(operands))
     if at == len(operands):
         operands.append(position)
         initial.append(build.const(-1, position.dtype))
     x, y = fresh_fields([operand.dtype for operand in operands])
-    held, offered = (substitute(contest.key, dict(zip(fold.reducer.left, side, strict=False))) for side in (x, y))
-    wins_tie = build.apply("<" if contest.earlier_wins else ">", y[at], x[at])
-    reducer = selecting_reducer(x, y, beats(contest.better, offered, held, wins_tie), ())
+    held, offered = (substitute(arg_reducer.key, dict(zip(fold.reducer.left, side, strict=False))) for side in (x, y))
+    wins_tie = build.apply("<" if arg_reducer.earlier_wins else ">", y[at], x[at])
+    reducer = selecting_reducer(x, y, beats(arg_reducer.better, offered, held, wins_tie), ())
 
-    worst = {x[at]: "min" if contest.earlier_wins else "max", held: "max" if contest.better == ">" else "min"}
+    worst = {x[at]: "min" if arg_reducer.earlier_wins else "max", held: "max" if arg_reducer.better == ">" else "min"}
     identity = tuple(identity_of(worst.get(var, "+"), var.dtype) for var in x)
     fold = Fold(fold.targets, reducer, tuple(operands), fold.condition, tuple(initial))
     return _with_start(fold, True, identity if isinstance(held, Var) else ())

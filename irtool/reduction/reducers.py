@@ -24,22 +24,22 @@ class Fold:
     initial: tuple[Expr, ...]
     finish: tuple[Expr, ...] = ()
     """What each target gets, in the reducer's left variables, if that is not just a field."""
-    step: tuple[Expr, ...] = ()
+    update: tuple[Expr, ...] = ()
     """A combiner that is cheaper than the reducer's, and right if the right side is `operands`."""
-    roles: tuple[str, ...] = ()
+    field_names: tuple[str, ...] = ()
 
     @property
     def results(self) -> tuple[Expr, ...]:
         return self.finish or self.reducer.left[: len(self.targets)]
 
     @property
-    def stepper(self) -> Reducer:
-        return replace(self.reducer, combined=self.step) if self.step else self.reducer
+    def updater(self) -> Reducer:
+        return replace(self.reducer, combined=self.update) if self.update else self.reducer
 
     @property
     def names(self) -> list[str]:
         """A name for each field."""
-        names = list(self.roles or (target.buffer.stem for target in self.targets))
+        names = list(self.field_names or (target.buffer.stem for target in self.targets))
         return names + [f"{names[0]}_{'any' if var.dtype.is_bool else 'at'}" for var in self.reducer.left[len(names) :]]
 
 
@@ -104,7 +104,7 @@ def joined(reducers: list[Reducer]) -> Reducer:
     return Reducer(left, right, combined, tuple(value for each in reducers for value in each.identity))
 
 
-def side_by_side(folds: list[Fold]) -> Fold:
+def tupled(folds: list[Fold]) -> Fold:
     """Join folds that have one condition into one, whose fields for targets come first."""
     if len(folds) == 1:
         return folds[0]
@@ -124,7 +124,7 @@ def side_by_side(folds: list[Fold]) -> Fold:
         folds[0].condition,
         initial if any(fold.initial for fold in folds) else (),
         tuple(substitute(result, renamed) for fold in folds for result in fold.results),
-        tuple(substitute(fold.stepper.combined[at], renamed) for fold, at in fields),
+        tuple(substitute(fold.updater.combined[at], renamed) for fold, at in fields),
         tuple(fold.names[at] for fold, at in fields),
     )
 

@@ -23,7 +23,7 @@ def refusal(block: Block, reason: str) -> Diagnostic:
     )
 
 
-class Outcome:
+class SymbolicUpdate:
     """Runs a body symbolically, for the new value of each target in terms of the old ones, `state`."""
 
     def __init__(self, block: Block) -> None:

@@ -9,7 +9,7 @@ from irtool.analysis.tile_statements import may_be_tile, shared_statements, thre
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.bounds import within_bounds
-from irtool.ir.loops import parallel_nest, steps_of
+from irtool.ir.loops import parallel_nest, trip_count
 from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var
 from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk
 from irtool.ir.types import INT32
@@ -57,7 +57,7 @@ def _in_turns(stmt: Intrinsic[TileOp] | For, above: Body, crews: ActiveThreads) 
     crew, threads = threads_for(stmt, above, crews)
     loop = stmt.op.as_loops(stmt) if isinstance(stmt, Intrinsic) else stmt
     nest, span = list(parallel_nest(loop).loops), stmt.span
-    counts = [build.binary("max", build.cast(steps_of(each), INT32), 0) for each in nest]
+    counts = [build.binary("max", build.cast(trip_count(each), INT32), 0) for each in nest]
     turn, total = Var("turn", INT32), build.product(counts)
     number = build.add(build.mul(turn, len(threads)), build.sub(crew.number, threads.start))
     lets = []

@@ -22,7 +22,7 @@ _SHOWN: Final = ("name", "language", "seconds", "result", "note")
 _LINKS: Final = {"same": 0, "indented": 0, "renamed": 1, "changed": 2}
 
 
-class Sheet(NamedTuple):
+class StageView(NamedTuple):
     """One stage. Its spans are in `source`. `result` is a check's verdict, and `note` says more.
 
     One that `is_start` begins another function, and so owes nothing to the sheet before it.
@@ -39,25 +39,25 @@ class Sheet(NamedTuple):
     is_start: bool = False
 
 
-def page(file: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str:
+def page(file: str, views: Sequence[StageView], pictures: Iterable[Picture]) -> str:
     """The title is the last part of the path `file`."""
     title = printable(basename(abspath(file)))
     texts: dict[str, int] = {}
     origins: dict[tuple[Source | None, Span], int] = {}
     stages = []
-    for at, sheet in enumerate(sheets):
-        before = sheets[at - 1] if at and not sheet.is_start else None
-        stage: dict[str, Any] = {key: value for key, value in sheet._asdict().items() if key in _SHOWN}
+    for at, view in enumerate(views):
+        before = views[at - 1] if at and not view.is_start else None
+        stage: dict[str, Any] = {key: value for key, value in view._asdict().items() if key in _SHOWN}
         stage["isStart"] = not before
-        stage["findings"] = [each for finding in sheet.findings for each in _findings(finding, sheet)]
-        if not before or before.lines != sheet.lines:
-            stage["texts"] = [texts.setdefault(line.text, len(texts)) for line in sheet.lines]
-            stage["depths"] = [line.depth for line in sheet.lines]
+        stage["findings"] = [each for finding in view.findings for each in _findings(finding, view)]
+        if not before or before.lines != view.lines:
+            stage["texts"] = [texts.setdefault(line.text, len(texts)) for line in view.lines]
+            stage["depths"] = [line.depth for line in view.lines]
             stage["origins"] = [
-                origins.setdefault((sheet.source, line.span), len(origins)) if line.span else -1 for line in sheet.lines
+                origins.setdefault((view.source, line.span), len(origins)) if line.span else -1 for line in view.lines
             ]
             stage["links"] = (
-                [(row.before, row.after, _LINKS[row.kind]) for row in _rows(before, sheet) if row.kind in _LINKS]
+                [(row.before, row.after, _LINKS[row.kind]) for row in _rows(before, view) if row.kind in _LINKS]
                 if before
                 else []
             )
@@ -75,7 +75,7 @@ def page(file: str, sheets: Sequence[Sheet], pictures: Iterable[Picture]) -> str
     return Template(parts.pop("html")).substitute(parts, title=escape(title), data=encoded)
 
 
-def _rows(before: Sheet, after: Sheet) -> list[Row]:
+def _rows(before: StageView, after: StageView) -> list[Row]:
     """Lines in two languages pair by where they came from."""
     if before.language == after.language:
         return align(before.lines, after.lines).rows
@@ -84,19 +84,19 @@ def _rows(before: Sheet, after: Sheet) -> list[Row]:
     return [Row("changed", i + n, j + n) for i, j, length in common_runs(old, new) for n in range(length)]
 
 
-def _findings(finding: Diagnostic, sheet: Sheet) -> list[dict[str, Any]]:
+def _findings(finding: Diagnostic, view: StageView) -> list[dict[str, Any]]:
     """Put each label on the lines whose statement most closely holds its place."""
     marks = []
-    for (start, end), text in finding.labels if finding.source is sheet.source else ():
+    for (start, end), text in finding.labels if finding.source is view.source else ():
         around = [
             (line.span[1] - line.span[0], at)
-            for at, line in enumerate(sheet.lines)
+            for at, line in enumerate(view.lines)
             if line.span and line.span[0] <= start < line.span[1]
         ]
         closest = [at for size, at in around if size == min(around)[0]]
         # A statement may have become many lines. Those that name what the label does are the likeliest.
         name = re.match(r"\w*", finding.source.text[start:end] if finding.source else "")
-        naming = [at for at in closest if name and re.search(rf"\b{name[0]}(_\w+)?\b", sheet.lines[at].text)]
+        naming = [at for at in closest if name and re.search(rf"\b{name[0]}(_\w+)?\b", view.lines[at].text)]
         marks += [(at, text) for at in naming or closest]
     kind = "warning" if finding.is_warning else "error"
     own = {
@@ -105,4 +105,4 @@ def _findings(finding: Diagnostic, sheet: Sheet) -> list[dict[str, Any]]:
         "notes": [*finding.notes, *filter(None, [finding.help])],
         "marks": marks,
     }
-    return [own, *(each for other in finding.others for each in _findings(other, sheet))]
+    return [own, *(each for other in finding.others for each in _findings(other, view))]

@@ -30,7 +30,7 @@ def started(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:
     return assign(state, fold.reducer.identity, span)
 
 
-def joined_across(states: Mapping[Fold, tuple[Access, ...]], threads: tuple[Expr, ...], span: Span | None) -> Allreduce:
+def allreduce_of(states: Mapping[Fold, tuple[Access, ...]], threads: tuple[Expr, ...], span: Span | None) -> Allreduce:
     """Return the one allreduce that joins several folds' states, in place."""
     cells = tuple(cell for state in states.values() for cell in state)
     return Allreduce(joined([fold.reducer for fold in states]), cells, build.TRUE, cells, threads, span)

@@ -51,23 +51,23 @@ class Outputs:
         inner = [self._resolved(stmt) for stmt in self.path if isinstance(stmt, For)]
         serial = [loop for loop in inner if not is_bound(loop)]
         rows = [loop for loop in serial if loop.var in reduction.spatial and not build.is_single(loop)]
-        self.steps = [loop for loop in serial if loop not in rows]
+        self.reduction_loops = [loop for loop in serial if loop not in rows]
         """The serial loops that revisit each output."""
-        self.loops = [loop for loop in inner if loop not in self.steps]
+        self.loops = [loop for loop in inner if loop not in self.reduction_loops]
         self._first: Substitution = {}
         self._table: Substitution = {}
         reducing: list[Expr] = [loop.var for loop in reduction.thread_loops]
-        self._moving = {*reducing, *(loop.var for loop in self.steps)}
+        self._varying = {*reducing, *(loop.var for loop in self.reduction_loops)}
 
         digits = self._reduced_digits()
-        is_mixed = any(loop.var in reduction.reduced or self._moves(loop.start, loop.stop) for loop in rows)
-        if digits is None or is_mixed or (rows and self._may_meet(rows)):
+        is_mixed = any(loop.var in reduction.reduced or self._varies(loop.start, loop.stop) for loop in rows)
+        if digits is None or is_mixed or (rows and self._may_conflict(rows)):
             self.threads = reducing
-            self._moving.update(loop.var for loop in rows)
+            self._varying.update(loop.var for loop in rows)
             self._make_table([loop for loop in inner if is_bound(loop)])
             return
         self.threads = digits
-        for loop in self.steps:
+        for loop in self.reduction_loops:
             self._first[loop.var] = substitute(loop.start, self._first)
         self.shape: tuple[Expr, ...] = tuple(build.sub(loop.stop, loop.start) for loop in rows)
         self.slot: tuple[Expr, ...] = tuple(build.sub(loop.var, loop.start) for loop in rows)
@@ -94,12 +94,12 @@ class Outputs:
     def _resolved(self, loop: For) -> For:
         return replace(loop, start=self._inlined(loop.start), stop=self._inlined(loop.stop))
 
-    def _moves(self, *exprs: Expr) -> bool:
+    def _varies(self, *exprs: Expr) -> bool:
         """Tell whether values may differ between the updates of one output."""
         for value in map(self.reduction.resolve, exprs):
             is_threads_own = self.reduction.thread_loops and reads_local(value)
             is_rewritten = reads_memory(value) and written((self.root,)) & value.uses
-            if self._moving & value.uses or is_threads_own or is_rewritten:
+            if self._varying & value.uses or is_threads_own or is_rewritten:
                 return True
         return False
 
@@ -110,7 +110,7 @@ class Outputs:
     def at_output(self, expr: Expr) -> Expr:
         """Rewrite an expression of the block for use inside `loops`, as it is at the output's first update."""
         in_loops = self._inlined(substitute(expr, self._table))
-        return self.reduction.arithmetic.value(substitute(in_loops, self._first))
+        return self.reduction.analyzer.value(substitute(in_loops, self._first))
 
     def body_at_output(self, body: Body) -> Body:
         known = [var for var in (*self.reduction.values, *self._first) if any(var in uses(stmt) for stmt in body)]
@@ -124,12 +124,12 @@ class Outputs:
     def require_fixed(self, targets: Iterable[Access], initial: Iterable[Expr]) -> None:
         """Refuse targets that differ from step to step, and initial values that do if the first step is unknown."""
         block = self.reduction.block
-        stepping = self.reduction.reduced | {loop.var for loop in self.steps if not build.is_single(loop)}
+        revisiting = self.reduction.reduced | {loop.var for loop in self.reduction_loops if not build.is_single(loop)}
         for target in targets:
-            if self._depends_on(target, stepping):
+            if self._depends_on(target, revisiting):
                 message = f"the element that `{block.name}` reduces into moves with its reduction"
                 raise Diagnostic("illegal", message, target.span, help="index it with spatial axes only")
-        if not self.guard and any(self._depends_on(value, self._moving) for value in initial):
+        if not self.guard and any(self._depends_on(value, self._varying) for value in initial):
             message = f"the T.init() of `{block.name}` depends on its reduction's loops"
             raise Diagnostic("unsupported", message, block.span, help="write it with spatial axes only")
 
@@ -143,11 +143,11 @@ class Outputs:
                 message = f"this loop of a reduction is wider than the one around it on {loop.thread}"
                 raise Diagnostic("unsupported", message, loop.span, help="give both loops the same extent")
 
-    def is_alone(self, needs: Iterable[Expr]) -> bool:
+    def is_isolated(self, needs: Iterable[Expr]) -> bool:
         """Tell whether the rest of `root` keeps off the outputs, and leaves what `needs` read as it was."""
         block = self.reduction.flat_block
-        steps = zip(self.path, (*self.path[1:], self.reduction.block), strict=False)
-        others = walk(child for parent, on_path in steps for child in children(parent) if child is not on_path)
+        pairs = zip(self.path, (*self.path[1:], self.reduction.block), strict=False)
+        others = walk(child for parent, on_path in pairs for child in children(parent) if child is not on_path)
         outputs = [target for stmt in walk(block.init + block.body) for target in targets(stmt)]
         tests = controls((*self.path, block))
         foreign_stores = [target for stmt in others for target in targets(stmt)]
@@ -167,7 +167,7 @@ class Outputs:
             if var not in reduction.spatial:
                 found.append(var)
                 continue
-            forms = [reduction.arithmetic.form(reduction.values[axis.var]) for axis in reduction.spatial_axes]
+            forms = [reduction.analyzer.form(reduction.values[axis.var]) for axis in reduction.spatial_axes]
             atom, *more = {atom for form in forms for atom in form.terms if var in atom.uses} or {var}
             if more or not (match := digit_of(atom, {var: extent})):
                 return None
@@ -181,89 +181,85 @@ class Outputs:
 
     def _find_guard(self) -> Expr | None:
         """If no update can run unless the first does, return the condition of the first."""
-        reduction, arithmetic = self.reduction, self.reduction.arithmetic
+        reduction, analyzer = self.reduction, self.reduction.analyzer
         if any(isinstance(stmt, While) for stmt in self.path):
             return None
-        starts = [loop.start for loop in self.steps if self._moves(loop.start)]
-        if any(
-            reads_memory(start) or not arithmetic.grows_with(arithmetic.form(start), self._moving) for start in starts
-        ):
+        starts = [loop.start for loop in self.reduction_loops if self._varies(loop.start)]
+        if any(reads_memory(start) or not analyzer.grows_with(analyzer.form(start), self._varying) for start in starts):
             return None
-        ranges = [build.binary("<", loop.start, loop.stop) for loop in self.steps]
+        ranges = [build.binary("<", loop.start, loop.stop) for loop in self.reduction_loops]
         kept, looping = [], {*reduction.named, *(loop.var for loop in reduction.loops)}
         for test in (*ranges, *self._predicates):
-            first = arithmetic.simplify(substitute(test, self._first))
-            is_moving = self._moves(test)
-            if is_moving and build.int_value(first) != 1 and not self._only_gets_harder(test):
+            first = analyzer.simplify(substitute(test, self._first))
+            is_varying = self._varies(test)
+            if is_varying and build.int_value(first) != 1 and not self._is_monotone(test):
                 return None
             # A symbolic size of 0 leaves the initial value, as an empty sum does.
             is_on_sizes = first.uses and looping.isdisjoint(first.uses) and not reads_memory(first)
-            if not (is_on_sizes and (is_moving or test in ranges)):
+            if not (is_on_sizes and (is_varying or test in ranges)):
                 kept.append(first)
-        return arithmetic.simplify(build.all_of(kept))
+        return analyzer.simplify(build.all_of(kept))
 
-    def _only_gets_harder(self, test: Expr) -> bool:
-        arithmetic = self.reduction.arithmetic
-        if (
-            not isinstance(test, Call)
-            or reads_memory(self.reduction.resolve(test))
-            or not (gap := arithmetic.gap(test))
-        ):
+    def _is_monotone(self, test: Expr) -> bool:
+        analyzer = self.reduction.analyzer
+        if not isinstance(test, Call) or reads_memory(self.reduction.resolve(test)) or not (gap := analyzer.gap(test)):
             return False
         signs = {"<": [1], ">": [-1]}.get(test.op[0], [1, -1])
-        return all(arithmetic.grows_with(gap, self._moving, sign) for sign in signs)
+        return all(analyzer.grows_with(gap, self._varying, sign) for sign in signs)
 
-    def _meeting(self, loops: Set[Var], others: Set[object]) -> set[Var]:
+    def _carriers(self, loops: Set[Var], others: Set[object]) -> set[Var]:
         """Return those loops of which two iterations may reach one output, as `others` vary too."""
-        reduction, arithmetic = self.reduction, self.reduction.arithmetic
+        reduction, analyzer = self.reduction, self.reduction.analyzer
         values = tuple(reduction.values[axis.var] for axis in reduction.spatial_axes)
         element = Access(Buffer("output", INT32, tuple(axis.stop for axis in reduction.spatial_axes)), values)
-        forms = tuple(map(arithmetic.form, values))
-        with arithmetic.scope():
+        forms = tuple(map(analyzer.form, values))
+        with analyzer.scope():
             for test in self._predicates:
                 if not reduction.reduced & test.uses:  # such as the guard of a ragged split
-                    arithmetic.assume(test)
-            site = MemoryAccess(element, True, reduction.block, (), (), arithmetic.facts, forms)
+                    analyzer.assume(test)
+            ref = MemoryAccess(element, True, reduction.block, (), (), analyzer.facts, forms)
         fixed = {var for var in element.uses if isinstance(var, Var)} - others - loops
-        return carriers(arithmetic, site, site, loops, fixed)
+        return carriers(analyzer, ref, ref, loops, fixed)
 
-    def _may_meet(self, rows: list[For]) -> bool:
+    def _may_conflict(self, rows: list[For]) -> bool:
         """Tell whether two steps of the loops over outputs may reach the same one, in a thread or in two."""
         parallel = {loop.var for loop in self.reduction.loops if is_bound(loop)}
-        return bool(self._meeting({loop.var for loop in rows}, parallel))
+        return bool(self._carriers({loop.var for loop in rows}, parallel))
 
-    def _require_apart(self, parallel: list[For]) -> None:
+    def _require_independent(self, parallel: list[For]) -> None:
         """Refuse threads or blocks that are not reduced, and yet may meet at an output as the other loops run."""
         reduction = self.reduction
         values = [reduction.values[axis.var] for axis in reduction.spatial_axes]
-        mixed = NOTHING.union(*(value.uses for value in values if self._moving & value.uses))
+        mixed = NOTHING.union(*(value.uses for value in values if self._varying & value.uses))
         suspects = {loop.var: loop.thread for loop in parallel if loop.var in mixed and not build.is_single(loop)}
-        if axes := [suspects[var] for var in self._meeting(suspects.keys(), self._moving)]:
+        if axes := [suspects[var] for var in self._carriers(suspects.keys(), self._varying)]:
             message = f"iterations along {min(axes)} run at once, and may update the same element"
             raise Diagnostic(
                 "unsupported", message, reduction.block.span, help="give each output to one thread or block"
             )
 
     def _make_table(self, bound: list[For]) -> None:
-        reduction, arithmetic = self.reduction, self.reduction.arithmetic
-        self._require_apart([loop for loop in reduction.loops if is_bound(loop) and loop.var not in self._moving])
+        reduction, analyzer = self.reduction, self.reduction.analyzer
+        self._require_independent(
+            [loop for loop in reduction.loops if is_bound(loop) and loop.var not in self._varying]
+        )
         self.loops, self.guard = bound, None
-        self._first = {loop.var: loop.start for loop in self.steps if build.is_single(loop)}
+        self._first = {loop.var: loop.start for loop in self.reduction_loops if build.is_single(loop)}
         shape, slot, own_slot = [], [], []
         for axis in reduction.spatial_axes:
             value = reduction.values[axis.var]
-            if not self._moves(value):
+            if not self._varies(value):
                 continue
-            fixed = {symbol for symbol in value.uses if not isinstance(symbol, Buffer)} - self._moving
-            region = find_region(arithmetic, [(arithmetic.form(value), ())], fixed)
+            fixed = {symbol for symbol in value.uses if not isinstance(symbol, Buffer)} - self._varying
+            region = find_region(analyzer, [(analyzer.form(value), ())], fixed)
             base, extent = self._inlined(axis.start), self._inlined(build.sub(axis.stop, axis.start))
             if region and region.extent <= (build.int_value(extent) or region.extent):
-                base, extent = arithmetic.expr(region.base, value.dtype), Const(region.extent, INT32)
+                base, extent = analyzer.expr(region.base, value.dtype), Const(region.extent, INT32)
             counter = Var(f"{axis.var.name}_slot", extent.dtype)
             self.loops.append(build.loop(counter, extent, (), axis.span))
             self._table[axis.var] = build.cast(build.add(base, counter), axis.var.dtype)
             self._first[axis.var] = self._table[axis.var]  # a loop that is its own axis may be met through another
             shape.append(extent)
-            slot.append(arithmetic.index(build.sub(self._inlined(axis.var), base)))
+            slot.append(analyzer.index(build.sub(self._inlined(axis.var), base)))
             own_slot.append(counter)
         self.shape, self.slot, self.own_slot = tuple(shape), tuple(slot), tuple(own_slot)

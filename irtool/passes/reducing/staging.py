@@ -22,7 +22,7 @@ def stage(outputs: Outputs, fold: Fold, widths: dict[str, Expr]) -> Body:
     """Return what takes the place of `outputs.root`. `widths` widens thread axes, so that all get the result."""
     block, span = outputs.reduction.block, outputs.reduction.block.span
     outputs.require_fixed(fold.targets, fold.initial)
-    if not outputs.is_alone(fold.initial):
+    if not outputs.is_isolated(fold.initial):
         raise Diagnostic(
             "unsupported",
             f"the loops of the reduction `{block.name}` also use its unfinished result, or change its start",
@@ -94,7 +94,7 @@ def _update(block: Block, fold: Fold, partials: list[Buffer], slot: tuple[Expr, 
             axes.append(Axis(var, "opaque", build.ZERO, size, index, block.span))
     state = tuple(Access(buffer, tuple(indices), span) for buffer in partials)
     fields = len(fold.operands)
-    body = build.guarded(fold.condition, fold_into(fold.stepper, state[:fields], fold.operands, span), span)
+    body = build.guarded(fold.condition, fold_into(fold.updater, state[:fields], fold.operands, span), span)
     body += tuple(Store(has_run, build.TRUE, span) for has_run in state[fields:])
     return replace(without_init(block, body), axes=tuple(axes))
 
@@ -106,9 +106,9 @@ def _write_back(outputs: Outputs, fold: Fold, totals: tuple[Access, ...]) -> Bod
     lets, values = results_of(replace(fold, finish=finish, initial=initial), totals, span)
     by_all, by_first = list[Stmt](), list[Stmt]()
     for target, value in zip(fold.targets, values, strict=False):
-        place = Access(target.buffer, tuple(map(outputs.at_output, target.indices)), target.span)
+        element = Access(target.buffer, tuple(map(outputs.at_output, target.indices)), target.span)
         (by_all if target.buffer.space == "local" else by_first).append(
-            Store(place, build.cast(value, place.dtype), span)
+            Store(element, build.cast(value, element.dtype), span)
         )
     guard = outputs.guard or totals[-1]
     threads = [*outputs.threads, *_repeating_threads(outputs.reduction)]

@@ -10,27 +10,27 @@ from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, footprint
 from irtool.ir.nodes import Buffer, For
 from irtool.ir.types import ceil_div
-from irtool.passes.scheduling.programs import Program, count_of
-from irtool.passes.scheduling.streams import Stream, divisor_of
+from irtool.passes.scheduling.row_accesses import RowAccess, divisor_of
+from irtool.passes.scheduling.row_programs import RowProgram, count_of
 from irtool.target.devices import MAX_THREADS, Target
 
 _BLOCK: Final = 256
 _IN_FLIGHT: Final = 4  # 16-byte vectors that a thread asks for before it uses any
-_MOST_STEPS: Final = 16
+_MAX_UNROLL: Final = 16
 _BUSY_THREADS: Final = 1 << 17  # keep the memory busy
-_MAX_HELD: Final = 40  # elements in a thread's registers; a block of 1,024 has 64 registers a thread
+_MAX_IN_REGISTERS: Final = 40  # elements in a thread's registers; a block of 1,024 has 64 registers a thread
 _MAX_STREAMED: Final = 16  # elements of one iteration of several sweeps, above which registers spill
-_LEAST_STEPS: Final = 8  # of a thread, for which a row is worth splitting
+_MIN_ITERATIONS: Final = 8  # of a thread, for which a row is worth splitting
 _LEAST_SHIFTED: Final = 32  # a shorter row has too little between its ragged ends
 _SYMBOLIC_BOUNDS: Final = (256, 1024, 4096, 16384)
 _SHORT_COLUMN: Final = 256  # of symbolic length, which is not split among blocks
 _RAGGED_GUESS: Final = 512
 _UNKNOWN: Final = 1 << 22
 
-Home = Literal["local", "shared", ""]
+CacheScope = Literal["local", "shared", ""]
 
 
-class Choices(NamedTuple):
+class ScheduleOptions(NamedTuple):
     """What the pass's options ask for. 0 leaves a choice open."""
 
     threads: int = 0
@@ -40,12 +40,12 @@ class Choices(NamedTuple):
     parts: int = 0
 
 
-class Plan(NamedTuple):
+class LaunchConfig(NamedTuple):
     """A block takes `rows` rows, each with `threads` threads, in `parts` blocks; 0 parts is as many as the line needs.
 
-    A thread takes `steps` vectors at a time. Their `lanes` lie along the line, or if `is_across` in neighbouring rows.
+    A thread takes `unroll` vectors at a time. Their `lanes` lie along the line, or if `is_across` in neighbouring rows.
     They start at aligned addresses of a stream whose rows start at `shift`. A row is kept from sweep to sweep in its
-    `home`. The plan is for lines up to `bound`, if that is not 0. If it `is_for_all_rows`, whose number is symbolic,
+    `cache_scope`. The plan is for lines up to `bound`, if that is not 0. If it `is_for_all_rows`, whose number is symbolic,
     `parts` counts the blocks of the whole grid.
     """
 
@@ -53,10 +53,10 @@ class Plan(NamedTuple):
     lanes: int
     threads: int
     rows: int
-    steps: int
+    unroll: int
     parts: int = 1
     shift: Linear | None = None
-    home: Home = ""
+    cache_scope: CacheScope = ""
     bound: int = 0
     is_for_all_rows: bool = False
 
@@ -68,7 +68,7 @@ class Plan(NamedTuple):
     def across(self) -> int:
         return self.lanes if self.is_across else 1
 
-    def for_joining(self) -> "Plan":
+    def for_final_kernel(self) -> "LaunchConfig":
         """Return the plan of a kernel that only joins the parts. Down columns, they are many and the rows few."""
         if not self.is_across:
             return self
@@ -82,65 +82,65 @@ def _power(count: int) -> int:
     return 1 << max(0, count - 1).bit_length()
 
 
-def ragged_length(program: Program, streams: list[Stream], arithmetic: Simplifier) -> int:
+def ragged_length(program: RowProgram, refs: list[RowAccess], analyzer: Simplifier) -> int:
     """Guess the mean length of ragged rows. Return 0 if they are too short to share, or do not lie along memory."""
-    along = [each.access.buffer for each in streams if each.base and each.base.terms]
+    along = [each.access.buffer for each in refs if each.base and each.base.terms]
     count, sizes = build.int_value(count_of(program.rows)), (build.int_value(footprint(each)) for each in along)
-    longest = arithmetic.bounds(arithmetic.form(count_of(program.line)))[1]
+    longest = analyzer.bounds(analyzer.form(count_of(program.inner_nest)))[1]
     lengths = [size // count // 2 for size in sizes if size and count] or [_RAGGED_GUESS]
     guess = int(min(longest, *lengths)) if along else 0
-    return guess if guess >= _LEAST_STEPS else 0
+    return guess if guess >= _MIN_ITERATIONS else 0
 
 
-class Planner:
+class LaunchHeuristic:
     def __init__(
         self,
-        program: Program,
-        streams: list[Stream],
+        program: RowProgram,
+        refs: list[RowAccess],
         private: Set[Buffer],
-        choices: Choices,
+        options: ScheduleOptions,
         target: Target,
-        arithmetic: Simplifier,
+        analyzer: Simplifier,
     ) -> None:
         self.program = program
-        self.choices = choices
+        self.options = options
         self.target = target
         self.count = build.int_value(count_of(program.rows))
-        self.length = build.int_value(count_of(program.line))
-        self.guess = ragged_length(program, streams, arithmetic) if program.is_ragged else _UNKNOWN
-        self.is_scan = any(each.is_scan for sweep in program.sweeps for each in sweep)
-        self.has_folds = any(each.fold for sweep in program.sweeps for each in sweep)
-        moving = [each for each in streams if each.access.buffer not in private]
+        self.length = build.int_value(count_of(program.inner_nest))
+        self.guess = ragged_length(program, refs, analyzer) if program.is_ragged else _UNKNOWN
+        self.is_scan = any(each.is_scan for row_pass in program.passes for each in row_pass)
+        self.has_folds = any(each.fold for row_pass in program.passes for each in row_pass)
+        in_memory = [each for each in refs if each.access.buffer not in private]
         rows = {loop.var for loop in program.rows}
-        self.main = [each for each in moving if rows & each.offset.uses()] or moving
+        self.main = [each for each in in_memory if rows & each.offset.uses()] or in_memory
         self.is_across = bool(program.rows) and not program.is_ragged and self._goes_across()
-        self.kept_sizes = [each.access.dtype.bytes for each in moving if len(each.using) > 1]
-        self.kept_bytes = sum(each.access.dtype.bytes for each in streams if len(each.using) > 1)
-        self.lanes, self.shift = self._vectors(program.rows[-1] if self.is_across else program.line[-1])
+        self.kept_sizes = [each.access.dtype.bytes for each in in_memory if len(each.used_in) > 1]
+        self.kept_bytes = sum(each.access.dtype.bytes for each in refs if len(each.used_in) > 1)
+        self.lanes, self.shift = self._vectors(program.rows[-1] if self.is_across else program.inner_nest[-1])
 
     def _goes_across(self) -> bool:
-        if any(each.follows(self.program.rows[-1].var) for each in self.main):
+        if any(each.is_contiguous_in(self.program.rows[-1].var) for each in self.main):
             return True
-        last = self.program.line[-1]
-        is_long = (build.int_value(last.stop) or _UNKNOWN) >= _LEAST_STEPS
-        if any(each.base or (is_long and each.follows(last.var)) for each in self.main):
+        last = self.program.inner_nest[-1]
+        is_long = (build.int_value(last.stop) or _UNKNOWN) >= _MIN_ITERATIONS
+        if any(each.base or (is_long and each.is_contiguous_in(last.var)) for each in self.main):
             return False
         return (self.length or _UNKNOWN) < 2 * _LEAST_SHIFTED
 
     def _vectors(self, loop: For) -> tuple[int, Linear | None]:
         """Return the lanes that fill the widest load, as far as they can be aligned, and the shift that this takes."""
-        near = [each for each in self.main if each.follows(loop.var) and each.has_sure_start]
+        near = [each for each in self.main if each.is_contiguous_in(loop.var) and each.has_sure_start]
         if not near:
             return 1, None
         first = min(near, key=lambda each: (each.base is None, each.access.dtype.bytes))
-        lanes = self.choices.vector or ALIGNMENT // first.access.dtype.bytes
+        lanes = self.options.vector or ALIGNMENT // first.access.dtype.bytes
         if self.is_across or first.base is None:
             return gcd(lanes, first.alignment(loop.var), build.int_value(loop.stop) or 1), None
         if (self.length or _UNKNOWN) < _LEAST_SHIFTED:
             lanes = gcd(lanes, divisor_of(first.base))
         return lanes, first.base if divisor_of(first.base) % lanes else None
 
-    def bounds(self, lean: "Planner") -> list[int]:
+    def bounds(self, lean: "LaunchHeuristic") -> list[int]:
         """A line of symbolic length gets a plan for each of these and one for any length. The host picks the first that fits.
 
         `lean` plans the rows that do not stay in registers.
@@ -150,77 +150,79 @@ class Planner:
         if self.is_across:
             return [_SHORT_COLUMN] * (self.count is None and self.has_folds and not self.is_scan)
         most = lean.shared_room // lean.kept_bytes if lean.kept_bytes else 0
-        return [*_SYMBOLIC_BOUNDS, *[most] * (most > _SYMBOLIC_BOUNDS[-1] and bool(lean.plan(most).home))]
+        return [*_SYMBOLIC_BOUNDS, *[most] * (most > _SYMBOLIC_BOUNDS[-1] and bool(lean.choose(most).cache_scope))]
 
     @property
     def shared_room(self) -> int:
         return self.target.shared_bytes - 2048
 
-    def plan(self, bound: int) -> Plan:
-        choices, along = self.choices, 1 if self.is_across else self.lanes
+    def choose(self, bound: int) -> LaunchConfig:
+        options, along = self.options, 1 if self.is_across else self.lanes
         length = max(1, self.length) if self.length is not None else bound or self.guess
         vectors = max(1, length // along)
-        steps = choices.unroll or self._steps()
-        columns = ceil_div(self.count or _UNKNOWN, self.lanes // along)
+        unroll = options.unroll or self._unroll()
+        row_groups = ceil_div(self.count or _UNKNOWN, self.lanes // along)
         if self.count is None and not bound and not self.program.is_ragged:
-            columns = _BLOCK  # rows this long are few
+            row_groups = _BLOCK  # rows this long are few
         typical = ceil_div(vectors, 2) if bound else vectors
-        threads = 1 if self.is_across and self.is_scan else choices.threads or self._threads(typical, columns, steps)
-        home: Home = ""
-        if self.kept_bytes and (bound or self.length is not None) and choices.parts < 2:
-            home, threads, steps = self._home(vectors, columns, threads, steps)
-        if self.kept_bytes and home != "local" and not choices.unroll:
-            steps = min(steps, max(1, _MAX_STREAMED // self.lanes))
-        steps = min(steps, ceil_div(vectors, threads))
-        least = min(8, _power(columns)) if self.is_across else 1
-        rows = min(max(least, (choices.block or _BLOCK) // threads), _power(columns), MAX_THREADS // threads)
+        threads = (
+            1 if self.is_across and self.is_scan else options.threads or self._threads(typical, row_groups, unroll)
+        )
+        cache_scope: CacheScope = ""
+        if self.kept_bytes and (bound or self.length is not None) and options.parts < 2:
+            cache_scope, threads, unroll = self._cache_scope(vectors, row_groups, threads, unroll)
+        if self.kept_bytes and cache_scope != "local" and not options.unroll:
+            unroll = min(unroll, max(1, _MAX_STREAMED // self.lanes))
+        unroll = min(unroll, ceil_div(vectors, threads))
+        least = min(8, _power(row_groups)) if self.is_across else 1
+        rows = min(max(least, (options.block or _BLOCK) // threads), _power(row_groups), MAX_THREADS // threads)
         # A scan's threads work together in each iteration, of which rows that differ in length make different numbers.
-        if home == "shared" or (self.is_scan and self.program.is_ragged):
+        if cache_scope == "shared" or (self.is_scan and self.program.is_ragged):
             rows = 1
-        plan = Plan(self.is_across, self.lanes, threads, rows, steps, 1, self.shift, home, bound)
-        if home or bound or self.program.is_ragged or (self.is_scan and (self.is_across or self.count is None)):
-            return plan
+        config = LaunchConfig(self.is_across, self.lanes, threads, rows, unroll, 1, self.shift, cache_scope, bound)
+        if cache_scope or bound or self.program.is_ragged or (self.is_scan and (self.is_across or self.count is None)):
+            return config
         if self.count is None:
-            parts = choices.parts or 2 * _BUSY_THREADS // (threads * rows)
-            return plan._replace(parts=parts, is_for_all_rows=not choices.parts)
-        return plan._replace(parts=self._parts(vectors, columns, threads, steps))
+            parts = options.parts or 2 * _BUSY_THREADS // (threads * rows)
+            return config._replace(parts=parts, is_for_all_rows=not options.parts)
+        return config._replace(parts=self._parts(vectors, row_groups, threads, unroll))
 
-    def _steps(self) -> int:
+    def _unroll(self) -> int:
         """Narrow vectors need more of them in flight."""
         if not self.main:
             return 1
         width = self.lanes * min(each.access.dtype.bytes for each in self.main)
         wanted = _IN_FLIGHT * max(1, ALIGNMENT // width) if len(self.main) == 1 and self.has_folds else _IN_FLIGHT
-        return min(wanted, 32 // self.lanes, _MOST_STEPS)
+        return min(wanted, 32 // self.lanes, _MAX_UNROLL)
 
-    def _home(self, vectors: int, columns: int, threads: int, steps: int) -> tuple[Home, int, int]:
+    def _cache_scope(self, vectors: int, row_groups: int, threads: int, unroll: int) -> tuple[CacheScope, int, int]:
         """Return where a row can stay, with the threads and the steps that this takes."""
-        is_settled = self.choices.threads or (self.is_across and self.is_scan)
+        is_settled = self.options.threads or (self.is_across and self.is_scan)
         most = threads if is_settled else MAX_THREADS // (8 if self.is_across else 1)
-        held, fitting = self.lanes * max(1, sum(ceil_div(size, 4) for size in self.kept_sizes)), threads
-        while fitting < most and ceil_div(vectors, fitting) * held > _MAX_HELD * 4 // 5:
+        registers, fitting = self.lanes * max(1, sum(ceil_div(size, 4) for size in self.kept_sizes)), threads
+        while fitting < most and ceil_div(vectors, fitting) * registers > _MAX_IN_REGISTERS * 4 // 5:
             fitting *= 2
-        if ceil_div(vectors, fitting) * held <= _MAX_HELD:
+        if ceil_div(vectors, fitting) * registers <= _MAX_IN_REGISTERS:
             return "local", fitting, ceil_div(vectors, fitting)
-        is_busy = fitting >= _BLOCK and columns * fitting >= _BUSY_THREADS
+        is_busy = fitting >= _BLOCK and row_groups * fitting >= _BUSY_THREADS
         if not self.is_across and is_busy and 0 < vectors * self.lanes * self.kept_bytes <= self.shared_room:
-            return "shared", fitting, steps
-        return "", threads, steps
+            return "shared", fitting, unroll
+        return "", threads, unroll
 
-    def _threads(self, vectors: int, columns: int, steps: int) -> int:
+    def _threads(self, vectors: int, row_groups: int, unroll: int) -> int:
         """Rows that are many need few threads each. But those of a row read whole cache lines, or its neighbours do."""
-        wanted = _power(ceil_div(_BUSY_THREADS, columns))
+        wanted = _power(ceil_div(_BUSY_THREADS, row_groups))
         if self.is_across:
-            return min(wanted, _power(ceil_div(vectors, steps)), _BLOCK // min(32, _power(columns)))
+            return min(wanted, _power(ceil_div(vectors, unroll)), _BLOCK // min(32, _power(row_groups)))
         # A scan that stays in a warp needs no barrier.
-        enough = min(_power(ceil_div(vectors, steps)), self.target.warp_size if self.is_scan else _BLOCK)
+        enough = min(_power(ceil_div(vectors, unroll)), self.target.warp_size if self.is_scan else _BLOCK)
         return min(max(enough, wanted, 8), _power(vectors), _BLOCK)
 
-    def _parts(self, vectors: int, columns: int, threads: int, steps: int) -> int:
-        if not self.has_folds and not self.choices.parts and len(self.program.sweeps) == 1 and not self.program.rows:
+    def _parts(self, vectors: int, row_groups: int, threads: int, unroll: int) -> int:
+        if not self.has_folds and not self.options.parts and len(self.program.passes) == 1 and not self.program.rows:
             return 0
-        wanted = min(2 * _BUSY_THREADS // (columns * threads), vectors // (threads * _LEAST_STEPS))
+        wanted = min(2 * _BUSY_THREADS // (row_groups * threads), vectors // (threads * _MIN_ITERATIONS))
         is_worth_it = wanted >= (8 if self.is_scan else 2)  # a scan in parts reads its line twice
-        parts = self.choices.parts or (wanted if is_worth_it else 1)
-        chunks = ceil_div(vectors, threads * steps)
+        parts = self.options.parts or (wanted if is_worth_it else 1)
+        chunks = ceil_div(vectors, threads * unroll)
         return ceil_div(chunks, ceil_div(chunks, parts))

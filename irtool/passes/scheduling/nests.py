@@ -28,18 +28,18 @@ def _size_of(buffer: Buffer) -> int | None:
     return build.int_product(buffer.shape)
 
 
-class Nests:
+class NestAnalysis:
     """`body` is the function's, with each temporary moved into the loops that write all of it before they read any."""
 
     def __init__(self, function: Function) -> None:
-        self.arithmetic = Simplifier(function)
+        self.analyzer = Simplifier(function)
         self.fixed: set[object] = set(function.scalars)
         self.inputs = set(function.buffer_params) - written(function.body)
         self.viewed = {stmt.buffer.storage for stmt in walk(function.body) if isinstance(stmt, View)}
         self.body = self._with_temporaries_inside(function.body)
         for stmt in self.body:
             if isinstance(stmt, Let):
-                self.arithmetic.learn(stmt)
+                self.analyzer.learn(stmt)
                 self.fixed.add(stmt.var)
 
     def _with_temporaries_inside(self, body: Body) -> Body:
@@ -79,9 +79,9 @@ class Nests:
     def independent(self, nest: LoopNest, around: tuple[For, ...] = ()) -> set[Var]:
         """Return the variables that are equal whenever two steps touch one element, and one of them stores to it."""
         own = {stmt.buffer for stmt in walk(nest.body) if isinstance(stmt, Alloc)}
-        sites = collect_accesses(enclose(around, nest.statements), written(nest.body) - own, self.arithmetic)
+        refs = collect_accesses(enclose(around, nest.statements), written(nest.body) - own, self.analyzer)
         fixed = self.fixed | {loop.var for loop in around}
-        return independent_loops(self.arithmetic, sites, [loop.var for loop in nest.loops], fixed)
+        return independent_loops(self.analyzer, refs, [loop.var for loop in nest.loops], fixed)
 
 
 def _is_written_first(buffer: Buffer, body: Body) -> bool:

@@ -2,7 +2,7 @@
 
 `sum(exp(x - max(x)))` and `sum((x - mean(x)) ** 2)` each wait for an earlier reduction. But both follow from a state
 that can be kept while that one runs: a maximum with the sum relative to it, or a mean with the squares around it.
-`merged_sweeps` makes that change. `as_two_passes` undoes it where it was written by hand, element by element, so that
+`merge_passes` makes that change. `as_two_passes` undoes it where it was written by hand, element by element, so that
 the scheduler can choose.
 """
 
@@ -20,30 +20,30 @@ from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For,
 from irtool.ir.traverse import is_larger, map_parts, replace, substitute
 from irtool.ir.types import FLOAT32, FLOAT64
 from irtool.passes.reducing.folding import emit_let
-from irtool.passes.scheduling.programs import Program, Step, Visit, count_of, registers_set, statements_of
+from irtool.passes.scheduling.row_programs import RowProgram, RowStage, RowStmt, count_of, registers_set, statements_of
 from irtool.reduction.composites import VARIANCE, merging_fold, state_types
 from irtool.reduction.reducers import Fold, fresh_fields, plain_operators
-from irtool.reduction.symbolic_update import Outcome
+from irtool.reduction.symbolic_update import SymbolicUpdate
 
 _POWERS: Final = ("exp", "exp2")
 _LARGEST_SCALAR: Final = 40  # nodes
 _REALS: Final = (FLOAT32, FLOAT64)
 
 
-def merged_sweeps(program: Program) -> Program:
+def merge_passes(program: RowProgram) -> RowProgram:
     """Take each sweep that has only such sums into the one before it."""
-    steps = list(program.steps)
-    for first, second in pairwise(at for at, step in enumerate(steps) if isinstance(step, tuple)):
-        earlier, later = steps[first], steps[second]
+    items = list(program.items)
+    for first, second in pairwise(at for at, item in enumerate(items) if isinstance(item, tuple)):
+        earlier, later = items[first], items[second]
         assert isinstance(earlier, tuple) and isinstance(later, tuple)
-        merger = _Merger(program, earlier, steps[first + 1 : second])
-        found = [each for visit in later if (each := merger.online(visit))]
+        merger = _Merger(program, earlier, items[first + 1 : second])
+        found = [each for stage in later if (each := merger.online(stage))]
         if len(found) == len(later) and not any(each.is_scan for each in earlier):
-            steps[second : second + 1] = [store for _, store in found]
-            steps[first : first + 1] = [*merger.pivots, (*earlier, *(visit for visit, _ in found))]
-            cells = [target for visit, _ in found if visit.fold for target in visit.fold.targets]
+            items[second : second + 1] = [store for _, store in found]
+            items[first : first + 1] = [*merger.pivots, (*earlier, *(stage for stage, _ in found))]
+            cells = [target for stage, _ in found if stage.fold for target in stage.fold.targets]
             new = tuple(cell.buffer for cell in (*cells, *(each.target for each in merger.pivots)))
-            return merged_sweeps(replace(program, steps=tuple(steps), registers=program.registers + new))
+            return merge_passes(replace(program, items=tuple(items), registers=program.registers + new))
     return program
 
 
@@ -53,23 +53,23 @@ class _Merger:
     `pivots` gathers what must come before that sweep.
     """
 
-    def __init__(self, program: Program, earlier: tuple[Visit, ...], between: Sequence[Step]) -> None:
-        self.length = count_of(program.line)
+    def __init__(self, program: RowProgram, earlier: tuple[RowStage, ...], between: Sequence[RowStmt]) -> None:
+        self.length = count_of(program.inner_nest)
         self.late = registers_set(earlier).union(*map(registers_set, between))
         self.between = between
-        self.start = {loop.var: loop.start for loop in program.line}
-        self.stored = set[Buffer]().union(*(written(statements_of(each)) for each in program.sweeps))
+        self.start = {loop.var: loop.start for loop in program.inner_nest}
+        self.stored = set[Buffer]().union(*(written(statements_of(each)) for each in program.passes))
         self.pivots: list[Store] = []
         self.reductions = [
             each
-            for fold in (visit.fold for visit in earlier if visit.fold and visit.fold.condition is build.TRUE)
+            for fold in (stage.fold for stage in earlier if stage.fold and stage.fold.condition is build.TRUE)
             for each in zip(plain_operators(fold.reducer) or (), fold.targets, fold.operands, strict=False)
         ]
 
-    def online(self, visit: Visit) -> tuple[Visit, Store] | None:
+    def online(self, stage: RowStage) -> tuple[RowStage, Store] | None:
         """Return a visit for the earlier sweep, and the statement that then gives the sum."""
-        fold = visit.fold
-        if visit.body or not fold or fold.condition is not build.TRUE or plain_operators(fold.reducer) != ["+"]:
+        fold = stage.fold
+        if stage.body or not fold or fold.condition is not build.TRUE or plain_operators(fold.reducer) != ["+"]:
             return None
         (target,), (term,) = fold.targets, fold.operands
         match term:
@@ -96,8 +96,8 @@ class _Merger:
         """Return a value in terms of the registers as the earlier sweep left them."""
         for stmt in reversed(self.between):
             if isinstance(stmt, Store):
-                held = Var("held", stmt.target.dtype)
-                scalar = substitute(abstracted(scalar, [(stmt.target, held)]), {held: stmt.value})
+                staged = Var("held", stmt.target.dtype)
+                scalar = substitute(abstracted(scalar, [(stmt.target, staged)]), {staged: stmt.value})
             elif registers_set(stmt) & scalar.uses:
                 return build.ZERO
             if is_larger(_LARGEST_SCALAR, scalar):
@@ -131,7 +131,7 @@ def _sum(terms: Iterable[Expr]) -> Expr:
     return reduce(build.add, terms)
 
 
-def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[Visit, Expr]:
+def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[RowStage, Expr]:
     """The state's maximum is never below the lowest finite number, so elements of minus infinity add 0 and not NaN."""
     dtype, stem = x.dtype, target.buffer.stem
     lowest, (left, right) = build.const(dtype.lowest, dtype), fresh_fields([dtype, dtype])
@@ -139,20 +139,20 @@ def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[Visit, Expr]:
     lower, higher = (build.select(is_kept, a[1], b[1]) for a, b in ((right, left), (left, right)))
     factor = build.apply(op, build.sub(build.const(0, dtype), build.absolute(build.sub(left[0], right[0]))))
     combined = build.apply("max", left[0], right[0]), build.add(higher, build.mul(lower, factor))
-    own, total = (build.register(f"{stem}_{role}", dtype) for role in ("peak", "scaled"))
+    own, total = (build.register(f"{stem}_{suffix}", dtype) for suffix in ("peak", "scaled"))
 
     def summary(terms: Sequence[Expr], body: list[Stmt]) -> tuple[Expr, ...]:
         top = emit_let("peak", reduce(partial(build.apply, "max"), terms, lowest), body, target.span)
         return top, _sum(build.apply(op, build.sub(term, top)) for term in terms)
 
     fold = Fold((own, total), Reducer(left, right, combined, (lowest, build.const(0, dtype))), (x,), build.TRUE, ())
-    return Visit(fold=fold, summary=summary), build.mul(total, build.apply(op, build.sub(own, peak)))
+    return RowStage(fold=fold, summary=summary), build.mul(total, build.apply(op, build.sub(own, peak)))
 
 
-def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple[Visit, Expr]:
+def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple[RowStage, Expr]:
     dtypes = state_types(VARIANCE, x.dtype, x.dtype, length)
     merging = merging_fold(VARIANCE, target, tuple(build.const(0, each) for each in dtypes))
-    mean, squares, count = cells = tuple(map(build.register, merging.roles, dtypes))
+    mean, squares, count = cells = tuple(map(build.register, merging.field_names, dtypes))
 
     def summary(terms: Sequence[Expr], body: list[Stmt]) -> tuple[Expr, ...]:
         share = build.const(1 / len(terms), x.dtype)  # a power of two
@@ -162,7 +162,7 @@ def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple
 
     gap = build.sub(mean, centre)
     total = build.add(squares, build.mul(build.cast(count, x.dtype), build.mul(gap, gap)))
-    return Visit(fold=replace(merging, targets=cells, operands=(x,), finish=()), summary=summary), total
+    return RowStage(fold=replace(merging, targets=cells, operands=(x,), finish=()), summary=summary), total
 
 
 def as_two_passes(body: Body) -> Body:
@@ -178,13 +178,13 @@ def _split(loop: For, before: list[Stmt]) -> Body:
     if any(not isinstance(each, (Let, Store)) for each in loop.body) or len(written(loop.body)) != 2:
         return ()
     with suppress(Diagnostic):
-        effect = Outcome(Block("", (), None, None, None, {}, (), (), loop.body, loop.span))
-        fields = zip(effect.targets, effect.state, effect.run(loop.body, list(effect.state), {}), strict=True)
-        fixed = loop.stop.uses.union(*(index.uses for each in effect.targets for index in each.indices))
-        if len(effect.targets) != 2 or fixed & {loop.var, *effect.storages} or build.int_value(loop.start) != 0:
+        symbolic = SymbolicUpdate(Block("", (), None, None, None, {}, (), (), loop.body, loop.span))
+        fields = zip(symbolic.targets, symbolic.state, symbolic.run(loop.body, list(symbolic.state), {}), strict=True)
+        fixed = loop.stop.uses.union(*(index.uses for each in symbolic.targets for index in each.indices))
+        if len(symbolic.targets) != 2 or fixed & {loop.var, *symbolic.storages} or build.int_value(loop.start) != 0:
             return ()
         for (peak, old_peak, higher), (total, old_total, update) in permutations(fields):
-            found = _rescaled_sum(old_peak, higher, old_total, update, set(effect.state))
+            found = _rescaled_sum(old_peak, higher, old_total, update, set(symbolic.state))
             if found and total.dtype in _REALS and (start := _constant_start(total, before)) and start.value == 0:
                 return _two_loops(loop, peak, total, *found, _constant_start(peak, before))
     return ()

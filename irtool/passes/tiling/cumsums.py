@@ -13,43 +13,47 @@ from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Intrinsic, Stmt, S
 from irtool.ir.traverse import substituted
 from irtool.ir.types import INT32
 from irtool.ops.tile import TileScan
-from irtool.passes.tiling.tile_loops import Sweep, vectorized
-from irtool.passes.warps.participants import Team
-from irtool.passes.warps.scans import Scan
+from irtool.passes.tiling.tile_loops import TileLoops, vectorized
+from irtool.passes.warps.participants import Participants
+from irtool.passes.warps.scans import ScanBuilder
 
 
-def scan_tile(tile: Intrinsic[TileScan], sweep: Sweep, arithmetic: Simplifier, lanes: int) -> Body:
+def scan_tile(tile: Intrinsic[TileScan], nest: TileLoops, analyzer: Simplifier, lanes: int) -> Body:
     """`lanes` is how many threads can shuffle."""
-    operation, span, dtype = sweep.operation, tile.span, tile.op.accumulator(tile)
-    (step,), is_reversed = operation.body, bool(tile.options["reverse"])
-    assert isinstance(step, Store)
-    line = next((leg for leg in sweep.legs if leg.track.var and leg.track.var is operation.along), None)
-    spread = line.track.spreads[0] if line and line.track.spreads else None
-    own = line.loops if line else []
-    run = own[len(own) - (line.below if line and spread else bool(line and line.lanes)) :]
+    operation, span, dtype = nest.operation, tile.span, tile.op.accumulator(tile)
+    (iteration,), is_reversed = operation.body, bool(tile.options["reverse"])
+    assert isinstance(iteration, Store)
+    scanned = next((axis for axis in nest.axes if axis.mapping.var and axis.mapping.var is operation.along), None)
+    split = scanned.mapping.splits[0] if scanned and scanned.mapping.splits else None
+    own = scanned.loops if scanned else []
+    run = own[len(own) - (scanned.below if scanned and split else bool(scanned and scanned.lanes)) :]
     rounds = own[: len(own) - len(run)]
 
-    name = step.target.buffer.stem
+    name = iteration.target.buffer.stem
     sums = Buffer(f"{name}_sums", dtype, tuple(loop.stop for loop in run) or (build.ONE,), "local")
     cell = Access(sums, tuple(loop.var for loop in run) or (build.ZERO,), span)
-    total, before, carry = (build.register(f"{name}_{role}", dtype) for role in ("total", "before", "carry"))
-    zero, guard = build.const(0, dtype), build.all_of(leg.guard for leg in sweep.legs)
+    total, before, carry = (build.register(f"{name}_{suffix}", dtype) for suffix in ("total", "before", "carry"))
+    zero, guard = build.const(0, dtype), build.all_of(axis.guard for axis in nest.axes)
 
     def over_run(body: Body, is_wide: bool) -> Body:
-        loops = [vectorized(loop) if is_wide and line and loop is line.lanes else loop for loop in run]
-        return repeat_loops(loops, substituted(body, sweep.values))
+        loops = [vectorized(loop) if is_wide and scanned and loop is scanned.lanes else loop for loop in run]
+        return repeat_loops(loops, substituted(body, nest.values))
 
     def in_order(loops: list[For], body: Body) -> Body:
         mirror = {loop.var: build.sub(build.sub(loop.stop, 1), loop.var) for loop in loops if is_reversed}
         return repeat_loops(loops, substituted(body, mirror))
 
-    load = Store(cell, build.if_then_else(guard, build.cast(padded(step.value), dtype), zero), span)
-    store = Store(step.target, build.cast(build.add(before, cell), step.target.dtype), span)
+    load = Store(cell, build.if_then_else(guard, build.cast(padded(iteration.value), dtype), zero), span)
+    store = Store(iteration.target, build.cast(build.add(before, cell), iteration.target.dtype), span)
     across: Body = (Store(before, carry, span), Store(carry, build.add(carry, total), span))
     setup: list[Stmt] = [Alloc(each, span) for each in (sums, total.buffer, before.buffer, carry.buffer)]
-    if spread:
-        team = Team(ThreadGroup(sweep.count, (spread.of_thread,), lanes), sweep.rank, build.const(sweep.count, INT32))
-        scan = Scan(team, arithmetic, span, is_reversed)
+    if split:
+        participants = Participants(
+            ThreadGroup(nest.count, (split.of_thread,), lanes),
+            nest.rank,
+            build.const(nest.count, INT32),
+        )
+        scan = ScanBuilder(participants, analyzer, span, is_reversed)
         across = scan.build(total, before, carry, bool(rounds))
         setup += scan.setup
     each_round = (
@@ -58,8 +62,9 @@ def scan_tile(tile: Intrinsic[TileScan], sweep: Sweep, arithmetic: Simplifier, l
         *in_order(run, (Store(total, build.add(total, cell), span), Store(cell, total, span))),
         *across,
         *over_run(
-            build.guarded(guard, within_bounds(sweep.store(store, sweep.is_first(sweep.placement.copies))), span), True
+            build.guarded(guard, within_bounds(nest.store(store, nest.is_first(nest.loop_layout.copies))), span),
+            True,
         ),
     )
-    others = [loop for leg in sweep.legs if leg is not line for loop in leg.loops]
+    others = [loop for axis in nest.axes if axis is not scanned for loop in axis.loops]
     return (*setup, *enclose(others, (Store(carry, zero, span), *in_order(rounds, each_round))))

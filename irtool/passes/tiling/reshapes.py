@@ -36,22 +36,22 @@ MAX_SLOTS: Final = 256
 """About as many registers as a thread has."""
 
 
-def narrowed(survey: TileProgram) -> Body:
+def narrowed(program: TileProgram) -> Body:
     """Leave an operation that only sets a fragment up to the narrower range of threads that does the rest with it."""
-    body, users = survey.function.body, dict[Buffer, list[TileNest]]()
-    for operation in survey.operations:
+    body, users = program.function.body, dict[Buffer, list[TileNest]]()
+    for operation in program.operations:
         for buffer in dict.fromkeys(use.buffer.storage for use in operation.fragments):
             users.setdefault(buffer, []).append(operation)
     changes: dict[Stmt, Body] = {}
     for buffer, operations in users.items():
-        crew = min((each.crew for each in operations), key=lambda each: each.mask.bit_count())
-        wider = [each for each in operations if each.crew.mask != crew.mask]
+        active = min((each.active for each in operations), key=lambda each: each.mask.bit_count())
+        wider = [each for each in operations if each.active.mask != active.mask]
         size = prod(build.int_value(each) or 0 for each in buffer.shape)
-        if not crew.threads or size > MAX_SLOTS * len(crew.threads):
+        if not active.threads or size > MAX_SLOTS * len(active.threads):
             continue
-        if all(each.crew.mask & crew.mask == crew.mask and _only_sets(each, buffer, body) for each in wider):
+        if all(each.active.mask & active.mask == active.mask and _only_sets(each, buffer, body) for each in wider):
             for each in wider:
-                changes[each.stmt] = build.guarded(each.crew.among(crew.threads), (each.stmt,), each.stmt.span)
+                changes[each.stmt] = build.guarded(each.active.among(active.threads), (each.stmt,), each.stmt.span)
     return rewrite(body, changes.get)
 
 
@@ -63,13 +63,13 @@ def _only_sets(operation: TileNest, fragment: Buffer, body: Body) -> bool:
     return written(body).isdisjoint(use.buffer.storage for use in others) or not has_protocol(body)
 
 
-def without_reshapes(survey: TileProgram, fragments: Fragments) -> Body:
+def without_reshapes(program: TileProgram, fragments: Fragments) -> Body:
     """Give a fragment that is viewed in other shapes the axes of them all, and split the loops over it to match.
 
     Others of its shape follow it, so that they still agree with it.
     """
-    body, statements = survey.function.body, walk(survey.function.body)
-    shared: set[Stmt] = {operation.stmt for operation in survey.operations}
+    body, statements = program.function.body, walk(program.function.body)
+    shared: set[Stmt] = {operation.stmt for operation in program.operations}
     names = {buffer: [buffer] for buffer, alloc in fragments.allocs.items() if not alloc.layout}
     for stmt in statements:
         if isinstance(stmt, (View, Match)) and stmt.buffer.storage in names:

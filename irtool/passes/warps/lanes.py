@@ -9,17 +9,17 @@ from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, LoopKind, Stmt, Var
 from irtool.ir.types import INT32, UINT32, UINT64
 from irtool.passes.reducing.folding import emit_let
-from irtool.passes.warps.participants import Team
+from irtool.passes.warps.participants import Participants
 
 
-class Lanes:
+class WarpBuilder:
     """Gathers `code`, and in `setup` the allocations that must come before it."""
 
-    def __init__(self, team: Team, arithmetic: Simplifier, span: Span | None) -> None:
-        self.team = team
-        self.warp = team.group.warp_size
-        self.simple = arithmetic.index
-        self.arithmetic = arithmetic
+    def __init__(self, participants: Participants, analyzer: Simplifier, span: Span | None) -> None:
+        self.participants = participants
+        self.warp = participants.group.warp_size
+        self.simple = analyzer.index
+        self.analyzer = analyzer
         self.span = span
         self.lane = self._value_of(Digit(1, self.warp))
         self.setup: list[Stmt] = []
@@ -27,11 +27,11 @@ class Lanes:
         self._named_mask: Expr | None = None
 
     def _value_of(self, digit: Digit) -> Expr:
-        return self.simple(build.binary("%", build.binary("//", self.team.thread, digit.stride), digit.extent))
+        return self.simple(build.binary("%", build.binary("//", self.participants.thread, digit.stride), digit.extent))
 
     def _other_digits(self, digits: list[Digit]) -> list[Digit]:
         """Return the digits that, with the given ones, make up a thread's number."""
-        return gaps(digits, self.team.group.threads)
+        return gaps(digits, self.participants.group.threads)
 
     def _number(self, values: dict[Digit, Expr], packed: bool = False) -> Expr:
         """Return the thread number with these digits and zeros between; or, if `packed`, with nothing between."""
@@ -47,20 +47,22 @@ class Lanes:
     def _mask(self) -> Expr:
         """Return the lanes that shuffle together: the warp's, or the group's if the rest may be elsewhere."""
         if self._named_mask is None:
-            team, dtype = self.team, UINT32 if self.warp == 32 else UINT64
+            participants, dtype = self.participants, UINT32 if self.warp == 32 else UINT64
             everyone = Const((1 << self.warp) - 1, dtype)
-            if team.alone:
-                first = self.simple(build.binary("%", self._first_of(list(team.group.digits)), self.warp))
+            if participants.is_divergent:
+                first = self.simple(build.binary("%", self._first_of(list(participants.group.digits)), self.warp))
                 mask = build.binary(
-                    "<<", Const(sum(1 << at for at in team.group.offsets()), dtype), build.cast(first, dtype)
+                    "<<", Const(sum(1 << at for at in participants.group.offsets()), dtype), build.cast(first, dtype)
                 )
-            elif isinstance(team.count, Const):
-                full, left_over = divmod(team.group.threads, self.warp)
-                is_full = self.arithmetic.simplify(build.binary("<", team.thread, full * self.warp))
+            elif isinstance(participants.count, Const):
+                full, left_over = divmod(participants.group.threads, self.warp)
+                is_full = self.analyzer.simplify(build.binary("<", participants.thread, full * self.warp))
                 mask = build.select(is_full, everyone, Const((1 << left_over) - 1, dtype)) if left_over else everyone
             else:
                 absent = build.binary(
-                    "max", build.sub(build.add(build.sub(team.thread, self.lane), self.warp), team.count), 0
+                    "max",
+                    build.sub(build.add(build.sub(participants.thread, self.lane), self.warp), participants.count),
+                    0,
                 )
                 mask = build.binary(">>", everyone, build.cast(self.simple(absent), dtype))
             self._named_mask = mask if isinstance(mask, Const) else emit_let("mask", mask, self.code, self.span)
@@ -75,6 +77,6 @@ class Lanes:
             self.code += make(Const(start, INT32))
         elif count > start:
             var = Var(name, INT32)
-            self.arithmetic.limit(var, start, count - 1)
+            self.analyzer.limit(var, start, count - 1)
             kind: LoopKind = "unroll" if self.warp > 1 else "serial"
             self.code.append(For(var, Const(start, INT32), Const(count, INT32), make(var), self.span, kind))

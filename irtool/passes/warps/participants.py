@@ -18,23 +18,23 @@ from irtool.target.devices import MAX_THREADS
 
 
 @node
-class Team:
+class Participants:
     """The threads that take part. `thread` numbers them from 0 to `count`.
 
-    `alone` says that the other groups may be elsewhere, and `must_escape` that all are needed, in the branch or not.
+    `is_divergent` says that the other groups may be elsewhere, and `must_hoist` that all are needed, in the branch or not.
     """
 
     group: ThreadGroup
     thread: Expr
     count: Expr
-    alone: bool = False
-    must_escape: bool = False
-    part: ThreadSet | None = None
+    is_divergent: bool = False
+    must_hoist: bool = False
+    subset: ThreadSet | None = None
     """The threads, if they are only some of the block's, and so need a barrier of their own."""
     barrier: Stmt = field(default_factory=BLOCK_BARRIER)
 
 
-class TeamFinder:
+class ParticipantFinder:
     def __init__(self, kernel: Kernel, stmt: Allreduce, above: Body, warp_size: int) -> None:
         self.kernel = kernel
         self.stmt = stmt
@@ -51,39 +51,41 @@ class TeamFinder:
         is_full = all(same_expr(loop.stop, self.kernel.extent(loop.thread)) for loop in self.loops)
         return is_full and self.extents.keys() <= self.variables.keys()
 
-    def find(self, uniformity: Uniformity) -> Team:
+    def find(self, uniformity: Uniformity) -> Participants:
         tests = controls(self.above)
-        parting = uniformity.of(*tests)
-        whole = self._team(self.extents, alone=bool(parting))
-        if whole and (not parting or (whole.group.is_within_warps and self.reduced.isdisjoint(parting))):
+        divergence = uniformity.of(*tests)
+        whole = self._participants(self.extents, is_divergent=bool(divergence))
+        if whole and (not divergence or (whole.group.is_within_warps and self.reduced.isdisjoint(divergence))):
             return whole
         # The first threads of the outermost axis are a block of their own, as long as they need no barrier.
         for test in conditions(self.above, self.stmt):
             if narrower := self._narrowed_by(test):
-                parting = uniformity.of(*(other for other in tests if other is not test))
-                part = self._team(narrower, alone=bool(parting))
-                if part and part.group.is_within_warps and self.reduced.isdisjoint(parting):
-                    return part
-        if team := self._whole_warps() or self._team(self.extents, must_escape=True):
-            return team
+                divergence = uniformity.of(*(other for other in tests if other is not test))
+                subset = self._participants(narrower, is_divergent=bool(divergence))
+                if subset and subset.group.is_within_warps and self.reduced.isdisjoint(divergence):
+                    return subset
+        if participants := self._whole_warps() or self._participants(self.extents, must_hoist=True):
+            return participants
         raise no_digits(self.stmt)
 
-    def _whole_warps(self) -> Team | None:
+    def _whole_warps(self) -> Participants | None:
         """Return the team of a branch that a range of warps takes."""
         if any(build.int_value(extent) is None for extent in self.extents.values()):
             return None
-        crew = ActiveThreads(self.kernel.body).of(self.stmt, self.above)
-        threads, warp = crew.threads, self.warp_size
+        active = ActiveThreads(self.kernel.body).of(self.stmt, self.above)
+        threads, warp = active.threads, self.warp_size
         if (
             not threads
             or threads.start % warp
-            or (threads.stop % warp and len(threads) > warp and threads.stop < crew.block)
+            or (threads.stop % warp and len(threads) > warp and threads.stop < active.block)
         ):
             return None
-        group = group_in_part(self.stmt, crew, warp)
-        if not group or Uniformity(self.kernel.body, crew.decided).of(*crew.others):
+        group = group_in_part(self.stmt, active, warp)
+        if not group or Uniformity(self.kernel.body, active.decided).of(*active.others):
             return None
-        return Team(group, build.sub(crew.number, threads.start), build.const(len(threads), INT32), part=crew)
+        return Participants(
+            group, build.sub(active.number, threads.start), build.const(len(threads), INT32), subset=active
+        )
 
     def _narrowed_by(self, test: Expr) -> dict[str, Expr] | None:
         if not self.extents or not all(isinstance(thread, Var) for thread in self.stmt.threads):
@@ -94,14 +96,16 @@ class TeamFinder:
                 return self.extents | {axis: limit} if 0 < limit.value <= (build.int_value(extent) or 0) else None
         return None
 
-    def _team(self, extents: dict[str, Expr], alone: bool = False, must_escape: bool = False) -> Team | None:
+    def _participants(
+        self, extents: dict[str, Expr], is_divergent: bool = False, must_hoist: bool = False
+    ) -> Participants | None:
         thread: Expr = build.ZERO
         count: Expr = build.ONE
         for axis, extent in extents.items():
             thread = build.add(thread, build.mul(build.cast(self.variables[axis], INT32), count))
             count = build.mul(count, build.cast(extent, INT32))
         group = allreduce_group(self.stmt, self.axes, self._largest_shape(extents), self.warp_size)
-        return Team(group, thread, count, alone, must_escape) if group else None
+        return Participants(group, thread, count, is_divergent, must_hoist) if group else None
 
     def _largest_shape(self, extents: dict[str, Expr]) -> dict[str, int]:
         shape = dict.fromkeys(THREAD_AXES, 1)

@@ -12,13 +12,13 @@ from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
 from irtool.ir.types import INT32
 from irtool.passes.reducing.folding import emit_let
-from irtool.passes.warps.lanes import Lanes
-from irtool.passes.warps.participants import Team
+from irtool.passes.warps.lanes import WarpBuilder
+from irtool.passes.warps.participants import Participants
 
 
-class Scan(Lanes):
-    def __init__(self, team: Team, arithmetic: Simplifier, span: Span | None, is_backwards: bool) -> None:
-        super().__init__(team, arithmetic, span)
+class ScanBuilder(WarpBuilder):
+    def __init__(self, participants: Participants, analyzer: Simplifier, span: Span | None, is_backwards: bool) -> None:
+        super().__init__(participants, analyzer, span)
         self.is_backwards = is_backwards
 
     def _position(self, digit: Digit) -> Expr:
@@ -27,7 +27,7 @@ class Scan(Lanes):
 
     def build(self, total: Access, before: Access, carry: Access, keeps_carry: bool) -> Body:
         """From each thread's `total`, set `before` to the carry plus those of the earlier threads. Add all to the carry."""
-        group, span = self.team.group, self.span
+        group, span = self.participants.group, self.span
         ((stride, extent),) = group.digits
         near = Digit(
             stride,
@@ -41,19 +41,19 @@ class Scan(Lanes):
                 last = build.add(self._first_of([near]), 0 if self.is_backwards else near.span - stride)
                 self.code.append(Store(carry, build.add(carry, self._shuffled("", total, last)), span))
             return tuple(self.code)
-        lines = {digit: self._value_of(digit) for digit in self._other_digits([near, far])}
-        shape = (build.const(prod(digit.extent for digit in lines), INT32), build.const(far.extent, INT32))
+        other_digits = {digit: self._value_of(digit) for digit in self._other_digits([near, far])}
+        shape = (build.const(prod(digit.extent for digit in other_digits), INT32), build.const(far.extent, INT32))
         pieces = Buffer(f"{total.buffer.name.removesuffix('_total')}_pieces", total.dtype, shape, "shared")
-        line = self._number(lines, packed=True)
+        group_number = self._number(other_digits, packed=True)
         self.setup.append(Alloc(pieces, span))
-        own = Store(Access(pieces, (line, self._position(far)), span), total, span)
+        own = Store(Access(pieces, (group_number, self._position(far)), span), total, span)
         self.code += build.guarded(build.binary("==", self._position(near), near.extent - 1), (own,), span)
 
         def take(piece: Expr) -> Body:
             start = (Store(before, build.add(carry, earlier), span),)
             return (
                 *build.guarded(build.binary("==", piece, self._position(far)), start, span),
-                Store(carry, build.add(carry, Access(pieces, (line, piece), span)), span),
+                Store(carry, build.add(carry, Access(pieces, (group_number, piece), span)), span),
             )
 
         self.code.append(Store(before, carry, span))

@@ -10,62 +10,64 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.nodes import Buffer, Expr, For, Var
 from irtool.ir.types import INT32
-from irtool.layout.fragment_layouts import Along, Layout, Spread, copy_digits, default_layout, layout_of
+from irtool.layout.fragment_layouts import AxisLayout, Layout, Split, copy_digits, default_layout, layout_of
 from irtool.layout.tile_nests import TileNest
 
 _LONG: Final = 1 << 16  # what a symbolic extent is taken for
 
 
-class Track(NamedTuple):
+class AxisMapping(NamedTuple):
     """Threads go through the positions below `size`, and act where one is `form`: `var + offset`, or `offset`."""
 
     form: Linear
     var: Var | None
     offset: Expr
     size: Expr
-    spreads: Along
+    splits: AxisLayout
 
 
-class Placement(NamedTuple):
+class LoopLayout(NamedTuple):
     """`anchor` is the use of a fragment that it follows. It `is_exact` if that use has all the loops' variables."""
 
     operation: TileNest
-    tracks: tuple[Track, ...]
+    mappings: tuple[AxisMapping, ...]
     anchor: MemoryAccess | None = None
     is_exact: bool = False
 
     @property
     def copies(self) -> list[Digit]:
         """The digits of the threads that take the same steps."""
-        return copy_digits((track.spreads for track in self.tracks), len(self.operation.threads))
+        return copy_digits((mapping.splits for mapping in self.mappings), len(self.operation.threads))
 
-    def _track(self, form: Linear) -> Track | None:
-        return next((track for track in self.tracks if track.form.key() == form.key()), None)
+    def _mapping(self, form: Linear) -> AxisMapping | None:
+        return next((mapping for mapping in self.mappings if mapping.form.key() == form.key()), None)
 
     def fits(self, use: MemoryAccess, layout: Layout) -> bool:
         if use.is_store and self.operation.has_results and self.copies:
             return False
         for form, along in zip(use.forms, layout.axes, strict=True):
-            if along and not ((track := self._track(form)) and track.spreads == along):
+            if along and not ((mapping := self._mapping(form)) and mapping.splits == along):
                 return False
         is_reduced = self.operation.reduces
         choosing = [
-            track for track in self.tracks if not (is_reduced and track.var and track.var is self.operation.along)
+            mapping
+            for mapping in self.mappings
+            if not (is_reduced and mapping.var and mapping.var is self.operation.along)
         ]
-        return not use.is_store or all(track.spreads in ((), *layout.axes) for track in choosing)
+        return not use.is_store or all(mapping.splits in ((), *layout.axes) for mapping in choosing)
 
-    def is_awkward(self, use: MemoryAccess, layout: Layout) -> bool:
+    def has_dynamic_slot(self, use: MemoryAccess, layout: Layout) -> bool:
         """Tell whether a slot would differ from thread to thread, which would move the fragment out of registers."""
-        spread = {track.var for track in self.tracks if track.spreads}
-        return any(not along and spread & form.uses() for form, along in zip(use.forms, layout.axes, strict=True))
+        split = {mapping.var for mapping in self.mappings if mapping.splits}
+        return any(not along and split & form.uses() for form, along in zip(use.forms, layout.axes, strict=True))
 
     def layout_for(self, use: MemoryAccess, shape: tuple[int, ...]) -> Layout | None:
         """Return the layout that puts each element of a fragment where it is used, if this use has them all."""
         axes = []
         for form, size in zip(use.forms, shape, strict=True):
-            track = self._track(form)
-            if track and build.int_value(track.size) == size:
-                axes.append(track.spreads)
+            mapping = self._mapping(form)
+            if mapping and build.int_value(mapping.size) == size:
+                axes.append(mapping.splits)
             elif self.operation.extents.keys().isdisjoint(form.uses()):
                 axes.append(())
             else:
@@ -74,48 +76,52 @@ class Placement(NamedTuple):
         return layout if self.fits(use, layout) else None
 
 
-def placements(operation: TileNest, layouts: Mapping[Buffer, Layout]) -> Iterator[Placement]:
+def loop_layouts(operation: TileNest, layouts: Mapping[Buffer, Layout]) -> Iterator[LoopLayout]:
     """Yield those that follow from the fragments that have layouts, and then one that needs none."""
     known = [use for use in operation.fragments if use.buffer in layouts]
     known.sort(key=lambda use: use.is_store == (operation.reduces or operation.scans))
     anchored = [each for use in known for each in _anchored(operation, use, layouts[use.buffer])]
-    for placement in sorted(anchored, key=lambda each: not each.is_exact):
+    for loop_layout in sorted(anchored, key=lambda each: not each.is_exact):
         # A cumsum scans once within threads, once across them, and once more within.
-        if not operation.scans or all(len(t.spreads) < 2 for t in placement.tracks if t.var is operation.along):
-            yield placement
+        if not operation.scans or all(len(t.splits) < 2 for t in loop_layout.mappings if t.var is operation.along):
+            yield loop_layout
     if not operation.threads:
         raise Diagnostic("unsupported", "no thread comes to this tile operation", operation.stmt.span)
     variables = list(operation.extents)
     shape = tuple(max(1, build.int_value(extent) or _LONG) for extent in operation.extents.values())
     reduced = frozenset([variables.index(operation.along)] if operation.along else [])
     layout = default_layout(shape, len(operation.threads), operation.vector, reduced, operation.warp_size)
-    yield Placement(operation, tuple(_whole(operation, *each) for each in zip(variables, layout.axes, strict=True)))
+    yield LoopLayout(operation, tuple(_whole(operation, *each) for each in zip(variables, layout.axes, strict=True)))
 
 
-def _whole(operation: TileNest, var: Var, spreads: Along) -> Track:
-    return Track(Linear({var: 1}), var, build.ZERO, operation.extents[var], spreads)
+def _whole(operation: TileNest, var: Var, splits: AxisLayout) -> AxisMapping:
+    return AxisMapping(Linear({var: 1}), var, build.ZERO, operation.extents[var], splits)
 
 
-def _anchored(operation: TileNest, use: MemoryAccess, layout: Layout) -> Iterator[Placement]:
-    tracks: list[Track] = []
+def _anchored(operation: TileNest, use: MemoryAccess, layout: Layout) -> Iterator[LoopLayout]:
+    mappings: list[AxisMapping] = []
     for form, size, along in zip(use.forms, layout.shape, layout.axes, strict=True):
-        track = _following(operation, form, size, along)
-        if track and (track.var or along) and all(not track.var or track.var is not other.var for other in tracks):
-            tracks.append(track)
+        mapping = _following(operation, form, size, along)
+        if (
+            mapping
+            and (mapping.var or along)
+            and all(not mapping.var or mapping.var is not other.var for other in mappings)
+        ):
+            mappings.append(mapping)
         elif along:
             return
-    missing = [var for var in operation.extents if all(var is not track.var for track in tracks)]
+    missing = [var for var in operation.extents if all(var is not mapping.var for mapping in mappings)]
     copies = copy_digits(layout.axes, layout.threads)
     if missing and copies:  # the copies of each element share the steps that use it
         var, unit = missing[-1], operation.vector if missing[-1] is next(reversed(operation.extents)) else 1
         length = build.int_value(operation.extents[var]) or _LONG
-        (along,) = layout_of((length,), [[Spread(unit, copies[0].extent, copies[0].stride)]], layout.threads).axes
+        (along,) = layout_of((length,), [[Split(unit, copies[0].extent, copies[0].stride)]], layout.threads).axes
         rest = (_whole(operation, each, along * (each is var)) for each in missing)
-        yield Placement(operation, (*tracks, *rest), use)
-    yield Placement(operation, (*tracks, *(_whole(operation, each, ()) for each in missing)), use, not missing)
+        yield LoopLayout(operation, (*mappings, *rest), use)
+    yield LoopLayout(operation, (*mappings, *(_whole(operation, each, ()) for each in missing)), use, not missing)
 
 
-def _following(operation: TileNest, form: Linear, size: int, along: Along) -> Track | None:
+def _following(operation: TileNest, form: Linear, size: int, along: AxisLayout) -> AxisMapping | None:
     """Return the track along an axis of a fragment, if its index is a loop's variable plus what stays fixed."""
     var = next((var for var in operation.extents if form.terms.get(var) == 1), None)
     offset = form.plus(Linear({var: 1}), -1) if var else form
@@ -123,26 +129,26 @@ def _following(operation: TileNest, form: Linear, size: int, along: Along) -> Tr
         return None
     if var and not offset.terms and not offset.constant:
         return _whole(operation, var, along)
-    low, high = operation.arithmetic.bounds(form)
+    low, high = operation.analyzer.bounds(form)
     if isinstance(operation.stmt, For) and (
         low < 0 or high >= size
     ):  # a guard may spare the fragment some of the steps
         return None
-    return Track(form, var, operation.arithmetic.expr(offset, INT32), build.const(size, INT32), along)
+    return AxisMapping(form, var, operation.analyzer.expr(offset, INT32), build.const(size, INT32), along)
 
 
-def best_placement(
+def best_loop_layout(
     operation: TileNest, layouts: Mapping[Buffer, Layout]
-) -> tuple[Placement, list[MemoryAccess], list[MemoryAccess]]:
+) -> tuple[LoopLayout, list[MemoryAccess], list[MemoryAccess]]:
     """Return the placement that suits the most fragments, the uses that do not fit it, and those that are awkward."""
     known = [(use, layouts[use.buffer]) for use in operation.fragments if use.buffer in layouts]
-    best: tuple[tuple[int, int], Placement, list[MemoryAccess], list[MemoryAccess]] | None = None
-    for placement in placements(operation, layouts):
-        misfits = [use for use, layout in known if not placement.fits(use, layout)]
-        awkward = [use for use, layout in known if placement.is_awkward(use, layout)]
-        cost = len({use.buffer for use in misfits}), len({use.buffer for use in awkward})
+    best: tuple[tuple[int, int], LoopLayout, list[MemoryAccess], list[MemoryAccess]] | None = None
+    for loop_layout in loop_layouts(operation, layouts):
+        mismatches = [use for use, layout in known if not loop_layout.fits(use, layout)]
+        dynamic = [use for use, layout in known if loop_layout.has_dynamic_slot(use, layout)]
+        cost = len({use.buffer for use in mismatches}), len({use.buffer for use in dynamic})
         if best is None or cost < best[0]:
-            best = cost, placement, misfits, awkward
+            best = cost, loop_layout, mismatches, dynamic
         if not any(cost):
             break
     assert best is not None

@@ -8,7 +8,7 @@ from irtool.ir.operation import is_op
 from irtool.ir.traverse import replace, rewrite, unless_same
 from irtool.ops.matrix import MatrixProduct
 from irtool.ops.tile import COPY
-from irtool.passes.tiling.tile_loops import Sweep
+from irtool.passes.tiling.tile_loops import TileLoops
 
 
 def with_staged_operands(body: Body) -> Body:
@@ -27,10 +27,10 @@ def with_staged_operands(body: Body) -> Body:
     return rewrite(body, lambda stmt: staged(stmt) if is_op(stmt, MatrixProduct) else None)
 
 
-def multiply_tile(sweep: Sweep) -> Body:
+def multiply_tile(nest: TileLoops) -> Body:
     """Where the accumulator holds its own sums, `k` goes outermost: each operand is then loaded once for many of them."""
-    *start, summing = body = sweep.operation.body
+    *start, summing = body = nest.operation.body
     if not isinstance(summing, For):
-        return sweep.each_step(body)
-    cleared = with_own_variables(sweep.each_step(tuple(start))) if start else ()
-    return *cleared, replace(summing, body=sweep.each_step(summing.body))
+        return nest.each_iteration(body)
+    cleared = with_own_variables(nest.each_iteration(tuple(start))) if start else ()
+    return *cleared, replace(summing, body=nest.each_iteration(summing.body))

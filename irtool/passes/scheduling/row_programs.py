@@ -31,19 +31,19 @@ from irtool.ir.traverse import (
 )
 from irtool.ir.types import INT32, INT64
 from irtool.ops.composite import is_state
-from irtool.passes.scheduling.nests import Nests, buffers_in
+from irtool.passes.scheduling.nests import NestAnalysis, buffers_in
 from irtool.reduction.composites import composite_fold, unless_empty, updates_in
-from irtool.reduction.destinations import call_of, destinations_in
+from irtool.reduction.destinations import composite_call, destinations_in
 from irtool.reduction.recognition import recognise
 from irtool.reduction.reducers import Fold, plain_operators
 
 
-class Irregular(Exception):
+class NotRowProgram(Exception):
     """Threads cannot share a row."""
 
 
 @node
-class Visit:
+class RowStage:
     """With both a `fold` and a `body`, the body reads the running sum: with its own step's term if `is_inclusive`.
 
     With a `summary`, the fold takes in a whole vector at a time. It returns the state of the lanes' operands, and appends lets.
@@ -63,42 +63,42 @@ class Visit:
         """All that it reads and writes, in order."""
         fold = self.fold
         terms = [If(fold.condition, tuple(Evaluate(each) for each in fold.operands))] if fold else []
-        taking = terms[0].body if fold and fold.condition is build.TRUE else terms
-        return (*taking, *self.body)
+        reducing = terms[0].body if fold and fold.condition is build.TRUE else terms
+        return (*reducing, *self.body)
 
 
-Step: TypeAlias = Stmt | tuple[Visit, ...]
+RowStmt: TypeAlias = Stmt | tuple[RowStage, ...]
 
 
 @node
-class Program:
+class RowProgram:
     """A sweep is passes that can go along the line together. `results` store the registers that others will read."""
 
     rows: tuple[For, ...]
-    line: tuple[For, ...]
+    inner_nest: tuple[For, ...]
     registers: tuple[Buffer, ...]
-    steps: tuple[Step, ...]
+    items: tuple[RowStmt, ...]
     results: Body = ()
 
     @property
-    def sweeps(self) -> list[tuple[Visit, ...]]:
-        return [step for step in self.steps if isinstance(step, tuple)]
+    def passes(self) -> list[tuple[RowStage, ...]]:
+        return [item for item in self.items if isinstance(item, tuple)]
 
     @property
     def is_ragged(self) -> bool:
         """Whether only the device can know the line's length, which may then differ from row to row."""
         rows = {loop.var for loop in self.rows}
-        return any(reads_memory(loop.stop) or rows & loop.stop.uses for loop in self.line)
+        return any(reads_memory(loop.stop) or rows & loop.stop.uses for loop in self.inner_nest)
 
 
-def statements_of(sweep: tuple[Visit, ...]) -> Body:
-    return tuple(stmt for each in sweep for stmt in each.statements)
+def statements_of(row_pass: tuple[RowStage, ...]) -> Body:
+    return tuple(stmt for each in row_pass for stmt in each.statements)
 
 
-def registers_set(step: Step) -> set[Buffer]:
-    if isinstance(step, tuple):
-        return {target.buffer for each in step if each.fold for target in each.fold.targets}
-    return written((step,))
+def registers_set(item: RowStmt) -> set[Buffer]:
+    if isinstance(item, tuple):
+        return {target.buffer for each in item if each.fold for target in each.fold.targets}
+    return written((item,))
 
 
 def count_of(loops: tuple[For, ...]) -> Expr:
@@ -121,47 +121,47 @@ def position_in(loops: tuple[For, ...]) -> Expr:
     return position
 
 
-def program_of(nest: LoopNest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> Program | None:
-    """Nothing else uses the `private` buffers. The states of the `lasting` ones are needed, so their updates must stay."""
-    with suppress(Irregular, Diagnostic):
-        return _Reader(nest, nests, private, lasting).read()
+def program_of(nest: LoopNest, nests: NestAnalysis, private: Set[Buffer], live: Set[Buffer]) -> RowProgram | None:
+    """Nothing else uses the `private` buffers. The states of the `live` ones are needed, so their updates must stay."""
+    with suppress(NotRowProgram, Diagnostic):
+        return _Recognizer(nest, nests, private, live).read()
     return None
 
 
-class _Reader:
-    def __init__(self, nest: LoopNest, nests: Nests, private: Set[Buffer], lasting: Set[Buffer]) -> None:
+class _Recognizer:
+    def __init__(self, nest: LoopNest, nests: NestAnalysis, private: Set[Buffer], live: Set[Buffer]) -> None:
         self.nest = nest
         self.nests = nests
         self.private = private
         self.outer = nests.fixed | {loop.var for loop in nest.loops}
-        self.line: tuple[For, ...] = ()
+        self.inner_nest: tuple[For, ...] = ()
         self.registers: list[Buffer] = []
         self.is_proved = True
         """Whether each fold's form shows that it may be reordered, where otherwise only trying values does."""
-        self.steps: list[Step] = []
+        self.items: list[RowStmt] = []
         updated = destinations_in(nest.body)
-        if buffers_in(nest) & lasting or len(set(updated)) < len(updated):
-            raise Irregular
+        if buffers_in(nest) & live or len(set(updated)) < len(updated):
+            raise NotRowProgram
 
-    def read(self) -> Program:
-        body, results = self._in_registers(self._on_one_line(self.nest.body))
+    def read(self) -> RowProgram:
+        body, results = self._in_registers(self._with_common_loops(self.nest.body))
         for stmt in body:
             if isinstance(stmt, For):
-                self._add(self._visits(stmt.body))
+                self._add(self._stages(stmt.body))
             elif written((stmt,)) <= set(self.registers) and all(
-                isinstance(each, (Store, If)) and not call_of(each) for each in walk((stmt,))
+                isinstance(each, (Store, If)) and not composite_call(each) for each in walk((stmt,))
             ):
-                self.steps.append(stmt)  # every thread of the row runs it
+                self.items.append(stmt)  # every thread of the row runs it
             else:
-                raise Irregular
-        if not self.line:
-            raise Irregular
-        program = Program(self.nest.loops, self.line, tuple(self.registers), tuple(self.steps), results)
+                raise NotRowProgram
+        if not self.inner_nest:
+            raise NotRowProgram
+        program = RowProgram(self.nest.loops, self.inner_nest, tuple(self.registers), tuple(self.items), results)
         if program.is_ragged and not self.is_proved:
-            raise Irregular
+            raise NotRowProgram
         return program
 
-    def _on_one_line(self, body: Body) -> Body:
+    def _with_common_loops(self, body: Body) -> Body:
         """Let all passes have the same variables. One loop is left around each, to mark it."""
         made: list[Stmt] = []
         values: Substitution = {}
@@ -170,12 +170,12 @@ class _Reader:
             (stmt,) = substitute_body((stmt,), values)
             if isinstance(stmt, For):
                 loops, inside = rectangular_nest(stmt)
-                self.line = self.line or loops
+                self.inner_nest = self.inner_nest or loops
                 if not all(is_normalized(loop) and loop.stop.uses <= bounding for loop in loops):
-                    raise Irregular
-                if not same_exprs(*(tuple(loop.stop for loop in each) for each in (loops, self.line))):
-                    raise Irregular
-                renamed: Substitution = {own.var: first.var for own, first in zip(loops, self.line, strict=True)}
+                    raise NotRowProgram
+                if not same_exprs(*(tuple(loop.stop for loop in each) for each in (loops, self.inner_nest))):
+                    raise NotRowProgram
+                renamed: Substitution = {own.var: first.var for own, first in zip(loops, self.inner_nest, strict=True)}
                 made.append(replace(stmt, body=substitute_body(inside, renamed)))
             elif isinstance(stmt, Let):
                 cell = values[stmt.var] = build.register(stmt.var.name, stmt.var.dtype)
@@ -202,13 +202,13 @@ class _Reader:
                     known = first.setdefault(access.buffer.storage, access)
                     if not self._is_fixed(access) or not self._is_fixed(known):
                         if not same_expr(access, known):
-                            raise Irregular
-                    elif not any(same_expr(access, place) for place, _ in cells):
+                            raise NotRowProgram
+                    elif not any(same_expr(access, element) for element, _ in cells):
                         is_set = stmt is top and access in targets(stmt)
-                        if any(may_overlap(access, place) for place, _ in cells) or not (
+                        if any(may_overlap(access, element) for element, _ in cells) or not (
                             is_set or self._is_read(access, stmt, top)
                         ):
-                            raise Irregular
+                            raise NotRowProgram
                         cells.append((access, cell := build.register(f"{access.buffer.stem}_row", access.dtype)))
                         is_used = self._is_used(access, top, body)
                         start = build.if_then_else(is_used, access, build.const(0, access.dtype))
@@ -217,15 +217,15 @@ class _Reader:
                         results += () if access.buffer in self.private else result
         self.registers += [cell.buffer for _, cell in cells]
         if any(each.dtype.lanes > 1 for each in self.registers):
-            raise Irregular
+            raise NotRowProgram
 
         def cell_of(access: Access) -> Expr:
             found = (
-                Access(cell.buffer, cell.indices, access.span) for place, cell in cells if same_expr(access, place)
+                Access(cell.buffer, cell.indices, access.span) for element, cell in cells if same_expr(access, element)
             )
             return next(found, access)
 
-        return (*loads, *rewrite_accesses(body, {place.buffer for place, _ in cells}, cell_of)), tuple(results)
+        return (*loads, *rewrite_accesses(body, {element.buffer for element, _ in cells}, cell_of)), tuple(results)
 
     def _is_fixed(self, access: Access) -> bool:
         return all(index.uses <= self.outer for index in access.indices)
@@ -233,81 +233,81 @@ class _Reader:
     def _is_read(self, access: Access, stmt: Stmt, top: Stmt) -> bool:
         """Tell whether every row, or every step, reads an element. If none has to, the element may be unwritten, or not there."""
         is_sure = stmt is top or (isinstance(top, For) and stmt in top.body)
-        return is_sure and not call_of(stmt) and any(same_expr(access, each) for each in unguarded_loads(stmt))
+        return is_sure and not composite_call(stmt) and any(same_expr(access, each) for each in unguarded_loads(stmt))
 
     def _is_used(self, access: Access, first: Stmt, body: Body) -> Expr:
         """Return the test that a row touches an element, which a line of no steps does not."""
-        test = build.binary(">", count_of(self.line), 0) if isinstance(first, For) else build.TRUE
+        test = build.binary(">", count_of(self.inner_nest), 0) if isinstance(first, For) else build.TRUE
         others = [stmt for stmt in body if not isinstance(stmt, For) and access.buffer in uses(stmt)]
         if not others or build.int_value(test):
             return test
         if others[0].BODIES or not any(same_expr(access, each) for each in unguarded_loads(others[0])):
-            raise Irregular
+            raise NotRowProgram
         return build.TRUE
 
-    def _visits(self, body: Body) -> list[Visit]:
+    def _stages(self, body: Body) -> list[RowStage]:
         statements = walk(body)
         updated = written(body) & set(self.registers)
-        taking, mapping = (_only(body, updated, side) for side in (True, False))
-        if destinations_in(mapping) or len(self.nests.independent(LoopNest(self.line, mapping), self.nest.loops)) < len(
-            self.line
-        ):
-            raise Irregular
-        if not taking:
-            return [Visit(mapping)]
-        fold = self._fold(taking, updated)
-        running = _order(statements, mapping, updated)
-        stored_first = _order(statements, taking, written(mapping))
+        reducing, elementwise = (_only(body, updated, side) for side in (True, False))
+        if destinations_in(elementwise) or len(
+            self.nests.independent(LoopNest(self.inner_nest, elementwise), self.nest.loops)
+        ) < len(self.inner_nest):
+            raise NotRowProgram
+        if not reducing:
+            return [RowStage(elementwise)]
+        fold = self._fold(reducing, updated)
+        running = _order(statements, elementwise, updated)
+        stored_first = _order(statements, reducing, written(elementwise))
         if running is None:
-            maps = [Visit(mapping)] if mapping else []
-            return [*maps, Visit(fold=fold)] if stored_first else [Visit(fold=fold), *maps]
+            maps = [RowStage(elementwise)] if elementwise else []
+            return [*maps, RowStage(fold=fold)] if stored_first else [RowStage(fold=fold), *maps]
         if stored_first or plain_operators(fold.reducer) != ["+"]:
-            raise Irregular
-        return [Visit(mapping, fold, running)]
+            raise NotRowProgram
+        return [RowStage(elementwise, fold, running)]
 
     def _fold(self, body: Body, updated: Set[Buffer]) -> Fold:
         """Constants that were just stored are the init. Any other start is combined with the result."""
         init: list[Stmt] = []
-        for step in reversed(self.steps):
+        for item in reversed(self.items):
             if (
-                not isinstance(step, Store)
-                or updated & step.value.uses
-                or (step.target.buffer in updated and step.value.uses)
-                or any(step.target.buffer in uses(each) for each in init)
+                not isinstance(item, Store)
+                or updated & item.value.uses
+                or (item.target.buffer in updated and item.value.uses)
+                or any(item.target.buffer in uses(each) for each in init)
             ):
                 break
-            init += [step] * (step.target.buffer in updated)
+            init += [item] * (item.target.buffer in updated)
         init = init if len(init) == len(updated) else []
-        length = build.int_value(count_of(self.line))
+        length = build.int_value(count_of(self.inner_nest))
 
         def special(fold: Fold) -> Fold | None:
             if len(found := updates_in(fold)) != 1:
                 return None
             ((call, test),), (target,) = found, fold.targets
             if test is not build.TRUE or is_state(call.args[1]) or not init:
-                raise Irregular
+                raise NotRowProgram
             made = composite_fold(call.op, target, call.args[1], call.args[-1], length)
             made = made if length and fold.condition is build.TRUE else unless_empty(made, fold.initial[0])
             return replace(made, condition=fold.condition)
 
         block = Block(next(iter(updated)).name, (), None, None, None, {}, (), tuple(init), body, body[0].span)
-        fold = recognise(block, position_in(self.line), special)
+        fold = recognise(block, position_in(self.inner_nest), special)
         self.is_proved &= bool(plain_operators(fold.reducer)) or (len(updated) == 1 and bool(destinations_in(body)))
-        self.steps = [step for step in self.steps if step not in init]
+        self.items = [item for item in self.items if item not in init]
         return fold
 
-    def _add(self, new: list[Visit]) -> None:
+    def _add(self, new: list[RowStage]) -> None:
         """The passes of one loop stay in one sweep, since they may share its variables."""
-        last = self.steps[-1] if self.steps else None
+        last = self.items[-1] if self.items else None
         if isinstance(last, tuple) and not any(each.is_scan for each in (*last, *new)):
             unfinished = {target.buffer for each in last if each.fold for target in each.fold.targets}
             needed = {used for each in new for stmt in each.statements for used in uses(stmt)}
             for fold in (each.fold for each in new if each.fold):
                 needed.update(used for expr in (*fold.targets, *fold.initial) for used in expr.uses)
             if not unfinished & needed:
-                self.steps[-1] = (*last, *new)
+                self.items[-1] = (*last, *new)
                 return
-        self.steps.append(tuple(new))
+        self.items.append(tuple(new))
 
 
 def _only(body: Body, buffers: Set[Buffer], side: bool) -> Body:
@@ -337,5 +337,5 @@ def _order(statements: list[Stmt], part: Body, stored: Set[Buffer]) -> bool | No
     if not at:
         return None
     if not (min(at) > max(stores) or max(at) <= min(stores)):
-        raise Irregular
+        raise NotRowProgram
     return min(at) > max(stores)

@@ -8,7 +8,7 @@ from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.equal import same_expr
-from irtool.ir.loops import enclose, extent_of, rectangular_nest, steps_of
+from irtool.ir.loops import enclose, extent_of, rectangular_nest, trip_count
 from irtool.ir.nodes import (
     NOTHING,
     Access,
@@ -54,13 +54,13 @@ from irtool.target.devices import Target
 _LARGEST_INDEX: Final = 40  # nodes of a let that is written out
 
 
-def as_plain_loops(function: Function, target: Target) -> Function | None:
+def normalized_loops(function: Function, target: Target) -> Function | None:
     sizes = frozenset(function.scalars)
     body = rewrite(without_matches(function.body), lambda stmt: _outputs_first(stmt, sizes))
     if any(isinstance(stmt, Block) and stmt.init and destinations_in(stmt.body) for stmt in walk(body)):
         return None
     function = lower_blocks(lower_init_block(replace(function, body=body), target), target)
-    function = simplify(replace(function, body=_Counter(function).body(function.body)), target)
+    function = simplify(replace(function, body=_LoopNormalizer(function).body(function.body)), target)
     function = simplify(replace(function, body=_with_running_sums(function.body, Simplifier(function))), target)
     moved = in_global_memory(as_two_passes(function.body))
     return None if moved is None else replace(function, body=moved)
@@ -103,20 +103,20 @@ def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
     )
     if not composites and any(target.dtype.is_half for target in own):  # lower-init-block widens a sum
         init, body = (), (block,)
-    steps = enclose([loop for loop in nest if loop.var in reduced], body)
-    return enclose([loop for loop in nest if loop.var not in reduced], init + steps)
+    reduction_loops = enclose([loop for loop in nest if loop.var in reduced], body)
+    return enclose([loop for loop in nest if loop.var not in reduced], init + reduction_loops)
 
 
 def _may_be_empty(loop: For, sizes: Symbols) -> bool:
     """A reduction over a symbolic size is taken to have elements."""
-    return not loop.stop.uses <= sizes or build.int_value(steps_of(loop)) == 0
+    return not loop.stop.uses <= sizes or build.int_value(trip_count(loop)) == 0
 
 
 def _uncast(index: Expr) -> Expr:
     return index.args[0] if isinstance(index, Call) and index.op == "cast" else index
 
 
-class _Counter:
+class _LoopNormalizer:
     """Makes loops count from 0. It also writes out the lets that are only indices or bounds, and drops annotations."""
 
     def __init__(self, function: Function) -> None:
@@ -141,29 +141,29 @@ class _Counter:
             if self.changing.isdisjoint(stmt.start.uses) and stmt.var.dtype.kind == "int" and stmt.var.dtype.bits >= 32:
                 var = Var(stmt.var.name, stmt.var.dtype)
                 self.values[stmt.var] = build.add(stmt.start, build.mul(var, stmt.step))
-                stmt = build.loop(var, steps_of(stmt), stmt.body, stmt.span)
+                stmt = build.loop(var, trip_count(stmt), stmt.body, stmt.span)
         return (map_parts(stmt, None, self.body),)
 
 
-def _with_running_sums(body: Body, arithmetic: Simplifier) -> Body:
+def _with_running_sums(body: Body, analyzer: Simplifier) -> Body:
     """Turn `B[0] = x`, then `B[k + 1] = B[k] + y(k)` for each k, into a sum that runs in a variable."""
     made: list[Stmt] = []
     for stmt in body:
-        stmt = arithmetic.descend(stmt, lambda inner: _with_running_sums(inner, arithmetic))
-        if made and (found := _running_sum(made[-1], stmt, arithmetic)):
+        stmt = analyzer.descend(stmt, lambda inner: _with_running_sums(inner, analyzer))
+        if made and (found := _running_sum(made[-1], stmt, analyzer)):
             made[-1:] = found
         else:
             made.append(stmt)
     return tuple(made)
 
 
-def _running_sum(first: Stmt, loop: Stmt, arithmetic: Simplifier) -> Body | None:
+def _running_sum(first: Stmt, loop: Stmt, analyzer: Simplifier) -> Body | None:
     match first, loop:
         case Store(), For(var, start, _, (Store(target, Call("+", sides)),)) if build.int_value(start) == 0:
             assert isinstance(first, Store) and isinstance(loop, For)
 
-            def at(expr: Expr, step: Expr) -> Expr:
-                return arithmetic.simplify(substitute(expr, {var: step}))
+            def at(expr: Expr, iteration: Expr) -> Expr:
+                return analyzer.simplify(substitute(expr, {var: iteration}))
 
             before, ahead = build.const(-1, var.dtype), Var(var.name, var.dtype)
             if (
@@ -181,14 +181,17 @@ def _running_sum(first: Stmt, loop: Stmt, arithmetic: Simplifier) -> Body | None
                 keep: Stmt = Store(target, build.cast(total, target.dtype), loop.span)
                 (keep,), initial = substitute_body((keep,), {var: build.sub(ahead, 1)}), build.const(0, total.dtype)
                 if same_expr(at(term, before), at(first.value, var)):
-                    step = (*substitute_body((add,), {var: build.sub(ahead, 1)}), keep)
+                    iteration = (*substitute_body((add,), {var: build.sub(ahead, 1)}), keep)
                 else:  # an exclusive sum, whose loads then line up with its stores
                     adding = build.guarded(build.binary("<", var, loop.stop), (add,), loop.span)
-                    step, initial = (keep, *substitute_body(adding, {var: ahead})), build.cast(first.value, total.dtype)
-                count = arithmetic.index(build.add(loop.stop, 1))
+                    iteration, initial = (
+                        (keep, *substitute_body(adding, {var: ahead})),
+                        build.cast(first.value, total.dtype),
+                    )
+                count = analyzer.index(build.add(loop.stop, 1))
                 if not any(same_expr(count, size) for size in target.buffer.shape):  # which has room for the first
-                    count = arithmetic.index(build.add(extent_of(loop), 1))
-                sums = build.loop(ahead, count, step, loop.span)
+                    count = analyzer.index(build.add(extent_of(loop), 1))
+                sums = build.loop(ahead, count, iteration, loop.span)
                 return Alloc(total.buffer, first.span), Store(total, initial, first.span), sums
     return None
 

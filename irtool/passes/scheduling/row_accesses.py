@@ -17,27 +17,34 @@ from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, If, Let, Stmt, Store, Var, node
 from irtool.ir.traverse import expressions, is_larger, loads, replace, rewrite_accesses, substitute, walk
 from irtool.ir.types import INT64
-from irtool.passes.scheduling.programs import Program, Step, Visit, position_in, registers_set, statements_of
-from irtool.reduction.destinations import call_of
+from irtool.passes.scheduling.row_programs import (
+    RowProgram,
+    RowStage,
+    RowStmt,
+    position_in,
+    registers_set,
+    statements_of,
+)
+from irtool.reduction.destinations import composite_call
 from irtool.reduction.reducers import Fold
 
 _LARGEST_VALUE: Final = 200  # nodes
 
 
 @node
-class Stream:
+class RowAccess:
     """`offset` is the element's in its buffer. If the line goes through neighbours, `base` is that of the first.
 
-    Of the sweeps by their numbers, `fetching` start with a read of it, and `storing` store to it. It is read only
+    Of the sweeps by their numbers, `loaded_in` start with a read of it, and `stored_in` store to it. It is read only
     where `guard` holds.
     """
 
     access: Access
     offset: Linear
     base: Linear | None
-    using: list[int]
-    fetching: list[int]
-    storing: list[int]
+    used_in: list[int]
+    loaded_in: list[int]
+    stored_in: list[int]
     guard: Expr = build.TRUE
 
     @property
@@ -45,7 +52,7 @@ class Stream:
         """Whether a row may work out where it starts, even if its guard never holds."""
         return self.guard is build.TRUE or not any(map(may_fault, self.offset.terms))
 
-    def follows(self, var: Var) -> bool:
+    def is_contiguous_in(self, var: Var) -> bool:
         """Tell whether a loop goes through neighbouring elements."""
         return var not in self.offset.plus(Linear({var: 1}), -1).uses()
 
@@ -58,70 +65,70 @@ def divisor_of(form: Linear) -> int:
     return gcd(1 << 30, form.constant, *form.terms.values())
 
 
-def find_streams(program: Program, arithmetic: Simplifier, fixed: Set[object]) -> list[Stream]:
+def find_row_accesses(program: RowProgram, analyzer: Simplifier, fixed: Set[object]) -> list[RowAccess]:
     """A stream must be the only use of a buffer that is stored to, and then its first use in a sweep must be certain.
 
     `fixed` holds what an index may depend on besides the loops' variables.
     """
-    loops = (*program.rows, *program.line)
-    line = {loop.var for loop in program.line}
+    loops = (*program.rows, *program.inner_nest)
+    inner_vars = {loop.var for loop in program.inner_nest}
     known = fixed | {loop.var for loop in loops}
-    with arithmetic.scope():
-        arithmetic.learn(*loops)
-        ranges = arithmetic.facts
-    position = arithmetic.wrapped_form(position_in(program.line))
-    sweeps = list(map(statements_of, program.sweeps))
-    stored, spoiled, found = set[Buffer]().union(*map(written, sweeps)), set[Buffer](), list[Stream]()
-    unfetched, guards = list[Access](), dict[Stream, Expr]()
-    for number, body in enumerate(sweeps):
+    with analyzer.scope():
+        analyzer.learn(*loops)
+        ranges = analyzer.facts
+    position = analyzer.wrapped_form(position_in(program.inner_nest))
+    passes = list(map(statements_of, program.passes))
+    stored, irregular, found = set[Buffer]().union(*map(written, passes)), set[Buffer](), list[RowAccess]()
+    unstaged, guards = list[Access](), dict[RowAccess, Expr]()
+    for number, body in enumerate(passes):
         for made, tests in _accesses(body):
             access, is_store, storage = made.access, made.is_store, made.buffer.storage
-            stream = next((each for each in found if same_expr(each.access, access)), None)
-            is_plain = access.buffer.space == "global" and access.dtype.lanes == 1 and not call_of(made.stmt)
-            is_held = stream and number in stream.using and not is_store and guards[stream] is build.TRUE
-            guard: Expr | None = build.TRUE if is_held or tests == [] else None
+            ref = next((each for each in found if same_expr(each.access, access)), None)
+            is_plain = access.buffer.space == "global" and access.dtype.lanes == 1 and not composite_call(made.stmt)
+            is_staged = ref and number in ref.used_in and not is_store and guards[ref] is build.TRUE
+            guard: Expr | None = build.TRUE if is_staged or tests == [] else None
             if guard is None and tests and storage not in stored:
-                guard = _fetch_guard(access, tests, known, line, arithmetic, ranges)
-            if not (guard and is_plain and _is_regular(access.indices, known, line) and line & access.uses):
-                spoiled.add(storage)
-                unfetched.append(access)
+                guard = _load_guard(access, tests, known, inner_vars, analyzer, ranges)
+            if not (guard and is_plain and _is_regular(access.indices, known, inner_vars) and inner_vars & access.uses):
+                irregular.add(storage)
+                unstaged.append(access)
                 continue
-            if stream is None:
+            if ref is None:
                 if any(each.access.buffer.storage is storage for each in found):
-                    spoiled.add(storage)
-                offset = arithmetic.wrapped_form(flat_index(access, INT64))
+                    irregular.add(storage)
+                offset = analyzer.wrapped_form(flat_index(access, INT64))
                 base = offset.plus(position, -1)
-                found.append(stream := Stream(access, offset, None if line & base.uses() else base, [], [], []))
-            guards[stream] = _either(guards.get(stream, guard), guard)
-            if number not in stream.using:
-                stream.using.append(number)
+                found.append(ref := RowAccess(access, offset, None if inner_vars & base.uses() else base, [], [], []))
+            guards[ref] = _either(guards.get(ref, guard), guard)
+            if number not in ref.used_in:
+                ref.used_in.append(number)
                 if not is_store:
-                    stream.fetching.append(number)
+                    ref.loaded_in.append(number)
             if is_store:
-                stream.storing.append(number)
+                ref.stored_in.append(number)
     return [
         replace(each, guard=guards[each])
         for each in found
-        if each.access.buffer.storage not in spoiled & stored
-        and (guards[each] is build.TRUE or not any(same_expr(each.access, other) for other in unfetched))
+        if each.access.buffer.storage not in irregular & stored
+        and (guards[each] is build.TRUE or not any(same_expr(each.access, other) for other in unstaged))
     ]
 
 
-def _is_regular(exprs: Sequence[Expr], known: Set[object], line: Set[Var]) -> bool:
+def _is_regular(exprs: Sequence[Expr], known: Set[object], inner_vars: Set[Var]) -> bool:
     """Tell whether expressions depend only on what is known, and on no memory that changes along the line."""
-    return all(each.uses <= known for each in exprs) and not any(line & each.uses for each in loads(*exprs))
+    return all(each.uses <= known for each in exprs) and not any(inner_vars & each.uses for each in loads(*exprs))
 
 
 def _either(a: Expr, b: Expr) -> Expr:
     return build.TRUE if build.TRUE in (a, b) else a if same_expr(a, b) else build.apply("or", a, b)
 
 
-def _fetch_guard(
+def _load_guard(
     access: Access,
     clauses: list[Expr],
     known: Set[object],
-    line: Set[Var],
-    arithmetic: Simplifier,
+    inner_vars: Set[Var],
+    analyzer: Simplifier,
     ranges: Facts,
 ) -> Expr | None:
     """Return the test under which a masked load can be made early.
@@ -129,13 +136,13 @@ def _fetch_guard(
     From the first clause that depends on the line's data on, they are left out, if the element is there all the same.
     """
 
-    early = list(takewhile(lambda clause: _is_regular([clause], known, line), clauses))
+    early = list(takewhile(lambda clause: _is_regular([clause], known, inner_vars), clauses))
     if early != clauses and (access.buffer.base or any(map(may_fault, access.indices))):
         return None
     guard = build.all_of(early)
-    with arithmetic.scope(ranges):
-        arithmetic.assume(guard)
-        return guard if early == clauses or arithmetic.proves(in_bounds(access)) else None
+    with analyzer.scope(ranges):
+        analyzer.assume(guard)
+        return guard if early == clauses or analyzer.proves(in_bounds(access)) else None
 
 
 def _accesses(body: Body) -> Iterator[tuple[MemoryAccess, list[Expr] | None]]:
@@ -149,26 +156,26 @@ def _accesses(body: Body) -> Iterator[tuple[MemoryAccess, list[Expr] | None]]:
             yield each, each.conditions if is_simple else None
 
 
-def recomputed(program: Program, private: Set[Buffer]) -> Program:
+def recomputed(program: RowProgram, private: Set[Buffer]) -> RowProgram:
     """Work a private buffer's elements out again wherever they are read, if what they come from stays as it is."""
-    steps = list(program.steps)
-    stored = [stmt for sweep in program.sweeps for stmt in walk(statements_of(sweep)) if isinstance(stmt, Store)]
-    for at in range(len(steps)):
-        for store in [stmt for each in _visits(steps[at]) if not each.is_scan for stmt in each.body]:
+    items = list(program.items)
+    stored = [stmt for row_pass in program.passes for stmt in walk(statements_of(row_pass)) if isinstance(stmt, Store)]
+    for at in range(len(items)):
+        for store in [stmt for each in _stages(items[at]) if not each.is_scan for stmt in each.body]:
             if not (isinstance(store, Store) and _is_only(store, stored, private)):
                 continue
             buffer = store.target.buffer
-            (own,) = [each for each in _visits(steps[at]) if buffer in written(each.body)]
+            (own,) = [each for each in _stages(items[at]) if buffer in written(each.body)]
             value = _without_lets(next(stmt for stmt in own.body if buffer in written((stmt,))), own.body)
-            changing = {each.target.buffer.storage for each in stored}.union(*map(registers_set, steps[at:]))
+            changing = {each.target.buffer.storage for each in stored}.union(*map(registers_set, items[at:]))
             if value is not None and not value.uses & changing:
-                steps = [_with_value(step, buffer, value) for step in steps]
+                items = [_with_value(item, buffer, value) for item in items]
                 stored = [each for each in stored if each.target.buffer is not buffer]
-    return replace(program, steps=tuple(step for step in steps if step != ()))
+    return replace(program, items=tuple(item for item in items if item != ()))
 
 
-def _visits(step: object) -> tuple[Visit, ...]:
-    return step if isinstance(step, tuple) else ()
+def _stages(item: object) -> tuple[RowStage, ...]:
+    return item if isinstance(item, tuple) else ()
 
 
 def _is_only(store: Store, stored: list[Store], private: Set[Buffer]) -> bool:
@@ -185,13 +192,13 @@ def _without_lets(store: Stmt, body: Body) -> Expr | None:
     return value
 
 
-def _with_value(step: Step, buffer: Buffer, value: Expr) -> Step:
-    def change(each: Visit) -> Visit:
+def _with_value(item: RowStmt, buffer: Buffer, value: Expr) -> RowStmt:
+    def change(each: RowStage) -> RowStage:
         body = tuple(stmt for stmt in each.body if not (isinstance(stmt, Store) and stmt.target.buffer is buffer))
         body = rewrite_accesses(body, [buffer], lambda _: value) if written(body) else ()
         return replace(each, body=body, fold=each.fold and with_accesses(each.fold, [buffer], lambda _: value))
 
-    return tuple(new for new in map(change, step) if new.body or new.fold) if isinstance(step, tuple) else step
+    return tuple(new for new in map(change, item) if new.body or new.fold) if isinstance(item, tuple) else item
 
 
 def with_accesses(fold: Fold, buffers: Iterable[Buffer], change: Callable[[Access], Expr]) -> Fold:

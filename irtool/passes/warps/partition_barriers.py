@@ -4,23 +4,23 @@ from functools import cache, partial
 
 from irtool.analysis.effects import waits
 from irtool.analysis.kernels import Kernel, map_kernels
-from irtool.analysis.warp_specialization import Roles
+from irtool.analysis.warp_specialization import WarpPartitions
 from irtool.ir.nodes import Body, Function, If, Stmt
 from irtool.ir.traverse import paths, rewrite
 from irtool.target.devices import Target
 
 
-def with_role_barriers(function: Function, target: Target) -> Function:
+def with_partition_barriers(function: Function, target: Target) -> Function:
     """Only CUDA has named barriers. Elsewhere the barrier goes, and insert-barriers orders the branch's statements."""
 
     def narrowed(kernel: Kernel) -> Body:
-        roles, changes = cache(partial(Roles, kernel.body)), dict[Stmt, Body]()
+        partitions, changes = cache(partial(WarpPartitions, kernel.body)), dict[Stmt, Body]()
         for stmt, above in paths(kernel.body):
             if waits(stmt) == "block" and any(isinstance(outer, If) for outer in above):
-                crew = roles().crew(stmt)
-                if 0 < crew.mask.bit_count() < crew.block and roles().crews.is_fixed(stmt, above):
+                active = partitions().active(stmt)
+                if 0 < active.mask.bit_count() < active.block and partitions().active_threads.is_fixed(stmt, above):
                     changes[stmt] = (
-                        (roles().barrier(crew.mask, crew.block, stmt.span),) if target.kind == "cuda" else ()
+                        (partitions().barrier(active.mask, active.block, stmt.span),) if target.kind == "cuda" else ()
                     )
         return rewrite(kernel.body, changes.get)
 

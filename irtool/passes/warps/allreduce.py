@@ -27,26 +27,26 @@ from irtool.ir.traverse import replace
 from irtool.ir.types import INT32, UINT32, ceil_div
 from irtool.ops.warp import REDUCTION_WITH
 from irtool.passes.reducing.folding import assign, emit_let, fold_into
-from irtool.passes.warps.lanes import Lanes
-from irtool.passes.warps.participants import Team
+from irtool.passes.warps.lanes import WarpBuilder
+from irtool.passes.warps.participants import Participants
 from irtool.reduction.reducers import plain_operators, plain_reducer
 
 _MAX_SERIAL_PIECES: Final = 8  # up to here, reading them all beats a second round of shuffles
 
 
-class Collective(Lanes):
+class AllreduceBuilder(WarpBuilder):
     """Builds one allreduce of `state`, in place. `setup` then holds what must go at the top of the kernel."""
 
     def __init__(
         self,
-        team: Team,
+        participants: Participants,
         reducer: Reducer,
         state: tuple[Access, ...],
-        arithmetic: Simplifier,
+        analyzer: Simplifier,
         redux: bool,
         span: Span | None,
     ) -> None:
-        super().__init__(team, arithmetic, span)
+        super().__init__(participants, analyzer, span)
         self.reducer = reducer
         self.state = state
         self.operators = plain_operators(reducer)
@@ -58,7 +58,7 @@ class Collective(Lanes):
 
     def build(self, is_repeated: bool, to_all: bool) -> Body:
         """Unless `to_all`, only the group's first thread gets the result."""
-        group = self.team.group
+        group = self.participants.group
         for at, digit in enumerate(group.digits):
             if group.warps_spanned(digit)[1] > 1:
                 self._across_warps(list(group.digits[:at]), digit, list(group.digits[at + 1 :]), is_repeated, to_all)
@@ -73,7 +73,7 @@ class Collective(Lanes):
 
     def _within_warp(self, digit: Digit, to_all: bool = True) -> None:
         """Give the total to every thread along a digit, or at least to its first."""
-        is_warp = digit.stride == 1 and digit.extent == min(self.warp, self.team.group.threads)
+        is_warp = digit.stride == 1 and digit.extent == min(self.warp, self.participants.group.threads)
         if self.redux and is_warp:
             self._redux()
         elif self.operators and digit.span & digit.span - 1 == 0:
@@ -128,13 +128,13 @@ class Collective(Lanes):
             done.append(Digit(digit.stride, warp // digit.stride))
             self._within_warp(done[-1], to_all=False)
             digit = Digit(warp, digit.span // warp)
-        fewest, most = self.team.group.warps_spanned(digit)
+        fewest, most = self.participants.group.warps_spanned(digit)
         outer = {each: self._value_of(each) for each in self._other_digits([*done, digit, *rest])}
         own = outer | {each: self._value_of(each) for each in rest}
         writes = [build.binary("==", self._value_of(each), 0) for each in done]
         piece = self._value_of(digit)
         if digit.stride < warp:  # the warps cut the digit's threads into uneven pieces
-            if self.redux and digit.stride == 1 and digit.extent == self.team.group.threads:
+            if self.redux and digit.stride == 1 and digit.extent == self.participants.group.threads:
                 self._redux()
             else:
                 self._tree(digit, piece, may_leave_warp=True)
@@ -143,22 +143,26 @@ class Collective(Lanes):
             writes.append(
                 is_warp_first if own == {} else build.apply("or", build.binary("==", piece, 0), is_warp_first)
             )
-            piece = build.sub(build.binary("//", self.team.thread, warp), build.binary("//", self._number(own), warp))
+            piece = build.sub(
+                build.binary("//", self.participants.thread, warp), build.binary("//", self._number(own), warp)
+            )
 
-        lines = prod(each.extent for each in own)
-        workspace, half = self._workspace("pieces", lines * most, is_repeated and (warp > 1 or not to_all))
+        groups = prod(each.extent for each in own)
+        workspace, half = self._workspace("pieces", groups * most, is_repeated and (warp > 1 or not to_all))
 
-        def cells(line: dict[Digit, Expr], piece: Expr) -> tuple[Access, ...]:
+        def cells(group_digits: dict[Digit, Expr], piece: Expr) -> tuple[Access, ...]:
             # Neighbouring lanes of different groups use neighbouring slots, and so different memory banks.
-            line_stride, piece_stride = (most, 1) if self.team.group.digits[0].stride == 1 else (1, lines)
-            slot = build.add(build.mul(self._number(line, packed=True), line_stride), build.mul(piece, piece_stride))
+            group_stride, piece_stride = (most, 1) if self.participants.group.digits[0].stride == 1 else (1, groups)
+            slot = build.add(
+                build.mul(self._number(group_digits, packed=True), group_stride), build.mul(piece, piece_stride)
+            )
             index = build.add(half, self.simple(slot))
             return tuple(Access(buffer, (index,), self.span) for buffer in workspace)
 
         stores = assign(cells(own, piece), self.state, self.span)
         self.code += (
-            *build.guarded(self.arithmetic.simplify(build.all_of(writes)), stores, self.span),
-            replace(self.team.barrier, span=self.span),
+            *build.guarded(self.analyzer.simplify(build.all_of(writes)), stores, self.span),
+            replace(self.participants.barrier, span=self.span),
         )
         start = len(self.code)
         if most > _MAX_SERIAL_PIECES and not rest and done == [Digit(1, warp)]:
@@ -167,25 +171,30 @@ class Collective(Lanes):
             return
 
         def take(number: Expr) -> Body:
-            line, higher = dict(outer), build.binary("//", number, most)
+            group_digits, higher = dict(outer), build.binary("//", number, most)
             for each in rest:
-                line[each], higher = build.binary("%", higher, each.extent), build.binary("//", higher, each.extent)
+                group_digits[each], higher = (
+                    build.binary("%", higher, each.extent),
+                    build.binary("//", higher, each.extent),
+                )
             piece = build.binary("%", number, most)
-            last = build.add(build.binary("%", self._number(line), warp), digit.span - digit.stride)
+            last = build.add(build.binary("%", self._number(group_digits), warp), digit.span - digit.stride)
             is_there = build.binary("<=", build.mul(piece, warp), last)
-            exists = build.TRUE if fewest == most else self.arithmetic.simplify(is_there)
-            return build.guarded(exists, fold_into(self.reducer, self.state, cells(line, piece), self.span), self.span)
+            exists = build.TRUE if fewest == most else self.analyzer.simplify(is_there)
+            return build.guarded(
+                exists, fold_into(self.reducer, self.state, cells(group_digits, piece), self.span), self.span
+            )
 
         self._assign(cells(outer | dict.fromkeys(rest, build.ZERO), build.ZERO))
         self._repeat("piece", most * prod(each.extent for each in rest), take, start=1)
         if not to_all:
-            self._only_first(start, self.team.group.digits)
+            self._only_first(start, self.participants.group.digits)
         elif warp == 1:
             workspace, _ = self._workspace("result", prod(each.extent for each in outer), False)
             results = [Access(buffer, (self._number(outer, packed=True),), self.span) for buffer in workspace]
             self.code += assign(results, self.state, self.span)
-            self._only_first(start, self.team.group.digits)
-            self.code.append(replace(self.team.barrier, span=self.span))
+            self._only_first(start, self.participants.group.digits)
+            self.code.append(replace(self.participants.barrier, span=self.span))
             self._assign(results)
 
     def _only_first(self, start: int, digits: tuple[Digit, ...]) -> None:
@@ -203,14 +212,14 @@ class Collective(Lanes):
             return
         lanes = Digit(1, self.warp if self.redux else 1 << (pieces - 1).bit_length())
         piece = self._value_of(lanes)
-        exists = self.arithmetic.simplify(build.binary("<", piece, pieces))
+        exists = self.analyzer.simplify(build.binary("<", piece, pieces))
         neutral = plain_reducer(zip(self.operators, (cell.dtype for cell in self.state), strict=True)).identity
         self._assign(
             [build.if_then_else(exists, cell, other) for cell, other in zip(cells(piece), neutral, strict=True)]
         )
         self._within_warp(lanes)
 
-    def _workspace(self, role: str, slots: int, is_repeated: bool) -> tuple[list[Buffer], Expr]:
+    def _workspace(self, suffix: str, slots: int, is_repeated: bool) -> tuple[list[Buffer], Expr]:
         """Return shared buffers for the pieces, and where this round's start in them.
 
         Rounds use two halves in turn. A half is written again only after the next round's barrier, by when every
@@ -219,7 +228,7 @@ class Collective(Lanes):
         stem = [cell.buffer.name.removesuffix("_total") for cell in self.state]
         size = (Const(slots * (1 + is_repeated), INT32),)
         buffers = [
-            Buffer(f"{name}_{role}", cell.dtype, size, "shared") for name, cell in zip(stem, self.state, strict=True)
+            Buffer(f"{name}_{suffix}", cell.dtype, size, "shared") for name, cell in zip(stem, self.state, strict=True)
         ]
         self.setup += [Alloc(buffer, self.span, {SELF_SYNCHRONIZED: True}) for buffer in buffers]
         if not is_repeated:

@@ -12,14 +12,14 @@ from irtool.ir.traverse import map_operands, map_parts, rewrite, walk
 from irtool.ir.types import INT32, INT64, DType
 
 
-class Slots:
+class ThreadStorage:
     """Rewrites a kernel's code. `declarations` then holds what must go at the top of the block.
 
-    `lasting` are the lets and local buffers whose values outlive a loop over the threads. The rest of those that
+    `live_across` are the lets and local buffers whose values outlive a loop over the threads. The rest of those that
     the kernel declares stay as they are, unless they have views.
     """
 
-    def __init__(self, threads: list[For], body: Body, lasting: Set[Var | Buffer]) -> None:
+    def __init__(self, threads: list[For], body: Body, live_across: Set[Var | Buffer]) -> None:
         self.span = threads[0].span
         self.thread: Expr = build.ZERO
         for loop in threads:
@@ -31,10 +31,10 @@ class Slots:
         self.lets = {
             stmt.var: build.register(stmt.var.name, stmt.var.dtype)
             for stmt in statements
-            if type(stmt) is Let and stmt.var in lasting
+            if type(stmt) is Let and stmt.var in live_across
         }
         local = {stmt.buffer for stmt in statements if type(stmt) is Alloc and stmt.buffer.space == "local"}
-        self.kept = local - lasting - {view.storage for view in self.views}
+        self.kept = local - live_across - {view.storage for view in self.views}
         self.recast: dict[Buffer, set[DType]] = {}
         for access in accesses_in(statements):
             if access.buffer.dtype is not (storage := access.buffer.storage).dtype:

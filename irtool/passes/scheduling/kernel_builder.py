@@ -1,0 +1,288 @@
+"""Writes the kernels of a row program.
+
+If a line is split among blocks, each sweep is a kernel that leaves its folds' parts in a workspace. Every later kernel
+joins those again, in the same order, and so works out the same registers.
+"""
+
+from collections.abc import Callable, Set
+from itertools import chain
+from typing import TypeAlias
+
+from irtool.analysis.thread_groups import Digit, ThreadGroup
+from irtool.arith.simplifier import Simplifier
+from irtool.diagnostics import Span
+from irtool.ir import build
+from irtool.ir.loops import with_own_definitions
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, Var
+from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
+from irtool.ir.types import INT32, DType
+from irtool.passes.reducing.folding import allreduce_of, assign, fold_into, results_of, started
+from irtool.passes.scheduling.launch_config import LaunchConfig
+from irtool.passes.scheduling.register_staging import RegisterStaging
+from irtool.passes.scheduling.row_accesses import RowAccess
+from irtool.passes.scheduling.row_programs import RowProgram, RowStage, count_of
+from irtool.passes.scheduling.thread_mapping import GridSplit, Segment, ThreadMapping
+from irtool.passes.warps.participants import Participants
+from irtool.passes.warps.scans import ScanBuilder
+from irtool.reduction.reducers import Fold, finished
+
+_States: TypeAlias = dict[Fold, tuple[Access, ...]]
+
+
+class KernelBuilder:
+    """`views` gathers what must be declared before the kernels."""
+
+    def __init__(self, analyzer: Simplifier, warp_size: int) -> None:
+        self.analyzer = analyzer
+        self.warp_size = warp_size
+        self.workspaces: dict[Fold, tuple[Buffer, ...]] = {}
+        self.views: dict[Buffer, Buffer] = {}
+
+    def write(
+        self,
+        program: RowProgram,
+        refs: list[RowAccess],
+        config: LaunchConfig,
+        private: Set[Buffer],
+        span: Span | None,
+    ) -> Body:
+        grid_split, self.workspaces = GridSplit(program, config, span), {}
+
+        def kernel(config: LaunchConfig, is_split: bool) -> _Kernel:
+            mapping = ThreadMapping(program, config, grid_split, self.analyzer, is_split)
+            stagings = {
+                each: RegisterStaging(program, refs, mapping, each, private, self.analyzer, self.views)
+                for each in mapping.segments
+            }
+            return _Kernel(self, program, mapping, stagings)
+
+        if config.parts == 1:
+            return kernel(config, False).build()
+        made: Body = ()
+        for number, row_pass in enumerate(program.passes):
+            made += kernel(config, True).build(number)
+            made += kernel(config, True).build(number, is_scan=True) if row_pass[0].is_scan else ()
+        if program.results:  # no other kernel joins the parts of a lone sweep, so this one may do it in its own order
+            is_alone = len(program.passes) == 1 and not program.passes[0][0].is_scan
+            made += kernel(config.for_final_kernel() if is_alone else config, False).build(len(program.passes))
+        return (*grid_split.lets, *(Alloc(each, span) for own in self.workspaces.values() for each in own), *made)
+
+
+class _Kernel:
+    def __init__(
+        self,
+        builder: KernelBuilder,
+        program: RowProgram,
+        mapping: ThreadMapping,
+        stagings: dict[Segment, RegisterStaging],
+    ) -> None:
+        self.builder = builder
+        self.program = program
+        self.mapping = mapping
+        self.stagings = stagings
+        self.span = mapping.span
+        self.own = [buffer for each in stagings.values() for buffer in each.buffers]
+        self.registers = {each: self._register(each.name, each) for each in program.registers}
+        self.is_first = build.binary("==", mapping.thread, 0)
+
+    def _array(self, name: str, dtype: DType, size: int) -> Buffer:
+        self.own.append(Buffer(name, dtype, (build.const(size, INT32),), "local"))
+        return self.own[-1]
+
+    def _register(self, name: str, like: Buffer | Var) -> Access:
+        """Return a thread's place for one value of each of its rows."""
+        config = self.mapping.config
+        return Access(
+            self._array(name, like.dtype, config.across),
+            (self.mapping.lane if config.is_across else build.ZERO,),
+            self.span,
+        )
+
+    def _named(self, body: Body) -> Body:
+        return rewrite_accesses(body, self.registers, lambda access: self.registers[access.buffer])
+
+    def _launched(self, body: Body) -> Body:
+        used = body_uses(body)
+        allocs = (Alloc(each, self.span) for each in self.own if each in used)
+        return self.mapping.launched((*allocs, *body))
+
+    def build(self, only: int | None = None, is_scan: bool = False) -> Body:
+        """Return the kernel of all passes. Of a split row, return that of `only` one, or after the last that of the results.
+
+        A split scan takes two kernels: one sums each part, and the one that `is_scan` starts from those sums.
+        """
+        body, number, mapping = list[Stmt](), 0, self.mapping
+        for item in self.program.items:
+            if not isinstance(item, tuple):
+                body += self._on_scalars((item,), number)
+                continue
+            states = self._states(item, body)
+            if number == only and is_scan:
+                return self._launched(
+                    (*body, *self._reduce_parts(states, mapping.part), *self._scan(item[0], number, states))
+                )
+            if number == only:
+                return self._launched((*body, *self._partial_results(item, number, states)))
+            if only is not None:
+                body += self._reduce_parts(states, mapping.parts)
+            elif item[0].is_scan:
+                body += self._scan(item[0], number, states)
+            else:
+                body += self._run_pass(item, number, states)
+            number += 1
+            body += self._on_scalars(self._finish(states), number)
+        return self._launched((*body, *self._by_first(self._named(self.program.results))))
+
+    def _partial_results(self, row_pass: tuple[RowStage, ...], number: int, states: _States) -> Body:
+        """Reduce this block's part of a row into the workspace."""
+        is_scan = row_pass[0].is_scan
+        body = self._run_pass(
+            (RowStage(fold=row_pass[0].fold),) if is_scan else row_pass, number, states, stores=not is_scan
+        )
+        for fold, state in states.items():
+            body += self._by_first(assign(self._parts(fold, self.mapping.part), state, self.span))
+        return body
+
+    def _on_scalars(self, body: Body, done: int) -> Body:
+        """Once all the sweeps are done, only the thread that stores the results needs the registers."""
+        if done < len(self.program.passes):
+            return self.mapping.in_rows(self._named(body))
+        return self.mapping.in_rows(self._named(body), self.is_first) if self.program.results else ()
+
+    def _by_first(self, stores: Body) -> Body:
+        return tuple(new for stmt in stores for new in self.mapping.in_rows((stmt,), self.is_first, "vectorized"))
+
+    def _states(self, row_pass: tuple[RowStage, ...], body: list[Stmt]) -> _States:
+        """Return a state for each fold of a sweep, and add its start to a body."""
+        states = {}
+        for fold in (each.fold for each in row_pass if each.fold):
+            states[fold] = tuple(self._register(f"{name}_total", var) for name, var in _fields(fold))
+            body += self.mapping.over_lanes(started(fold, states[fold], self.span), self.mapping.config.across)
+        return states
+
+    def _along_row(
+        self, number: int, work: Callable[[Segment], Body], is_scan: bool = False, stores: bool = True
+    ) -> Body:
+        """Do some work at each vector. The loads of the line's ends go first, and their work last if its order is free."""
+        mapping = self.mapping
+        loads, rest = dict[Segment, Body](), dict[Segment, Body]()
+        for segment, staging in self.stagings.items():
+            loads[segment] = mapping.unrolled(segment, staging.loads(number, is_common=False))
+            iteration = (*staging.loads(number, is_common=True), *work(segment))
+            rest[segment] = mapping.unrolled(segment, iteration + (staging.stores(number) if stores else ()))
+        main = loads.pop(mapping.main)
+        if build.int_value(mapping.chunks) == 1:
+            return mapping.over_chunks((*chain(*loads.values()), *main, *chain(*rest.values())))
+        main = self.stagings[mapping.main].scoped(main + rest[mapping.main])
+        # The copy for full chunks loses its guards, behind which loads would wait for each other.
+        # A scan needs all of a block's threads in the same copy.
+        if mapping.config.unroll > 1 and (not is_scan or mapping.config.rows == 1):
+            main = (If(build.all_of([mapping.is_row, mapping.is_full]), main, with_own_definitions(main), self.span),)
+        rest[mapping.main] = mapping.over_chunks(main)
+        order = sorted(rest, key=lambda segment: not is_scan and segment is not mapping.main)
+        return (*chain(*loads.values()), *(stmt for segment in order for stmt in rest[segment]))
+
+    def _at_elements(self, segment: Segment, body: Body, number: int) -> Body:
+        return self.mapping.at_elements(segment, self._named(self.stagings[segment].staged(body, number)))
+
+    def _run_pass(self, row_pass: tuple[RowStage, ...], number: int, states: _States, stores: bool = True) -> Body:
+        span = self.span
+
+        def work(segment: Segment) -> Body:
+            body, after = Body(), list[Stmt]()
+            for each in row_pass:
+                if (fold := each.fold) and each.summary:
+                    terms = self._array(f"{_fields(fold)[0][0]}_terms", fold.operands[0].dtype, segment.lanes)
+                    body += (Store(Access(terms, (self.mapping.lane,), span), fold.operands[0], span),)
+                    lanes = [Access(terms, (build.const(at, INT32),)) for at in range(segment.lanes)]
+                    after += fold_into(fold.reducer, states[fold], each.summary(lanes, after), span)
+                elif fold:
+                    body += build.guarded(
+                        fold.condition, fold_into(fold.updater, states[fold], fold.operands, span), span
+                    )
+                body += each.body
+            return (*self._at_elements(segment, body, number), *build.guarded(segment.is_in_bounds, tuple(after), span))
+
+        return (*self._along_row(number, work, stores=stores), *self._allreduce(states))
+
+    def _allreduce(self, states: _States) -> Body:
+        if not states or self.mapping.config.threads == 1:
+            return ()
+        allreduce = allreduce_of(states, (self.mapping.thread,), self.span)
+        return self.mapping.over_lanes((allreduce,), self.mapping.config.across)
+
+    def _finish(self, states: _States) -> Body:
+        body: list[Stmt] = []
+        for fold, state in states.items():
+            lets, values = results_of(fold, state, self.span)
+            body += (*lets, *assign(fold.targets, values[: len(fold.targets)], self.span))
+        return tuple(body)
+
+    def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
+        """Return one part's place in a fold's workspace. Neighbouring threads use neighbouring places."""
+        mapping, rows, parts = self.mapping, build.binary("max", count_of(self.program.rows), 0), self.mapping.parts
+        shape, at = (
+            ((parts, rows), (part, mapping.row)) if mapping.config.is_across else ((rows, parts), (mapping.row, part))
+        )
+        new = tuple(Buffer(f"{name}_parts", var.dtype, shape) for name, var in _fields(fold))
+        return tuple(Access(each, at, self.span) for each in self.builder.workspaces.setdefault(fold, new))
+
+    def _reduce_parts(self, states: _States, end: Expr) -> Body:
+        """Fold the parts below `end` into the states."""
+        mapping, turn = self.mapping, Var("turn", INT32)
+        part = build.add(build.mul(turn, mapping.config.threads), mapping.thread)
+        body = tuple(
+            stmt
+            for fold, state in states.items()
+            for stmt in fold_into(fold.reducer, state, self._parts(fold, part), self.span)
+        )
+        turns = build.ceil_div(mapping.parts, mapping.config.threads)
+        loop = build.loop(turn, turns, mapping.in_rows(body, build.binary("<", part, end)), self.span)
+        return (loop, *self._allreduce(states)) if states else ()
+
+    def _scan(self, scan: RowStage, number: int, states: _States) -> Body:
+        ((fold, (carry,)),), mapping, span = states.items(), self.mapping, self.span
+        (target,) = fold.targets
+        term = build.if_then_else(fold.condition, fold.operands[0], build.const(0, carry.dtype))
+
+        def mapped(running: Expr) -> Body:
+            value = build.cast(finished(fold, fold.initial, (running,))[0], target.dtype)
+            return rewrite_accesses(scan.body, [target.buffer], lambda _: value)
+
+        def summed(total: Access, cell: Access) -> Body:
+            add, keep = Store(total, build.add(total, term), span), Store(cell, total, span)
+            return (add, keep) if scan.is_inclusive else (keep, add)
+
+        if mapping.config.is_across or mapping.config.threads == 1:
+            own = self._register("running", carry.buffer)
+            body = (*summed(carry, own), *mapped(own))
+            return self._along_row(number, lambda segment: self._at_elements(segment, body, number), is_scan=True)
+        name, config = carry.buffer.name.removesuffix("_total"), mapping.config
+        total, before = (self._register(f"{name}_{suffix}", carry.buffer) for suffix in ("run", "before"))
+        cell = Access(self._array(f"{name}_sums", carry.dtype, config.along), (mapping.lane,), span)
+        count, setup = config.threads * config.rows, list[Stmt]()
+        participants = Participants(
+            ThreadGroup(count, (Digit(1, config.threads),), self.builder.warp_size),
+            substitute(mapping.rank, mapping.absent),
+            build.const(count, INT32),
+        )
+        self.builder.analyzer.learn(*mapping.loops)
+
+        def work(segment: Segment) -> Body:
+            across = ScanBuilder(participants, self.builder.analyzer, span, is_backwards=False)
+            scanning = across.build(total, before, carry, keeps_carry=True)
+            setup.extend(across.setup)
+            return (
+                Store(total, build.const(0, total.dtype), span),
+                *self._at_elements(segment, summed(total, cell), number),
+                *scanning,
+                *self._at_elements(segment, mapped(build.add(before, cell)), number),
+            )
+
+        body = self._along_row(number, work, is_scan=True)
+        return (*setup, *body)
+
+
+def _fields(fold: Fold) -> list[tuple[str, Var]]:
+    """Return a fold's fields, named after the user's buffer and not after the row's register for it."""
+    return [("".join(name.rsplit("_row", 1)), var) for name, var in zip(fold.names, fold.reducer.left, strict=True)]
