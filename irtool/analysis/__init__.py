@@ -1,1 +1,1 @@
-"""Facts about IR that passes, the simulator and the emitter share."""
+"""Accesses, dependences, uniformity and active threads: the analyses that passes, interpreter and emitter share."""

@@ -1,4 +1,4 @@
-"""Which of a block's threads reach a statement, as far as tests of their numbers decide."""
+"""Computes the active threads of a statement: those of its block that pass the tests of their numbers around it."""
 
 from functools import cached_property
 from math import prod
@@ -89,7 +89,7 @@ class ActiveThreads:
         return bool(self._uniformity(stmt, above).varying[stmt] & _incoming(stmt))
 
     def is_fixed(self, stmt: Stmt, above: Body) -> bool:
-        """Tell whether either all of a statement's crew reach it, or none."""
+        """Tell whether either all of a statement's active threads reach it, or none."""
         tests = NOTHING.union(*(test.uses for test in self.of(stmt, above).others))
         is_divergent = self._reads_private(tests) and stmt in self._uniformity(stmt, above).divergent
         return not self.varying & tests and not is_divergent

@@ -1,8 +1,8 @@
-"""Plans the fewest barriers that keep a kernel's accesses in program order.
+"""Places the fewest barriers that keep a kernel's accesses in program order.
 
-Bodies are planned from the inside out. Each statement is summed up by the accesses that it exposes at its start and
+Bodies are handled from the inside out. Each statement is summarized by the accesses that it exposes at its start and
 at its end, and a barrier goes before the first statement whose start conflicts with what is pending. A loop's body
-is then gone through once more, with its own end pending.
+is then scanned once more, with its own end pending.
 """
 
 from collections.abc import Set
@@ -70,11 +70,11 @@ class BarrierPlacer:
             self.refs.setdefault((ref.stmt, ref.is_store), []).append((ref, Level.NONE))
 
     def must_order(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
-        """Tell whether it is for this plan to keep two accesses in order."""
+        """Tell whether it is for this placer to keep two accesses in order."""
         return True
 
     def level_of(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
-        """Return what a barrier that is already there, under some tests, does for this plan."""
+        """Return the level of a barrier that is already there, under some tests."""
         if waits(barrier) == "warp":
             return Level(not self.uniformity.of(*tests))
         return Level.BLOCK if waits(barrier) == "block" else Level.NONE
@@ -86,7 +86,7 @@ class BarrierPlacer:
     def summarize(
         self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()
     ) -> list[tuple[InsertionPoint, AccessSummary]]:
-        """Plan the barriers inside each statement of a body, and return their effects."""
+        """Place the barriers inside each statement of a body, and return the statements' summaries."""
         made = []
         for stmt in body:
             loads, stores = self.refs.get((stmt, False), []), self.refs.get((stmt, True), [])
@@ -130,10 +130,10 @@ class BarrierPlacer:
         earlier: _Exposed | None = None,
         counter: Var | None = None,
     ) -> AccessSummary:
-        """Plan barriers between steps; or, given the `earlier` accesses of a loop's last step, only after those."""
+        """Place barriers between statements; or only after `earlier`, the accesses of the previous iteration."""
         head: _Exposed = []
         pending, barrier_passed = earlier or [], Level.NONE
-        last_warp: tuple[int, int] | None = None  # its step, and how long the head was before it
+        last_warp: tuple[int, int] | None = None  # its position, and the length of the head before it
         since_warp: _Exposed = []
         at = 0
         while at < len(summaries):
@@ -173,7 +173,7 @@ class BarrierPlacer:
             if len(conflicting) > _MAX_PENDING:
                 return Level.BLOCK
             for earlier, after_earlier in conflicting:
-                # No barrier helps an update; across steps, its store meets itself too.
+                # No barrier helps an update; across iterations, its store meets itself too.
                 if is_update(earlier, later) or not self.must_order(earlier, later):
                     continue
                 found = carriers(self.analyzer, earlier, later, self.threads, fixed, counter)

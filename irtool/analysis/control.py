@@ -1,4 +1,4 @@
-"""What decides whether a statement runs, given the statements around it."""
+"""Finds the control dependences of a statement: the conditions and loop bounds around it."""
 
 from irtool.analysis.effects import tests_of
 from irtool.analysis.kernels import is_bound

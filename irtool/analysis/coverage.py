@@ -1,4 +1,4 @@
-"""Whether each step of a loop writes all of a buffer's window before it reads any of it."""
+"""Tests whether a buffer is privatizable in a loop: each iteration writes all of a region before it reads any of it."""
 
 from collections.abc import Sequence, Set
 from itertools import product
@@ -23,7 +23,7 @@ _MAX_POINTS: Final = 1 << 15
 def is_written_first(
     analyzer: Simplifier, refs: Sequence[MemoryAccess], regions: Sequence[Region], loop: For, varying: Set[Var]
 ) -> bool:
-    """Tell, by listing the elements that the first site stores to. `varying` variables vary within one step."""
+    """Tell, by listing the elements that the first access stores to. `varying` variables vary within one iteration."""
     first = refs[0]
     depth = first.above.index(loop) + 1
     inner = first.above[depth:]

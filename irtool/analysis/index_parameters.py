@@ -1,4 +1,4 @@
-"""The parameters whose values become indices or loop bounds, and so cannot be drawn freely."""
+"""Finds the parameters whose values become indices or loop bounds, and so cannot be drawn freely."""
 
 from math import inf
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""Holds kernels to what their target can launch."""
+"""Checks kernels against their target's limits: launch shape, on-chip memory and instructions."""
 
 from collections.abc import Mapping
 from math import prod

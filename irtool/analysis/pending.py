@@ -1,4 +1,4 @@
-"""What a function has left to lower, judged from its IR alone."""
+"""Finds the passes that a function still needs, from its IR alone."""
 
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_bound, is_launch

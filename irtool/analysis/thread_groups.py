@@ -1,4 +1,4 @@
-"""Groups of threads, and how they lie in warps.
+"""Computes the groups of threads that an allreduce combines, and the warps that each spans.
 
 Threads are numbered x first, then y, then z. Write a thread's number in mixed radix: its group is the threads
 whose numbers differ from it only in some digits. A row of a 2-D block, a column (strided lanes), and every fourth

@@ -1,4 +1,4 @@
-"""Finds the tile operations and parallel loops that threads share, and the threads that carry out each."""
+"""Finds the tile operations and parallel loops that threads share, and the active threads of each."""
 
 from collections.abc import Iterator
 from typing import TypeGuard
@@ -47,7 +47,7 @@ def _is_shared(stmt: Intrinsic[TileOp] | For, above: Body, active_threads: Activ
 
 
 def threads_for(stmt: Stmt, above: Body, active_threads: ActiveThreads) -> tuple[ThreadSet, range]:
-    """Return the crew of a shared statement, and its threads."""
+    """Return the active threads of a shared statement, as a set and as a range."""
     active = active_threads.of(stmt, above)
     if active.threads is None or not active_threads.is_fixed(stmt, above):
         message = "the threads that reach this tile operation must be one fixed range"

@@ -1,7 +1,8 @@
-"""The barriers of a kernel whose warps have roles: branches in which they arrive at mbarriers, and wait for them.
+"""Finds the partitions of a warp-specialized kernel, and places the barriers within each.
 
-What passes between two roles is ordered by the user's own protocol, right or wrong. Within a role, threads need a
-barrier of their own, since the rest of the block is elsewhere. A set of threads is a mask of their numbers.
+A partition is the threads of a branch that arrives at mbarriers or waits for them, as a mask of their numbers. What
+passes between two partitions is ordered by the user's own protocol, right or wrong. Within one, threads need a
+barrier of their own, since the rest of the block is elsewhere.
 """
 
 from collections.abc import Set
@@ -76,13 +77,13 @@ class WarpPartitions:
         return [self.active(side[0]).mask for side in (branch.body, branch.orelse) if side]
 
     def of(self, stmt: Stmt) -> int:
-        """Return the innermost role that a statement is in."""
+        """Return the innermost partition that a statement is in."""
         inside = [stmt, *reversed(self.above[stmt])]
         sides = (self.active(each).mask for each, outer in pairwise(inside) if isinstance(outer, If))
         return next((mask for mask in sides if mask in self.masks), self.whole_block)
 
     def splits(self, stmt: Stmt, partition: int) -> bool:
-        """Tell whether a statement is a branch that gives some of a role's threads roles of their own."""
+        """Tell whether a statement is a branch that divides a partition into smaller ones."""
         return isinstance(stmt, If) and all(
             mask in self.masks and mask & partition != partition for mask in self._sides(stmt)
         )
@@ -132,7 +133,7 @@ class WarpPartitions:
         return NAMED_BARRIER(span=span, barrier_id=self._numbers[mask], thread_count=_WARP * len(warps))
 
     def test_for(self, partition: int, stmt: Stmt) -> Expr:
-        """Return what keeps threads of other roles from a barrier that is put next to a statement."""
+        """Return what keeps threads of other partitions from a barrier that is put next to a statement."""
         active = self.active(stmt)._replace(mask=partition)
         if self.of(stmt) == partition:
             return build.TRUE
@@ -144,7 +145,7 @@ class WarpPartitions:
 
 
 class PartitionBarrierPlacer(BarrierPlacer):
-    """Plans the barriers that are for all of one role."""
+    """Places the barriers that are for all of one partition."""
 
     def __init__(
         self, kernel: Kernel, analyzer: Simplifier, refs: list[MemoryAccess], warp_size: int, partition: int
@@ -176,9 +177,9 @@ class PartitionBarrierPlacer(BarrierPlacer):
     def summarize(
         self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()
     ) -> list[tuple[InsertionPoint, AccessSummary]]:
-        """Roles that follow each other in the text run at once, so a barrier between them might never be reached.
+        """Partitions that follow each other in the text run at once, so a barrier between them might never be reached.
 
-        All from one to the next is therefore one step, unless it needs a barrier within itself.
+        All from one to the next therefore has one summary, unless it needs a barrier within itself.
         """
         summaries, made = super().summarize(body, fixed, tests), list[tuple[InsertionPoint, AccessSummary]]()
         last = max((at for at, (point, _) in enumerate(summaries) if self._holds_partitions(point[0])), default=0)
@@ -220,7 +221,7 @@ def has_protocol(body: Body) -> bool:
 
 
 def partitions_in(body: Body) -> list[int]:
-    """Return a kernel's roles, the whole block first; or only 0, if it has no mbarrier and no named barrier."""
+    """Return a kernel's partitions, the whole block first; or only 0, if it has no mbarrier or named barrier."""
     return (
         sorted(WarpPartitions(body).masks, key=lambda mask: (-mask.bit_count(), mask))
         if _has_own_barriers(body)

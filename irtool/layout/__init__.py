@@ -1,1 +1,1 @@
-"""Fragments: which thread holds each element, and which runs each iteration of a tile operation."""
+"""Layouts: the thread that holds each element of a fragment, and the one that runs each iteration of a tile."""

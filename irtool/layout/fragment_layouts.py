@@ -1,4 +1,4 @@
-"""How a tile is spread over threads.
+"""Represents, chooses and verifies the layouts that distribute a fragment's elements over threads.
 
 Write each index, and the thread's number, in mixed radix. A layout makes some digits of the indices be digits of the
 thread's number. The indices' other digits number a thread's slots, and the thread's other digits number the copies.
@@ -34,7 +34,7 @@ class Split(NamedTuple):
 
 
 AxisLayout = tuple[Split, ...]
-"""The spreads of one index, lowest first."""
+"""The splits of one index, lowest first."""
 
 
 def slot_digits(along: AxisLayout, size: int) -> list[Digit]:
@@ -82,7 +82,7 @@ def layout_of(shape: Sequence[int], axes: Iterable[Iterable[Split]], threads: in
 
 @cache
 def default_layout(shape: tuple[int, ...], threads: int, vector: int, reduced: Set[int], warp_size: int) -> Layout:
-    """Share threads out among the axes, for the fewest steps, whole sectors of memory, and cheap reductions.
+    """Distribute threads over the axes, for the fewest iterations, coalesced accesses and cheap reductions.
 
     Each thread takes `vector` neighbours at once, which fill 16 bytes. Neighbouring threads take neighbouring ones.
     """

@@ -1,4 +1,7 @@
-"""Which threads take each step of a tile operation. They must hold what it reads, and all copies of what it writes."""
+"""Computes loop layouts: the threads that run each iteration of a tile operation.
+
+They must hold what the iteration reads, and all replicas of what it writes.
+"""
 
 from collections.abc import Iterator, Mapping
 from typing import Final, NamedTuple
@@ -36,7 +39,7 @@ class LoopLayout(NamedTuple):
 
     @property
     def copies(self) -> list[Digit]:
-        """The digits of the threads that take the same steps."""
+        """The digits of the threads that take the same iterations."""
         return copy_digits((mapping.splits for mapping in self.mappings), len(self.operation.threads))
 
     def _mapping(self, form: Linear) -> AxisMapping | None:
@@ -112,7 +115,7 @@ def _anchored(operation: TileNest, use: MemoryAccess, layout: Layout) -> Iterato
             return
     missing = [var for var in operation.extents if all(var is not mapping.var for mapping in mappings)]
     copies = copy_digits(layout.axes, layout.threads)
-    if missing and copies:  # the copies of each element share the steps that use it
+    if missing and copies:  # the replicas of each element share the iterations that use it
         var, unit = missing[-1], operation.vector if missing[-1] is next(reversed(operation.extents)) else 1
         length = build.int_value(operation.extents[var]) or _LONG
         (along,) = layout_of((length,), [[Split(unit, copies[0].extent, copies[0].stride)]], layout.threads).axes
@@ -122,7 +125,7 @@ def _anchored(operation: TileNest, use: MemoryAccess, layout: Layout) -> Iterato
 
 
 def _following(operation: TileNest, form: Linear, size: int, along: AxisLayout) -> AxisMapping | None:
-    """Return the track along an axis of a fragment, if its index is a loop's variable plus what stays fixed."""
+    """Return the mapping along an axis of a fragment, if its index is a loop's variable plus an invariant."""
     var = next((var for var in operation.extents if form.terms.get(var) == 1), None)
     offset = form.plus(Linear({var: 1}), -1) if var else form
     if any(isinstance(each, Buffer) or each in operation.extents or each in operation.inner for each in offset.uses()):
@@ -132,7 +135,7 @@ def _following(operation: TileNest, form: Linear, size: int, along: AxisLayout) 
     low, high = operation.analyzer.bounds(form)
     if isinstance(operation.stmt, For) and (
         low < 0 or high >= size
-    ):  # a guard may spare the fragment some of the steps
+    ):  # a guard may keep some iterations off the fragment
         return None
     return AxisMapping(form, var, operation.analyzer.expr(offset, INT32), build.const(size, INT32), along)
 
@@ -140,7 +143,7 @@ def _following(operation: TileNest, form: Linear, size: int, along: AxisLayout) 
 def best_loop_layout(
     operation: TileNest, layouts: Mapping[Buffer, Layout]
 ) -> tuple[LoopLayout, list[MemoryAccess], list[MemoryAccess]]:
-    """Return the placement that suits the most fragments, the uses that do not fit it, and those that are awkward."""
+    """Return the loop layout that suits the most fragments, the uses that mismatch, and those with dynamic slots."""
     known = [(use, layouts[use.buffer]) for use in operation.fragments if use.buffer in layouts]
     best: tuple[tuple[int, int], LoopLayout, list[MemoryAccess], list[MemoryAccess]] | None = None
     for loop_layout in loop_layouts(operation, layouts):

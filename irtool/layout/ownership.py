@@ -1,4 +1,4 @@
-"""The threads that hold each fragment, and the layouts that are written for them."""
+"""Finds the threads that own each fragment, its declared layout, and the fragments that spill to shared memory."""
 
 from typing import Final
 
@@ -74,7 +74,7 @@ class Fragments:
         names = " and ".join(dict.fromkeys(f"`{alloc.buffer.name}`" for alloc in (first, *rest)))
         return Diagnostic(
             "illegal",
-            f"with the layouts of {names}, no thread holds all that a step of this needs",
+            f"with the layouts of {names}, no thread holds all that an iteration of this needs",
             loop_layout.operation.stmt.span,
             also=labels,
             help="leave a layout out for infer-layouts to choose, or copy through shared memory",
@@ -82,6 +82,6 @@ class Fragments:
 
 
 def is_uniform(program: TileProgram, stmt: Stmt, above: Body) -> bool:
-    """Tell whether all the threads of a statement's crew run it, with the same values."""
+    """Tell whether all of a statement's active threads run it, with the same values."""
     active = program.active_threads.of(stmt, above)
     return not Uniformity(above[:1], active.decided).of(*active.others, *expressions(stmt))

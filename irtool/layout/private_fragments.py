@@ -1,4 +1,4 @@
-"""Gives each range of threads that uses a fragment for itself a copy of its own, as registers would."""
+"""Privatizes fragments: gives each range of threads that uses one for itself a copy of its own."""
 
 from itertools import combinations
 from math import prod

@@ -1,4 +1,4 @@
-"""A tile operation, or a nest of parallel loops, as loops from 0 around a body, and the threads that do its work."""
+"""Normalizes each tile operation or parallel nest to loops from 0 around a body, with its accesses and threads."""
 
 from functools import cached_property
 from math import gcd
@@ -22,7 +22,7 @@ from irtool.ops.tile import TileOp, TileReduction, TileScan, for_one_thread
 
 
 def working_threads(active: range, block: int, warp_size: int) -> range:
-    """Shuffles and named barriers take whole warps, so a crew's threads outside its whole warps idle."""
+    """Shuffles and named barriers take whole warps, so active threads outside whole warps idle."""
     start = ceil_div(active.start, warp_size) * warp_size
     if start >= active.stop:
         return active[:1]
@@ -33,7 +33,7 @@ def working_threads(active: range, block: int, warp_size: int) -> range:
 class TileNest:
     """`extents` has each loop's variable, and `along` is the one that is reduced or summed up.
 
-    The `body` of a reduction or a cumsum only names the source and the target of one step.
+    The `body` of a reduction or a cumsum only names the source and the target of one iteration.
     """
 
     def __init__(self, stmt: Intrinsic[TileOp] | For, active: ThreadSet, analyzer: Analyzer, warp_size: int) -> None:
@@ -74,7 +74,7 @@ class TileNest:
 
     @cached_property
     def vector(self) -> int:
-        """How many steps of the last loop one aligned access to memory can serve."""
+        """How many iterations of the last loop one aligned access to memory can serve."""
         last = next(reversed(self.extents), None)
         for space in ("global", "shared") if last and not self.reduces else ():
             if found := [

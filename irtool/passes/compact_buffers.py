@@ -1,8 +1,8 @@
 """Shrink buffers to what a block or thread touches.
 
 Schedules declare these buffers at the full size of the tensor that they cache. Here each moves into its kernel, and
-each index loses the part that is fixed for the block or thread. It also loses the part that is fixed for one step
-of a loop around all its uses, provided that no value passes from step to step: either the steps touch different
+each index loses the part that is fixed for the block or thread. It also loses the part that is fixed for one iteration
+of a loop around all its uses, provided that the loop carries no value: either the iterations touch different
 elements, or each begins by writing all that it reads. Gaps left by strides are closed.
 
 Before:
@@ -27,7 +27,7 @@ After:
 
 It needs thread bindings to be lifted first. It refuses a kernel that reads on-chip memory which only another
 kernel writes. A buffer that has views keeps its shape. Where threads signal each other, shared memory keeps the part
-for each step, since they may be at different ones.
+for each iteration, since they may be at different ones.
 """
 
 from collections import Counter
@@ -162,7 +162,7 @@ class _Compactor:
         return inside(self.body) if changed else self.body
 
     def _choose_regions(self, refs: list[MemoryAccess], alloc_depth: int) -> list[Region | None]:
-        """Fix as many of the loops around all the sites as can be. The first `alloc_depth` of them are around the allocation."""
+        """Fix as many of the loops around all accesses as can be. The first `alloc_depth` enclose the allocation."""
         is_shared = refs[0].buffer.space == "shared"
         is_lockstep = self.is_lockstep and not any(map(is_launch, refs[0].above))
         varying, loops = set(self.declared), []
@@ -175,7 +175,7 @@ class _Compactor:
             if is_bound(loop):
                 varying -= set() if is_shared and loop.thread in THREAD_AXES else {loop.var}
             elif is_shared and (not is_lockstep or self.uniformity.of(loop.start, loop.stop)):
-                break  # its threads may be at different steps
+                break  # its threads may be at different iterations
             elif depth < alloc_depth:
                 varying.remove(loop.var)
             else:

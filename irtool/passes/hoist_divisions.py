@@ -1,7 +1,7 @@
 """Replace a division in a loop by a product with a reciprocal that is worked out before it.
 
 A float32 division takes a GPU about ten instructions and a branch, which also keeps the next loads from starting. This
-pass is for the last step of a softmax and its like. The divisor must be a register that the loop leaves alone, and a sum
+pass is for the last stage of a softmax and its like. The divisor must be a register that the loop leaves alone, and a sum
 of results of a function such as `T.exp`, whose last bits already differ among platforms. So a quotient of exact values
 stays exact. A quotient that is compared or rounded to a whole number stays too.
 

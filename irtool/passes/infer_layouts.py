@@ -1,6 +1,6 @@
 """Give each fragment a layout.
 
-A layout says which thread holds each element, in which slot, and how many copies there are. The largest tile is spread
+A layout says which thread holds each element, in which slot, and how many copies there are. The largest tile is laid out
 first: neighbouring threads take neighbouring 16 bytes, where its accesses are aligned. The others follow from it,
 so a reduction's result is in every thread that held a part of it. A layout that you write is verified, and kept.
 
@@ -29,7 +29,7 @@ After:
         T.copy(y[0:4], B[0:4])
 
 It refuses an operation on two fragments whose layouts you wrote and that do not agree, and a parallel loop or a copy
-whose steps depend on each other.
+whose iterations depend on each other.
 """
 
 from collections import deque

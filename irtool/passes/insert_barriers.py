@@ -2,7 +2,7 @@
 
 Under `T.thread_binding`, a statement ends in all threads before the next begins; in a launch, only barriers see to
 that. Two accesses need one between them if either is a store and two threads may meet at one element, in shared or
-in global memory, in one step of a loop or in different steps. Each barrier goes as late and as far out as it can,
+in global memory, in one iteration of a loop or in different iterations. Each barrier goes as late and as far out as it can,
 so that it serves the most. Threads of one warp get a warp barrier. A branch that only some threads take is split
 around a barrier in it. But where threads use mbarriers in such branches, what passes between those is left to that
 protocol, and each branch gets a named barrier for its own needs.

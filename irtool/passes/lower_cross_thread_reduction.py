@@ -34,7 +34,7 @@ After:
             if tx == 0:
                 B[0] = B_total[0]
 
-It refuses a reduction across blocks, an update whose steps cannot be reordered, and loops in which other
+It refuses a reduction across blocks, an update that cannot be reordered, and loops in which other
 statements use the unfinished result.
 """
 

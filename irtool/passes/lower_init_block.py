@@ -1,7 +1,7 @@
 """Run each `T.init()` once, before the first update.
 
 Where it can, the init goes in front of the reduction's loops. If something else in those loops could tell, it stays
-in the block and runs on their first step; if the first step is not always the first to run, a flag for each element
+in the block and runs on their first iteration; if the first iteration is not always the first to run, a flag for each element
 remembers. A half-precision sum accumulates in float32 instead, and is rounded once.
 
 Before:

@@ -71,7 +71,7 @@ def lower_shared_barrier(
             inside = above[next((at for at, outer in enumerate(above) if is_bound(outer)), len(above)) :]
             for loop in (outer for outer in inside if isinstance(outer, (For, While)) and not is_bound(outer)):
                 message = "a barrier cannot be set up again while threads may be using it"
-                also = [(loop.span, "in each step of this loop")]
+                also = [(loop.span, "in each iteration of this loop")]
                 raise Diagnostic("illegal", message, stmt.span, also=also, help="declare it outside the loop")
         else:
             _require_proper_use(stmt, counts)

@@ -3,8 +3,7 @@
 A fragment becomes an array of a thread's own slots. A copy, a fill or a parallel nest becomes unrolled loops over those,
 with vectors for neighbours and guards at ragged edges. A reduction folds a thread's own elements, and hands the rest
 to an allreduce. A cumsum scans with shuffles. A gemm is a loop over `k` around the thread's part of the accumulator.
-A block of several dimensions becomes one of one. A barrier in a
-branch that only some warps take becomes theirs alone.
+A block of several dimensions becomes one of one. A barrier in a branch that only some warps take becomes theirs alone.
 
 Before:
     @T.prim_func(s_tir=True)

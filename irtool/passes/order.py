@@ -1,4 +1,4 @@
-"""What a pass may need done before it. Text carries no history, so that is judged from the IR."""
+"""Checks each pass's preconditions. Text carries no history, so they are judged from the IR."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager

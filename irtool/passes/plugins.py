@@ -1,4 +1,4 @@
-"""Passes from the user's own Python files. This is the only code that irtool ever runs for its user."""
+"""Loads passes from the user's own Python files. This is the only code that irtool ever runs for its user."""
 
 from pathlib import Path
 

@@ -4,7 +4,7 @@ A variance keeps Welford's mean, sum of squared deviations and exact count; an a
 its index. The state stays in registers, with a slot for each output that is live at once, and threads join theirs in
 an allreduce. The destination gets the result at the end, so whatever reads it later sees that.
 
-`T.state(P[i])`, in the place of an element, merges all that `P[i]` has taken in. `P` then also has its state in
+`T.state(P[i])`, in the place of an element, merges all that `P[i]` has accumulated. `P` then also has its state in
 buffers beside it. So does a destination whose running result is read, or that is updated outside a reduction block,
 unless each thread is done with one element before it starts the next.
 

@@ -1,4 +1,4 @@
-"""The passes by name, and the syntax of `--passes`.
+"""Looks passes up by name, and parses `--passes`.
 
 A pass is the function in the module of its name. Its keyword-only parameters are its options, and the module's
 docstring is its manual.

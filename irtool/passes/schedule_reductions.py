@@ -1,9 +1,9 @@
 """Map plain loop nests to the GPU.
 
-Loops whose steps are independent are rows. Stages that go along the same rows become one kernel, which keeps each row
+Loops whose iterations are independent are rows. Stages that go along the same rows become one kernel, which keeps each row
 in registers, or else in shared memory, and moves 16 bytes at a time. Short rows share a warp, and long ones take a
 block. A reduction down columns is coalesced across them. Few long rows are split among blocks, and finished in another
-kernel. Any other nest gets a thread for each independent step. A loop over time, or a branch on sizes, stays on the
+kernel. Any other nest gets a thread for each independent iteration. A loop over time, or a branch on sizes, stays on the
 host, around the kernels.
 
 Before:
@@ -184,7 +184,7 @@ class _Scheduler:
     def _versions(
         self, program: RowProgram, private: set[Buffer]
     ) -> list[tuple[RowProgram, list[RowAccess], LaunchConfig]]:
-        """A row that does not stay in registers gets as few sweeps, and as little to keep, as it can."""
+        """A row that does not stay in registers gets as few passes, and as little to keep, as it can."""
 
         def analysed(version: RowProgram) -> tuple[list[RowAccess], LaunchHeuristic]:
             refs = self._refs(version)

@@ -1,8 +1,8 @@
 """Simplify indices, tests and loops.
 
 Indices and conditions are put in normal form, using the loops' ranges and the branches taken. Tests that are
-decided go, and so do loops of one step or none. A loop with a stride or a varying start is made to count from 0. Indices become 32-bit
-where their bounds allow. Floating-point arithmetic is left exactly as written.
+decided go, and so do loops of one iteration or none. A loop with a stride or a varying start is made to count from 0.
+Indices become 32-bit where their bounds allow. Floating-point arithmetic is left exactly as written.
 
 Before:
     @T.prim_func(s_tir=True)

@@ -1,4 +1,4 @@
-"""How the loops around a reduction block divide its work: which pick the output, and which are reduced."""
+"""Classifies the loops around a reduction block as spatial, which pick the output, or reduced."""
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -50,7 +50,7 @@ class Reduction:
         if self._feeding(self.reduce_axes) & self._feeding(self.spatial_axes):  # perhaps only as written
             self.values |= {axis.var: self.analyzer.simplify(self.values[axis.var]) for axis in block.axes}
         self.reduced = self._feeding(self.reduce_axes)
-        """The loop variables that step through the elements of one output."""
+        """The loop variables that iterate over the elements of one output."""
         if not block.init and all(axis.var in target.uses for axis in self.reduce_axes for target in self.targets):
             self.reduced = NOTHING  # each iteration has an element of its own, whatever its axis is called
         self.spatial_axes += self._unnamed_rows()
@@ -71,7 +71,7 @@ class Reduction:
                     self.reduced |= {loop.var}
 
     def _require_pure_axes(self) -> None:
-        """Refuse axes that the loops reach only through memory, where their roles cannot be followed."""
+        """Refuse axes that the loops reach only through memory, which hides which loops are reduced."""
         serial = [loop for loop in self.above if isinstance(loop, (For, While)) and not is_bound(loop)]
         for axis in (*self.reduce_axes, *self.spatial_axes):
             value, repeated = self.values[axis.var], serial[:1] if axis.kind == "reduce" else [self.outermost]
@@ -149,7 +149,7 @@ class Reduction:
 
     @property
     def position(self) -> Expr:
-        """The place of an element among those of its output."""
+        """The position of an element among those of its output."""
         position: Expr = build.ZERO
         for axis in self.reduce_axes:
             position = build.add(build.mul(position, build.sub(axis.stop, axis.start)), build.sub(axis.var, axis.start))

@@ -1,4 +1,4 @@
-"""Variance, argmax and argmin as reducers of tuples."""
+"""Builds the tuple reducers for variance, argmax and argmin."""
 
 from typing import Final, TypeAlias
 
@@ -44,7 +44,7 @@ def composite_fold(op: str, target: Access, element: Expr, index: Expr, length: 
 
 
 def element_fold(op: str, target: Access, element: Expr, index: Expr, dtypes: tuple[DType, ...]) -> Fold:
-    """Return the fold that takes in one element at each step."""
+    """Return the fold that accumulates one element in each iteration."""
     is_variance = not best_of(op)
     operands = (element, build.ZERO, build.ONE) if is_variance else (element, index)
     fold = merging_fold(op, target, tuple(map(build.cast, operands, dtypes)))
@@ -58,7 +58,7 @@ def element_fold(op: str, target: Access, element: Expr, index: Expr, dtypes: tu
 
 
 def merging_fold(op: str, target: Access, parts: tuple[Expr, ...]) -> Fold:
-    """Return the fold that takes in a whole state at each step."""
+    """Return the fold that merges a whole state in each iteration."""
     fields = field_names(op)
     x, y = (
         tuple(Var(f"{field}_{side}", part.dtype) for field, part in zip(fields, parts, strict=True)) for side in "ab"
@@ -101,7 +101,7 @@ def _updates_in(value: Expr, old: Var) -> list[Update] | None:
 
 
 def merged_folds(folds: list[tuple[Fold, Expr]]) -> Fold:
-    """Return one fold that takes in the operands of several of one kind, each where its test holds."""
+    """Return one fold that accumulates the operands of several of one kind, each where its test holds."""
     fold, test = folds[0]
     if len(folds) == 1 and test is build.TRUE:
         return fold

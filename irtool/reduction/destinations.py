@@ -1,4 +1,4 @@
-"""The buffers that composite reductions go into: the kind of each, the types of its state, and where that is kept."""
+"""Finds the buffers that composite reductions update, with the types and the storage of each one's state."""
 
 from collections import Counter
 

@@ -1,4 +1,4 @@
-"""Finds the laws that a combiner obeys by trying it on seeded values, ties and its own constants among them."""
+"""Tests a combiner for associativity, commutativity and idempotence, on seeded values with ties and its constants."""
 
 import math
 from collections.abc import Sequence

@@ -1,8 +1,8 @@
-"""Recognises the update in a reduction block as a reducer: a state, a combiner, and what each step contributes.
+"""Recognises the update in a reduction block as a reducer: a state, a combiner, and each iteration's operands.
 
-The usual operators are recognised by their shape, through chains such as `B + x + y`. Any other combiner is tried
-on seeded values, to see whether it may be reordered. One that picks a winner and keeps the earlier or the later of
-equals cannot be, as written; it is given the position as one more field, and then can.
+The usual operators are recognised by their shape, through chains such as `B + x + y`. Any other combiner is tested
+on seeded values, to see whether it may be reordered. An argmax or its like, which keeps the earlier or the later of
+equals, cannot be as written; it is given the position as one more field, and then can.
 """
 
 from collections.abc import Callable
@@ -43,7 +43,7 @@ def recognise(block: Block, position: Expr, special: Callable[[Fold], Fold | Non
             tuple(symbolic.targets[at] for at in group), reducer, (), condition, tuple(initial[at] for at in group)
         )
         if not (found := special(fold) or _as_operator(fold) or _as_combiner(fold, position)):
-            raise refusal(block, "its update is not a combiner whose steps may be reordered")
+            raise refusal(block, "its update is not an associative and commutative combiner")
         folds.append(found)
     return tupled(folds)
 
@@ -105,7 +105,7 @@ def _as_binary(update: Expr, old: Var, state: list[Var]) -> tuple[str, Expr] | N
         neutral = identity_of(op, dtype)
         return op, build.if_then_else(test, *(by_side[side][1] if side in by_side else neutral for side in sides))
     leaf: Expr = old
-    if update.op == "cast" and type(inner := update.args[0]) is Call:  # a narrow accumulator, widened for each step
+    if update.op == "cast" and type(inner := update.args[0]) is Call:  # a narrow accumulator, widened to update
         update, leaf = inner, build.cast(old, inner.dtype)
         wraps_alike = inner.dtype.is_int and old.dtype.is_int and inner.op not in ("max", "min")
         if inner.dtype.bits < old.dtype.bits or not (wraps_alike or (inner.dtype.is_float and old.dtype.is_float)):
@@ -162,7 +162,7 @@ def _with_start(fold: Fold, is_idempotent: bool, identity: tuple[Expr, ...] = ()
 
 
 def _with_position(fold: Fold, position: Expr, arg_reducer: ArgReducer) -> Fold:
-    """Rewrite a combiner that picks a winner so that positions, and not the order of steps, settle ties."""
+    """Rewrite an argmax or its like so that positions, and not the order of updates, break ties."""
     operands, initial = list(fold.operands), list(fold.initial)
     # The initial value comes before every element; an index of 0 says so only if it also wins that tie.
     starts_first = [isinstance(value, Const) and value.value < arg_reducer.earlier_wins for value in initial]

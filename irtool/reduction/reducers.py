@@ -1,4 +1,4 @@
-"""Reducers: the usual ones, how to apply one, and a reduction put in terms of one."""
+"""Builds, applies and joins reducers, and defines `Fold`: a reduction in terms of one."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,7 +13,7 @@ from irtool.ops.arithmetic import combiner, identity_of
 class Fold:
     """A reduction, ready to be split among threads.
 
-    Each part starts at the reducer's identity and, where `condition` holds, takes in `operands`. The state's first
+    Each part starts at the reducer's identity and, where `condition` holds, accumulates `operands`. The state's first
     fields end up in `targets`, after being combined with `initial` unless that is empty.
     """
 
@@ -130,7 +130,7 @@ def tupled(folds: list[Fold]) -> Fold:
 
 
 def with_flag(fold: Fold, guards_combiner: bool = False) -> Fold:
-    """Add a last field that says whether any element was taken in. With it, a combiner needs no identity."""
+    """Add a last field that says whether any element was accumulated. With it, a combiner needs no identity."""
     reducer, x, y = fold.reducer, Var("x_any", BOOL), Var("y_any", BOOL)
     combined = reducer.combined
     if guards_combiner:

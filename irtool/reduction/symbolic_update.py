@@ -1,4 +1,4 @@
-"""What a reduction block's body does to its targets, as expressions."""
+"""Executes a reduction block's body symbolically, for each target's new value in terms of the old ones."""
 
 from typing import Final
 

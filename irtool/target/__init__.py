@@ -1,1 +1,1 @@
-"""What each device has and allows."""
+"""The targets, and what each allows."""

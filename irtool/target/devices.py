@@ -1,4 +1,4 @@
-"""The machines that code is lowered for, and their limits."""
+"""Parses and records targets, and gives their limits."""
 
 import re
 from collections.abc import Mapping

@@ -1,1 +1,1 @@
-"""Where the elements of on-chip buffers go."""
+"""Storage of on-chip buffers: padding, and per-thread arrays."""

@@ -1,4 +1,4 @@
-"""TVM's `buffer_dim_align`, which pads a buffer's rows so that its columns fall in different memory banks."""
+"""Computes the strides for TVM's `buffer_dim_align`, which pads rows to avoid bank conflicts."""
 
 from typing import Final, NamedTuple
 

@@ -1,4 +1,4 @@
-"""A kernel's on-chip memory once its threads are loops: one array for the block, or a slot in one for each thread."""
+"""Expands a kernel's on-chip memory for a CPU: one array for the block, with a slot for each thread's own values."""
 
 from collections.abc import Set
 from math import lcm

@@ -1,1 +1,1 @@
-"""What the passes that stage a reduction in registers share."""
+"""Staging of reductions in registers, for the passes that lower them."""

@@ -1,4 +1,4 @@
-"""Rewrites that both reduction passes make."""
+"""Applies a rewrite to each of a function's reduction blocks, outer ones first."""
 
 from collections.abc import Callable
 

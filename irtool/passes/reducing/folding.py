@@ -1,4 +1,4 @@
-"""The life of a fold in one thread: its start, its steps, its joining with other threads', and its results."""
+"""Emits a fold's code in one thread: initialization, update, allreduce and results."""
 
 from collections import Counter
 from collections.abc import Iterable, Mapping

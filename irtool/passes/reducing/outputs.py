@@ -1,4 +1,4 @@
-"""The output elements that a thread works on during one run of a reduction's loops, and a way to visit them.
+"""Computes the output elements that a thread updates in one run of a reduction's loops, and loops over them.
 
 Starting a reduction and finishing it are both loops over those elements. Usually each loop either picks the
 output or is reduced, and those that pick it are simply repeated. A thread loop may do both if its digits do, as in
@@ -122,7 +122,7 @@ class Outputs:
         return any(loops & self.reduction.resolve(var).uses for var in expr.uses - spatial if isinstance(var, Var))
 
     def require_fixed(self, targets: Iterable[Access], initial: Iterable[Expr]) -> None:
-        """Refuse targets that differ from step to step, and initial values that do if the first step is unknown."""
+        """Refuse targets that vary with the reduction, and initial values that do if its first iteration is unknown."""
         block = self.reduction.block
         revisiting = self.reduction.reduced | {loop.var for loop in self.reduction_loops if not build.is_single(loop)}
         for target in targets:
@@ -222,7 +222,7 @@ class Outputs:
         return carriers(analyzer, ref, ref, loops, fixed)
 
     def _may_conflict(self, rows: list[For]) -> bool:
-        """Tell whether two steps of the loops over outputs may reach the same one, in a thread or in two."""
+        """Tell whether two iterations of the loops over outputs may reach the same one, in a thread or in two."""
         parallel = {loop.var for loop in self.reduction.loops if is_bound(loop)}
         return bool(self._carriers({loop.var for loop in rows}, parallel))
 

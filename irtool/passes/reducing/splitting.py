@@ -47,7 +47,7 @@ def _widths(reduction: Reduction, fold: Fold) -> dict[str, Expr]:
 
 
 def _root(reduction: Reduction, widths: dict[str, Expr]) -> Stmt:
-    """Return the statement that the allreduce must follow: the outermost that not all of a group runs alike."""
+    """Return the statement that the allreduce must follow: the outermost at which a group may diverge."""
     threads = {loop.var for loop in reduction.thread_loops}
     is_inside = False
     for stmt in reduction.above:

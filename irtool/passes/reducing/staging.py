@@ -1,4 +1,4 @@
-"""Runs a reduction in registers: each thread's part, then an allreduce if threads share it, then one write."""
+"""Stages a reduction in registers: each thread's partial result, an allreduce if threads share it, and one store."""
 
 from typing import Final
 
@@ -77,7 +77,7 @@ def _lift_loops(outputs: Outputs, widths: dict[str, Expr]) -> tuple[list[For], B
         elif is_perfect and loop.var in in_chain and (is_bound(loop) or has_too_many):
             lifted.append(in_chain[loop.var])
         elif is_bound(loop):
-            message = "the reduction's loop launches a kernel for each step, so its state cannot stay in registers"
+            message = "each iteration of the reduction's loop launches a kernel, so its state cannot stay in registers"
             raise Diagnostic("unsupported", message, outputs.root.span, help="move the loop over blocks outside it")
         elif has_too_many:
             message = f"a thread would keep more than {_MAX_PARTIALS:,} partial results, or an unknown number"

@@ -1,1 +1,1 @@
-"""The parts of schedule-reductions, in order: plain loops, nests, row programs, fusion, plans and kernels."""
+"""The parts of schedule-reductions, in order: normalization, nests, row programs, fusion, launches and kernels."""

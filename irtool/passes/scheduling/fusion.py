@@ -1,4 +1,4 @@
-"""Joins neighbouring nests that use the same memory, so that a row passes from one to the next inside a kernel."""
+"""Fuses adjacent loop nests that use the same memory, so that a row passes between them inside a kernel."""
 
 from collections.abc import Callable
 from itertools import islice, permutations
@@ -18,7 +18,7 @@ _MAX_STATEMENTS: Final = 64  # of one kernel, which bounds both its registers an
 def fused(
     first: LoopNest, second: LoopNest, nests: NestAnalysis, is_regular: Callable[[LoopNest], bool]
 ) -> LoopNest | None:
-    """A map with more loops than the other nest has rows keeps the rest of them, as a pass along each row."""
+    """A map with more loops than the other nest has rows keeps the rest of them, as a pass over each row."""
     fewer, more = sorted((first, second), key=lambda nest: len(nest.loops))
     if buffers_in(first).isdisjoint(buffers_in(second)) or len(first.body) + len(second.body) > _MAX_STATEMENTS:
         return None

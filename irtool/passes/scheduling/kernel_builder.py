@@ -1,7 +1,7 @@
-"""Writes the kernels of a row program.
+"""Builds the kernels of a row program.
 
-If a line is split among blocks, each sweep is a kernel that leaves its folds' parts in a workspace. Every later kernel
-joins those again, in the same order, and so works out the same registers.
+If a row is split among blocks, each pass is a kernel that leaves its partial results in a workspace. Every later kernel
+reduces those again, in the same order, and so computes the same registers.
 """
 
 from collections.abc import Callable, Set
@@ -62,7 +62,7 @@ class KernelBuilder:
         for number, row_pass in enumerate(program.passes):
             made += kernel(config, True).build(number)
             made += kernel(config, True).build(number, is_scan=True) if row_pass[0].is_scan else ()
-        if program.results:  # no other kernel joins the parts of a lone sweep, so this one may do it in its own order
+        if program.results:  # no other kernel reduces the parts of a lone pass, so this one may do it in its own order
             is_alone = len(program.passes) == 1 and not program.passes[0][0].is_scan
             made += kernel(config.for_final_kernel() if is_alone else config, False).build(len(program.passes))
         return (*grid_split.lets, *(Alloc(each, span) for own in self.workspaces.values() for each in own), *made)
@@ -90,7 +90,7 @@ class _Kernel:
         return self.own[-1]
 
     def _register(self, name: str, like: Buffer | Var) -> Access:
-        """Return a thread's place for one value of each of its rows."""
+        """Return a thread's register for one value of each of its rows."""
         config = self.mapping.config
         return Access(
             self._array(name, like.dtype, config.across),
@@ -144,7 +144,7 @@ class _Kernel:
         return body
 
     def _on_scalars(self, body: Body, done: int) -> Body:
-        """Once all the sweeps are done, only the thread that stores the results needs the registers."""
+        """Once all the passes are done, only the thread that stores the results needs the registers."""
         if done < len(self.program.passes):
             return self.mapping.in_rows(self._named(body))
         return self.mapping.in_rows(self._named(body), self.is_first) if self.program.results else ()
@@ -153,7 +153,7 @@ class _Kernel:
         return tuple(new for stmt in stores for new in self.mapping.in_rows((stmt,), self.is_first, "vectorized"))
 
     def _states(self, row_pass: tuple[RowStage, ...], body: list[Stmt]) -> _States:
-        """Return a state for each fold of a sweep, and add its start to a body."""
+        """Return a state for each fold of a pass, and add its start to a body."""
         states = {}
         for fold in (each.fold for each in row_pass if each.fold):
             states[fold] = tuple(self._register(f"{name}_total", var) for name, var in _fields(fold))
@@ -163,7 +163,7 @@ class _Kernel:
     def _along_row(
         self, number: int, work: Callable[[Segment], Body], is_scan: bool = False, stores: bool = True
     ) -> Body:
-        """Do some work at each vector. The loads of the line's ends go first, and their work last if its order is free."""
+        """Do some work at each vector. The head and the tail load first, and work last if the order is free."""
         mapping = self.mapping
         loads, rest = dict[Segment, Body](), dict[Segment, Body]()
         for segment, staging in self.stagings.items():
@@ -219,7 +219,7 @@ class _Kernel:
         return tuple(body)
 
     def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
-        """Return one part's place in a fold's workspace. Neighbouring threads use neighbouring places."""
+        """Return one part's cells in a fold's workspace. Neighbouring threads use neighbouring cells."""
         mapping, rows, parts = self.mapping, build.binary("max", count_of(self.program.rows), 0), self.mapping.parts
         shape, at = (
             ((parts, rows), (part, mapping.row)) if mapping.config.is_across else ((rows, parts), (mapping.row, part))

@@ -1,4 +1,4 @@
-"""How many threads, vectors and blocks a row program gets. The choices aim at an H100."""
+"""Chooses a row program's launch configuration: threads, vector width, unrolling and blocks, tuned for an H100."""
 
 from collections.abc import Set
 from math import gcd, isqrt
@@ -19,7 +19,7 @@ _IN_FLIGHT: Final = 4  # 16-byte vectors that a thread asks for before it uses a
 _MAX_UNROLL: Final = 16
 _BUSY_THREADS: Final = 1 << 17  # keep the memory busy
 _MAX_IN_REGISTERS: Final = 40  # elements in a thread's registers; a block of 1,024 has 64 registers a thread
-_MAX_STREAMED: Final = 16  # elements of one iteration of several sweeps, above which registers spill
+_MAX_STREAMED: Final = 16  # elements of one iteration of several passes, above which registers spill
 _MIN_ITERATIONS: Final = 8  # of a thread, for which a row is worth splitting
 _LEAST_SHIFTED: Final = 32  # a shorter row has too little between its ragged ends
 _SYMBOLIC_BOUNDS: Final = (256, 1024, 4096, 16384)
@@ -41,11 +41,11 @@ class ScheduleOptions(NamedTuple):
 
 
 class LaunchConfig(NamedTuple):
-    """A block takes `rows` rows, each with `threads` threads, in `parts` blocks; 0 parts is as many as the line needs.
+    """A block takes `rows` rows, each with `threads` threads, in `parts` blocks; 0 parts is as many as the row needs.
 
-    A thread takes `unroll` vectors at a time. Their `lanes` lie along the line, or if `is_across` in neighbouring rows.
-    They start at aligned addresses of a stream whose rows start at `shift`. A row is kept from sweep to sweep in its
-    `cache_scope`. The plan is for lines up to `bound`, if that is not 0. If it `is_for_all_rows`, whose number is symbolic,
+    A thread takes `unroll` vectors at a time. Their `lanes` lie along the row, or if `is_across` in neighbouring rows.
+    They start at aligned addresses of an access whose rows start at `shift`. Between passes, a row is kept in its
+    `cache_scope`. It is for lengths up to `bound`, if that is not 0. If it `is_for_all_rows`, whose number is symbolic,
     `parts` counts the blocks of the whole grid.
     """
 
@@ -69,7 +69,7 @@ class LaunchConfig(NamedTuple):
         return self.lanes if self.is_across else 1
 
     def for_final_kernel(self) -> "LaunchConfig":
-        """Return the plan of a kernel that only joins the parts. Down columns, they are many and the rows few."""
+        """Return that of a kernel that only reduces the parts. Down columns, they are many and the rows few."""
         if not self.is_across:
             return self
         parts = isqrt(self.parts) if self.is_for_all_rows else self.parts
@@ -141,9 +141,9 @@ class LaunchHeuristic:
         return lanes, first.base if divisor_of(first.base) % lanes else None
 
     def bounds(self, lean: "LaunchHeuristic") -> list[int]:
-        """A line of symbolic length gets a plan for each of these and one for any length. The host picks the first that fits.
+        """A symbolic length gets a kernel for each of these, and one for any length. The host picks the first that fits.
 
-        `lean` plans the rows that do not stay in registers.
+        `lean` is for the rows that do not stay in registers.
         """
         if self.length is not None or not self.program.rows or self.program.is_ragged:
             return []
@@ -196,7 +196,7 @@ class LaunchHeuristic:
         return min(wanted, 32 // self.lanes, _MAX_UNROLL)
 
     def _cache_scope(self, vectors: int, row_groups: int, threads: int, unroll: int) -> tuple[CacheScope, int, int]:
-        """Return where a row can stay, with the threads and the steps that this takes."""
+        """Return where a row can be cached, with the threads and the unroll factor that this takes."""
         is_settled = self.options.threads or (self.is_across and self.is_scan)
         most = threads if is_settled else MAX_THREADS // (8 if self.is_across else 1)
         registers, fitting = self.lanes * max(1, sum(ceil_div(size, 4) for size in self.kept_sizes)), threads
@@ -222,7 +222,7 @@ class LaunchHeuristic:
         if not self.has_folds and not self.options.parts and len(self.program.passes) == 1 and not self.program.rows:
             return 0
         wanted = min(2 * _BUSY_THREADS // (row_groups * threads), vectors // (threads * _MIN_ITERATIONS))
-        is_worth_it = wanted >= (8 if self.is_scan else 2)  # a scan in parts reads its line twice
+        is_worth_it = wanted >= (8 if self.is_scan else 2)  # a scan in parts reads its row twice
         parts = self.options.parts or (wanted if is_worth_it else 1)
         chunks = ceil_div(vectors, threads * unroll)
         return ceil_div(chunks, ceil_div(chunks, parts))

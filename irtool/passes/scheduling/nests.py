@@ -1,4 +1,4 @@
-"""Finds, in each of a function's statements, the loops whose steps are independent: its rows."""
+"""Finds, in each of a function's loop nests, the loops that carry no dependence: its rows."""
 
 from collections import Counter
 from typing import Final
@@ -77,7 +77,7 @@ class NestAnalysis:
         )
 
     def independent(self, nest: LoopNest, around: tuple[For, ...] = ()) -> set[Var]:
-        """Return the variables that are equal whenever two steps touch one element, and one of them stores to it."""
+        """Return the variables of the loops that carry no dependence."""
         own = {stmt.buffer for stmt in walk(nest.body) if isinstance(stmt, Alloc)}
         refs = collect_accesses(enclose(around, nest.statements), written(nest.body) - own, self.analyzer)
         fixed = self.fixed | {loop.var for loop in around}
@@ -107,7 +107,7 @@ def _is_written_first(buffer: Buffer, body: Body) -> bool:
 
 
 def with_workspaces(nest: LoopNest, only_large: bool = False) -> tuple[LoopNest, list[Buffer]]:
-    """Give each array that a row has to itself a place in global memory for every row."""
+    """Expand each array that is private to a row into a workspace in global memory, indexed by the row."""
     arrays = [stmt.buffer for stmt in nest.body if isinstance(stmt, Alloc) and _size_of(stmt.buffer) != 1]
     rows = tuple(loop.var for loop in nest.loops)
     moved = {

@@ -1,4 +1,4 @@
-"""Brings a function into the one form that is scheduled: serial loops from 0, with no blocks."""
+"""Normalizes a function for scheduling: serial loops from 0, with no blocks."""
 
 from typing import Final
 
@@ -67,7 +67,7 @@ def normalized_loops(function: Function, target: Target) -> Function | None:
 
 
 def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
-    """Write a nest around a reduction block as loops over its outputs, each with its init and then its steps."""
+    """Write a nest around a reduction block as loops over its outputs, each with its init and its updates."""
     nest, inside = rectangular_nest(stmt)
     if not nest or len(inside) != 1 or not isinstance(block := inside[0], Block):
         return None

@@ -1,4 +1,4 @@
-"""Online reductions, which save a pass over a long row.
+"""Merges two reductions over a row into one online reduction, which saves a pass over it.
 
 `sum(exp(x - max(x)))` and `sum((x - mean(x)) ** 2)` each wait for an earlier reduction. But both follow from a state
 that can be kept while that one runs: a maximum with the sum relative to it, or a mean with the squares around it.
@@ -31,7 +31,7 @@ _REALS: Final = (FLOAT32, FLOAT64)
 
 
 def merge_passes(program: RowProgram) -> RowProgram:
-    """Take each sweep that has only such sums into the one before it."""
+    """Merge each pass that has only such sums into the one before it."""
     items = list(program.items)
     for first, second in pairwise(at for at, item in enumerate(items) if isinstance(item, tuple)):
         earlier, later = items[first], items[second]
@@ -48,9 +48,9 @@ def merge_passes(program: RowProgram) -> RowProgram:
 
 
 class _Merger:
-    """`earlier` is a sweep, and `between` the statements on scalars after it. Those make the `late` registers.
+    """`earlier` is a pass, and `between` the statements on scalars after it. Those make the `late` registers.
 
-    `pivots` gathers what must come before that sweep.
+    `pivots` gathers what must come before that pass.
     """
 
     def __init__(self, program: RowProgram, earlier: tuple[RowStage, ...], between: Sequence[RowStmt]) -> None:
@@ -67,7 +67,7 @@ class _Merger:
         ]
 
     def online(self, stage: RowStage) -> tuple[RowStage, Store] | None:
-        """Return a visit for the earlier sweep, and the statement that then gives the sum."""
+        """Return a stage for the earlier pass, and the statement that then gives the sum."""
         fold = stage.fold
         if stage.body or not fold or fold.condition is not build.TRUE or plain_operators(fold.reducer) != ["+"]:
             return None
@@ -93,7 +93,7 @@ class _Merger:
         return build.if_then_else(build.binary(">", self.length, 0), value, build.const(0, value.dtype))
 
     def _resolved(self, scalar: Expr) -> Expr:
-        """Return a value in terms of the registers as the earlier sweep left them."""
+        """Return a value in terms of the registers as the earlier pass left them."""
         for stmt in reversed(self.between):
             if isinstance(stmt, Store):
                 staged = Var("held", stmt.target.dtype)
@@ -105,7 +105,7 @@ class _Merger:
         return scalar
 
     def _is_result(self, op: str, x: Expr, scalar: Expr) -> bool:
-        """Tell whether the earlier sweep reduces `x` to a scalar. Then an infinite `x` gives NaN in either form."""
+        """Tell whether the earlier pass reduces `x` to a scalar. Then an infinite `x` gives NaN in either form."""
         if x.dtype not in _REALS or not self.late.isdisjoint(x.uses):
             return False
         if isinstance(x, Call) and isinstance(scalar, Call) and x.op == scalar.op == "cast" and op == "max":

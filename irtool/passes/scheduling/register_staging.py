@@ -18,7 +18,7 @@ from irtool.passes.scheduling.thread_mapping import Segment, ThreadMapping
 class RegisterStaging:
     """`views` gathers the flat views of buffers that the code needs.
 
-    A stream that is `kept` from sweep to sweep stays in its `cells`, or else in its `slots` in shared memory.
+    An element that is `kept` between passes stays in its `cells`, or else in its `slots` in shared memory.
     """
 
     def __init__(
@@ -96,7 +96,7 @@ class RegisterStaging:
         return self.mapping.at_elements(self.segment, build.guarded(guard, (store,), store.span), "vectorized")
 
     def loads(self, row_pass: int, is_common: bool) -> Body:
-        """Return the loads of one step, of the streams that rows have in common or else of the others."""
+        """Return the loads of one vector, of the elements that all rows have in common or else of the others."""
         made: Body = ()
         for each in (each for each in self.refs if row_pass in each.loaded_in and (each in self.common) == is_common):
             if each not in self.kept or row_pass == each.used_in[0]:
@@ -118,7 +118,7 @@ class RegisterStaging:
         return made
 
     def staged(self, body: Body, row_pass: int) -> Body:
-        """Let a sweep's statements use the arrays."""
+        """Let a pass's statements use the arrays."""
         own = [each for each in self.refs if row_pass in each.used_in]
 
         def cell(access: Access) -> Expr:

@@ -1,4 +1,4 @@
-"""The elements of global memory that a program's passes touch at every step, and so can move many at a time."""
+"""Finds the global accesses that a row program makes in every iteration, which can be vectorized and staged."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import groupby, takewhile
@@ -33,9 +33,9 @@ _LARGEST_VALUE: Final = 200  # nodes
 
 @node
 class RowAccess:
-    """`offset` is the element's in its buffer. If the line goes through neighbours, `base` is that of the first.
+    """`offset` is the element's in its buffer. If the row is contiguous, `base` is that of its first element.
 
-    Of the sweeps by their numbers, `loaded_in` start with a read of it, and `stored_in` store to it. It is read only
+    Of the passes by their numbers, `loaded_in` start with a read of it, and `stored_in` store to it. It is read only
     where `guard` holds.
     """
 
@@ -57,7 +57,7 @@ class RowAccess:
         return var not in self.offset.plus(Linear({var: 1}), -1).uses()
 
     def alignment(self, var: Var) -> int:
-        """Return what the offset at a loop's first step is a multiple of."""
+        """Return what the offset at a loop's first iteration is a multiple of."""
         return divisor_of(self.offset.plus(Linear({var: 1}), -1))
 
 
@@ -66,7 +66,7 @@ def divisor_of(form: Linear) -> int:
 
 
 def find_row_accesses(program: RowProgram, analyzer: Simplifier, fixed: Set[object]) -> list[RowAccess]:
-    """A stream must be the only use of a buffer that is stored to, and then its first use in a sweep must be certain.
+    """Each must be the only access to a buffer that is stored to, and then unconditional where a pass first makes it.
 
     `fixed` holds what an index may depend on besides the loops' variables.
     """
@@ -115,7 +115,7 @@ def find_row_accesses(program: RowProgram, analyzer: Simplifier, fixed: Set[obje
 
 
 def _is_regular(exprs: Sequence[Expr], known: Set[object], inner_vars: Set[Var]) -> bool:
-    """Tell whether expressions depend only on what is known, and on no memory that changes along the line."""
+    """Tell whether expressions depend only on what is known, and on no memory that varies along the row."""
     return all(each.uses <= known for each in exprs) and not any(inner_vars & each.uses for each in loads(*exprs))
 
 
@@ -133,7 +133,7 @@ def _load_guard(
 ) -> Expr | None:
     """Return the test under which a masked load can be made early.
 
-    From the first clause that depends on the line's data on, they are left out, if the element is there all the same.
+    From the first clause that depends on the row's data on, they are left out, if the element is in bounds anyway.
     """
 
     early = list(takewhile(lambda clause: _is_regular([clause], known, inner_vars), clauses))
@@ -202,7 +202,7 @@ def _with_value(item: RowStmt, buffer: Buffer, value: Expr) -> RowStmt:
 
 
 def with_accesses(fold: Fold, buffers: Iterable[Buffer], change: Callable[[Access], Expr]) -> Fold:
-    """Rewrite the loads in what a fold takes in."""
+    """Rewrite the loads in a fold's operands and condition."""
     statements = rewrite_accesses(tuple(map(Evaluate, (fold.condition, *fold.operands))), buffers, change)
     condition, *operands = (expressions(stmt)[0] for stmt in statements)
     return replace(fold, condition=condition, operands=tuple(operands))

@@ -1,7 +1,7 @@
-"""What each row of a nest does, if threads can share it: statements on scalars, and passes along one line.
+"""Recognises a nest as a row program, which threads can share: scalar statements, and passes over one inner nest.
 
-Every element that is fixed for a row, and stored to, becomes a register. A pass is a map, in which each step keeps to
-its own elements, or a fold into registers, or a running sum with a map that reads it.
+Every element that is fixed for a row, and stored to, becomes a register. A stage of a pass is a map, in which each
+iteration keeps to its own elements, or a fold into registers, or a running sum with a map that reads it.
 """
 
 from collections.abc import Callable, Sequence, Set
@@ -44,9 +44,9 @@ class NotRowProgram(Exception):
 
 @node
 class RowStage:
-    """With both a `fold` and a `body`, the body reads the running sum: with its own step's term if `is_inclusive`.
+    """With both a `fold` and a `body`, the body reads the running sum: with its own term if `is_inclusive`.
 
-    With a `summary`, the fold takes in a whole vector at a time. It returns the state of the lanes' operands, and appends lets.
+    A `summary` reduces a whole vector for the fold: given the lanes' operands, it appends lets and returns a state.
     """
 
     body: Body = ()
@@ -72,7 +72,7 @@ RowStmt: TypeAlias = Stmt | tuple[RowStage, ...]
 
 @node
 class RowProgram:
-    """A sweep is passes that can go along the line together. `results` store the registers that others will read."""
+    """`items` are scalar statements and passes: stages fused into one loop. `results` store the live-out registers."""
 
     rows: tuple[For, ...]
     inner_nest: tuple[For, ...]
@@ -86,7 +86,7 @@ class RowProgram:
 
     @property
     def is_ragged(self) -> bool:
-        """Whether only the device can know the line's length, which may then differ from row to row."""
+        """Whether only the device can know a row's length, which may then differ from row to row."""
         rows = {loop.var for loop in self.rows}
         return any(reads_memory(loop.stop) or rows & loop.stop.uses for loop in self.inner_nest)
 
@@ -102,7 +102,7 @@ def registers_set(item: RowStmt) -> set[Buffer]:
 
 
 def count_of(loops: tuple[For, ...]) -> Expr:
-    """Return how many steps some loops take together, in a type that holds it when rounded up to whole blocks."""
+    """Return the trip count of a nest, in a type that holds it when rounded up to whole blocks."""
     if (
         len(loops) == 1
         and loops[0].stop.dtype in INDEX_TYPES
@@ -162,7 +162,7 @@ class _Recognizer:
         return program
 
     def _with_common_loops(self, body: Body) -> Body:
-        """Let all passes have the same variables. One loop is left around each, to mark it."""
+        """Let all stages have the same variables. One loop is left around each, to mark it."""
         made: list[Stmt] = []
         values: Substitution = {}
         bounding = self.outer | self.nests.inputs if self.nest.loops else self.outer
@@ -231,12 +231,12 @@ class _Recognizer:
         return all(index.uses <= self.outer for index in access.indices)
 
     def _is_read(self, access: Access, stmt: Stmt, top: Stmt) -> bool:
-        """Tell whether every row, or every step, reads an element. If none has to, the element may be unwritten, or not there."""
+        """Tell whether every row or iteration reads an element. Otherwise it may be unwritten, or out of bounds."""
         is_sure = stmt is top or (isinstance(top, For) and stmt in top.body)
         return is_sure and not composite_call(stmt) and any(same_expr(access, each) for each in unguarded_loads(stmt))
 
     def _is_used(self, access: Access, first: Stmt, body: Body) -> Expr:
-        """Return the test that a row touches an element, which a line of no steps does not."""
+        """Return the test that a row touches an element, which an empty row does not."""
         test = build.binary(">", count_of(self.inner_nest), 0) if isinstance(first, For) else build.TRUE
         others = [stmt for stmt in body if not isinstance(stmt, For) and access.buffer in uses(stmt)]
         if not others or build.int_value(test):
@@ -297,7 +297,7 @@ class _Recognizer:
         return fold
 
     def _add(self, new: list[RowStage]) -> None:
-        """The passes of one loop stay in one sweep, since they may share its variables."""
+        """The stages of one loop stay in one pass, since they may share its variables."""
         last = self.items[-1] if self.items else None
         if isinstance(last, tuple) and not any(each.is_scan for each in (*last, *new)):
             unfinished = {target.buffer for each in last if each.fold for target in each.fold.targets}

@@ -1,6 +1,6 @@
-"""Maps thread and block indices to a row and to elements of its line, with bounds guards.
+"""Maps thread and block indices to a row and to elements of it, with bounds guards.
 
-A line is cut into segments: its whole, aligned vectors, and the few elements before and after them, which go one to a
+A row is cut into segments: its whole, aligned vectors, and a head and a tail of a few elements, which go one to a
 thread. So a guard is always for a whole vector, and never for a lane.
 """
 
@@ -37,9 +37,9 @@ def _blocks(program: RowProgram, config: LaunchConfig) -> Expr:
 
 @node
 class Segment:
-    """A part of the line, of which a thread takes `unroll` vectors of `lanes` elements at a time.
+    """A part of a row, of which a thread takes `unroll` vectors of `lanes` elements at a time.
 
-    `vector` numbers those from the segment's start, and `element` is a lane's position in the line. `values` gives the
+    `vector` numbers those from the segment's start, and `element` is a lane's position in the row. `values` gives the
     program's own variables. A vector is there if `is_in_bounds`.
     """
 
@@ -53,7 +53,7 @@ class Segment:
 
 
 class GridSplit:
-    """How a plan divides the work among blocks: `parts` share a row, each with `chunks` iterations along it.
+    """How the work is divided among blocks: `parts` share a row, each with `chunks` iterations along it.
 
     `lets` work out, on the host, what depends on symbolic sizes.
     """
@@ -82,7 +82,7 @@ class GridSplit:
 class ThreadMapping:
     """`thread` numbers those of a row. A thread's iterations are counted by `chunk`, `unroll_var` and `lane`.
 
-    `values` gives the rows' variables in terms of these. `segments` are in the line's order, and `main` is one of them.
+    `values` gives the rows' variables in terms of these. `segments` are in the row's order, and `main` is one of them.
     That one takes `chunks` iterations. All of a chunk's vectors are there if it `is_full`.
     """
 
@@ -185,7 +185,7 @@ class ThreadMapping:
         return repeat_loops([build.loop(self.lane, lanes, (), self.span, kind)], body) if body else ()
 
     def at_elements(self, segment: Segment, body: Body, kind: LoopKind = "unroll") -> Body:
-        """Run statements at each element of a vector, if that is real."""
+        """Run statements at each element of a vector, if that is in bounds."""
         inside = substituted(with_own_definitions(body), segment.values)
         made = build.guarded(segment.is_in_bounds, self.over_lanes(inside, segment.lanes, kind), self.span)
         # Only one thread ever touches an element that is stored to. These indices would hide that from insert-barriers.
@@ -194,7 +194,7 @@ class ThreadMapping:
         return made
 
     def in_rows(self, body: Body, test: Expr = build.TRUE, kind: LoopKind = "unroll") -> Body:
-        """Run statements for each of a thread's real rows."""
+        """Run statements for each of a thread's rows that is in bounds."""
         inside = self.over_lanes(substituted(body, self.values), self.config.across, kind)
         return build.guarded(build.all_of([test, self.is_row]), inside, self.span)
 

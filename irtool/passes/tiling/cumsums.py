@@ -1,6 +1,6 @@
-"""A thread's part of a `T.cumsum`.
+"""Lowers `T.cumsum` to a scan within each thread, and one across threads.
 
-Threads take a line in rounds. In each, a thread sums up its own run of neighbours, and a scan joins the threads'
+Threads take a row in rounds. In each, a thread sums up its own contiguous run, and a scan joins the threads'
 totals. A carry joins the rounds.
 """
 

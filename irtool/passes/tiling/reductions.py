@@ -1,4 +1,4 @@
-"""A thread's part of a `T.reduce`: it folds its own elements, and an allreduce joins it with the others."""
+"""Lowers `T.reduce` to a fold of each thread's own elements, and an allreduce."""
 
 from itertools import product
 from math import prod

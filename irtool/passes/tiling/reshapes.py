@@ -1,4 +1,4 @@
-"""Rewrites that keep a fragment in registers, where it would otherwise move to shared memory."""
+"""Keeps a fragment in registers where it would spill: narrows its threads, or splits its axes to match its views."""
 
 from itertools import pairwise
 from math import prod
@@ -56,7 +56,7 @@ def narrowed(program: TileProgram) -> Body:
 
 
 def _only_sets(operation: TileNest, fragment: Buffer, body: Body) -> bool:
-    """No barrier would order what it reads, once in a role, with the stores of another role."""
+    """No barrier would order what it reads, once in a warp partition, with the stores of another."""
     others = [use for use in operation.uses if use.buffer.storage is not fragment and not is_private(use.buffer)]
     if any(use.is_store or is_fragment(use.buffer) for use in others):
         return False

@@ -1,4 +1,4 @@
-"""The loops in which one thread takes its steps of a tile operation."""
+"""Builds the loops in which one thread runs its iterations of a tile operation."""
 
 from collections.abc import Iterable
 from math import gcd
@@ -18,7 +18,7 @@ _MAX_UNROLLED: Final = 4  # where no fragment needs its slots to be constants
 
 
 class AxisLoops(NamedTuple):
-    """A thread's way along one track. `loops` are empty, and `lanes` is the last of them if it takes neighbours."""
+    """A thread's loops along one axis. They have no bodies, and `lanes` is the last of them if it is contiguous."""
 
     mapping: AxisMapping
     loops: list[For]
@@ -29,7 +29,7 @@ class AxisLoops(NamedTuple):
 
 
 class TileLoops:
-    """`values` gives each of the operation's variables in terms of the legs' loops and the thread's `rank`."""
+    """`values` gives each of the operation's variables in terms of the axes' loops and the thread's `rank`."""
 
     def __init__(self, loop_layout: LoopLayout) -> None:
         self.loop_layout = loop_layout

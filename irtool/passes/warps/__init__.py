@@ -1,1 +1,1 @@
-"""How threads work together: teams, shuffles, scans, and the barriers around them."""
+"""Warp-level code: allreduces, scans, their participants, and barriers under divergence."""

@@ -1,4 +1,4 @@
-"""The code that reduces a state over a group of threads: its shuffles, and the shared workspace.
+"""Builds an allreduce over a group of threads, from shuffles and a workspace in shared memory.
 
 The group's digits are taken lowest first. One whose threads lie in a warp is reduced there, in one of three ways:
 

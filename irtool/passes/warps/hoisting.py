@@ -1,4 +1,4 @@
-"""Takes statements that every thread must run, such as barriers, out of the branches that only some take.
+"""Hoists convergent statements, such as barriers, out of divergent branches and loops.
 
 `if c: a; barrier; b` becomes `if c: a`, `barrier`, `if c: b`. A loop that threads leave at different times
 becomes one that all run to the longest, with such a branch inside.
@@ -32,7 +32,7 @@ class Hoister:
         return not self.convergent.isdisjoint(walk((stmt,)))
 
     def hoist(self, body: Body) -> Body:
-        """Rewrite a body so that all threads run each of the escaping statements."""
+        """Rewrite a body so that all threads run each of the convergent statements."""
         return map_body(body, self._hoist) if self.convergent else body
 
     def _hoist(self, stmt: Stmt) -> Body:
@@ -63,11 +63,11 @@ class Hoister:
         return made
 
     def _is_speculable(self, *exprs: Expr) -> bool:
-        """Tell whether values are alike in all threads, and safe to compute even if none takes the branch."""
+        """Tell whether values are uniform, and safe to compute even if no thread takes the branch."""
         return all(self.analyzer.proves(in_bounds(load)) for load in loads(*exprs)) and not self.uniformity.of(*exprs)
 
     def under(self, test: Expr, body: Body, span: Span | None) -> Body:
-        """Return a body that runs only where a test holds, all but the escaping statements in it."""
+        """Return a body that runs only where a test holds, all but the convergent statements in it."""
         last = max((at for at, stmt in enumerate(body) if self._holds_convergent(stmt)), default=-1)
         made: list[Stmt] = []
         run: list[Stmt] = []
@@ -109,7 +109,7 @@ class Hoister:
         return replace(loop, var=counter, start=build.const(0, dtype), stop=trips, step=1, body=(position, *body))
 
     def _extreme(self, form: Linear, sign: int) -> Linear | None:
-        """Return a form, alike in all threads, that is at least this one; with a negative `sign`, at most."""
+        """Return a uniform form that is at least this one; with a negative `sign`, at most."""
         total = number(form.constant)
         for atom, coefficient in form.terms.items():
             direction = sign if coefficient > 0 else -sign

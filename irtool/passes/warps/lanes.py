@@ -1,4 +1,4 @@
-"""What code for a team of threads is built from: the digits of their numbers, masks and shuffles."""
+"""Builds the pieces of warp-level code: the digits of a thread's number, lane masks and shuffles."""
 
 from collections.abc import Callable
 

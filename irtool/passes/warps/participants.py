@@ -1,4 +1,4 @@
-"""Which threads carry out an allreduce, and whether they can do it where it stands."""
+"""Finds the threads that take part in an allreduce, and whether it must be hoisted out of its branch."""
 
 from dataclasses import field
 from math import prod
@@ -69,7 +69,7 @@ class ParticipantFinder:
         raise no_digits(self.stmt)
 
     def _whole_warps(self) -> Participants | None:
-        """Return the team of a branch that a range of warps takes."""
+        """Return the participants in a branch that a range of warps takes."""
         if any(build.int_value(extent) is None for extent in self.extents.values()):
             return None
         active = ActiveThreads(self.kernel.body).of(self.stmt, self.above)

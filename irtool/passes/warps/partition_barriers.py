@@ -1,4 +1,4 @@
-"""In TileLang, a `T.sync_threads()` in a branch on the thread's number waits only for the threads of that branch."""
+"""Narrows a block barrier in a branch on the thread's number to that branch's threads, as TileLang means it."""
 
 from functools import cache, partial
 

@@ -1,4 +1,4 @@
-"""Sums up one value of each thread along a digit of their numbers.
+"""Builds a prefix sum of one value of each thread, along a digit of their numbers.
 
 A warp scans its own threads with shuffles. Several warps pass their totals through shared memory.
 """
