@@ -132,8 +132,10 @@ class StatementOp(Operation):
         return any(each.form == "result" for each in self.operands)
 
     def __call__(self: "_Op", *args: Expr, span: Span | None = None, **options: int) -> "Intrinsic[_Op]":
-        defaults = {each.name: int(each.default) for each in self.options if each.default is not None}
-        return Intrinsic(self, args, span, defaults | options)
+        for name, default, _ in self.options:
+            value = options[name] if default is None else options.get(name, default)
+            options[name] = int(bool(value) if isinstance(default, bool) else value)
+        return Intrinsic(self, args, span, options)
 
     def effects(self, stmt: "Intrinsic[StatementOp]") -> list[Effect]:
         """Return what a statement does to each of its operands."""

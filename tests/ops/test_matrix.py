@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import FRAGMENT, check, fault, is_blamed, seeds, tiles
+from helpers import FRAGMENT, check, fault, is_blamed, reread, seeds, tiles
 from operation_programs import gemm
 
 from irtool import api
@@ -22,8 +22,8 @@ def test_the_printed_forms_of_tilelang_mean_the_short_one():
     regions = "T.region(A[0, 0], 1, 4, 8), T.region(B[0, 0], 1, 2, 8), T.region(C[0, 0], 2, 4, 2)"
     printed = f"T.gemm({regions}, T.bool(False), T.bool(True), 4, 2, 8, 1, T.bool(True), 0, 0, 0)"
     older = f"T.gemm_py({regions}, T.uint1(False), T.uint1(True), 4, 2, 8, 0, T.uint1(True), 8, 8, 0, 0, 1, 0, 0, 0, 0)"
-    short = "T.gemm(A, B, C, transpose_B=True, clear_accum=True)"
-    assert len({api.text(api.parse(product(line, B=(2, 8)))) for line in (printed, older, short)}) == 1
+    short = "T.gemm(A, B, C, transpose_B=2, clear_accum=True)"
+    assert len({api.text(reread(api.parse(product(line, B=(2, 8))))) for line in (printed, older, short)}) == 1
 
 
 def test_narrow_floats_are_summed_in_float32():
