@@ -1,4 +1,4 @@
-"""Times the simulator with all its checks, the reference evaluator and a whole check, on four shapes of sum."""
+"""Times the simulator with all its checks, the source in wide arithmetic and a whole check, on four shapes of sum."""
 
 import os
 import platform
@@ -16,7 +16,10 @@ from rich.console import Console
 from rich.table import Table
 
 from irtool import api
-from irtool.sim.reference.evaluator import evaluate_function
+from irtool.check.experiment import Experiment
+from irtool.check.trials import one_trial
+from irtool.runtime.arguments import given_arguments
+from irtool.target.devices import Target
 
 SHAPES = {"rows": (4096, 1024, 128), "tall": (131072, 32, 32), "wide": (16, 262144, 256), "full": (1, 4194304, 1024)}
 SUM = """
@@ -68,9 +71,10 @@ def seconds(action: Callable[[], object]) -> float:
 def measure(rows: int, length: int, threads: int) -> list[float]:
     module = api.parse(SUM.format(rows=rows, length=length, threads=threads))
     (function,), a = module.functions, np.random.default_rng(0).standard_normal((rows, length), np.float32)
+    arguments = given_arguments(function, {"A": a})
     return [
         a.size / seconds(lambda: api.run(module, {"A": a})),
-        a.size / seconds(lambda: evaluate_function(function, {}, {function.buffer_params[0]: a[None]}, 1)),
+        a.size / seconds(lambda: Experiment(function, arguments, one_trial(arguments), Target())),
         seconds(lambda: api.check(module)),
     ]
 
@@ -78,7 +82,7 @@ def measure(rows: int, length: int, threads: int) -> list[float]:
 def main() -> None:
     environment = os.environ | {"NUMBA_ENABLE_CUDASIM": "1"}
     peer = float(subprocess.check_output([sys.executable, "-c", NUMBA], env=environment))
-    table = Table("sum", "threads", "simulator", "over numba's", "reference", "check", box=box.MARKDOWN)
+    table = Table("sum", "threads", "simulator", "over numba's", "wide source", "check", box=box.MARKDOWN)
     for name, (rows, length, threads) in SHAPES.items():
         simulated, evaluated, checked = measure(rows, length, threads)
         rates = [f"{simulated / 1e6:.0f} M/s", f"{simulated / peer:,.0f}x", f"{evaluated / 1e6:.0f} M/s"]

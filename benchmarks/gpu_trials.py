@@ -10,6 +10,7 @@ import numpy as np
 
 from irtool import api
 from irtool.codegen.emitting import emit_program
+from irtool.interp.numerics import as_memory, from_memory, memory_type
 from irtool.ir.types import find_dtype
 from irtool.runtime import device, nvrtc
 from irtool.runtime.backends import Job
@@ -17,7 +18,6 @@ from irtool.runtime.messages import Call
 from irtool.runtime.plan import Plan, plan_launches
 from irtool.runtime.stopwatch import Stopwatch
 from irtool.runtime.timing import eviction_cubin
-from irtool.sim.numerics import as_memory, from_memory, memory_type
 from irtool.target.devices import Target
 
 TIME_LIMIT = 30

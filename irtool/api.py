@@ -15,7 +15,7 @@ from irtool.ir import build
 from irtool.ir.nodes import Function, Module
 from irtool.ir.traverse import bind_sizes, replace
 from irtool.ir.types import SCALARS
-from irtool.runtime.backends import TIME_LIMIT, Backend, Job, find_backend
+from irtool.runtime.backends import MAX_WORK, TIME_LIMIT, Backend, Job, find_backend
 from irtool.syntax.coercion import literal
 from irtool.syntax.context import Definitions
 from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
@@ -26,11 +26,11 @@ from irtool.workers import jobs_for, spread
 
 if TYPE_CHECKING:  # these are slow to import, and each command needs only some
     from irtool.check.verdicts import Verdict
+    from irtool.interp.counters import Stats
+    from irtool.interp.numerics import Array
     from irtool.passes.pipeline import Lowered
     from irtool.runtime.arguments import Arguments
     from irtool.runtime.timing import Timing
-    from irtool.sim.numerics import Array
-    from irtool.sim.tally import Stats
 
 __all__ = [
     "Diagnostic",
@@ -253,22 +253,24 @@ def run(
     allow_unwritten: bool = False,
     stats: bool = False,
     time_limit: float = TIME_LIMIT,
+    max_work: int = MAX_WORK,
 ) -> Results:
     """Lower a module's function, and run it on a backend. Without `inputs`, they are drawn from the seed.
 
     An output that is neither given nor wholly written is a fault, unless `allow_unwritten`. `time_limit` is the
-    seconds that compiled code may take. With `stats`, the simulator counts what the run would cost a GPU.
+    seconds that compiled code may take, and `max_work` the units of work that the simulator may. With `stats`, it
+    counts what the run would cost a GPU.
     """
     from irtool.analysis.accesses import written
+    from irtool.interp.counters import Counters
     from irtool.runtime.arguments import require_written
-    from irtool.sim.tally import Tally
 
-    function, runner, tally = _entry(module), find_backend(backend), Tally() if stats else None
+    function, runner, counters = _entry(module), find_backend(backend), Counters() if stats else None
     if stats and runner.COMPILES:
         raise UsageError("only the simulator counts: with --stats, leave --backend out")
     with located_in(module.source):
         job, arguments = _prepare(module, inputs, passes, target, runner, seed, time_limit)
-        outcome = runner.run(job._replace(tally=tally))
+        outcome = runner.run(job._replace(max_work=max_work, counters=counters))
         locate(outcome.warnings, module.source)
         contents = {buffer.name: each for buffer, each in outcome.contents.items()}
         stored = written(function.body)
@@ -277,7 +279,8 @@ def run(
         for name in () if allow_unwritten else outputs:
             require_written(function, name, unwritten[name])
     arrays = {name: each.values for name, each in contents.items()}
-    return Results(arrays, outputs, unwritten, arguments.chosen, outcome.warnings, tally.result() if tally else None)
+    costs = counters.result() if counters else None
+    return Results(arrays, outputs, unwritten, arguments.chosen, outcome.warnings, costs)
 
 
 def bench(
@@ -289,18 +292,22 @@ def bench(
     seed: int = 0,
     check: bool = True,
     time_limit: float = TIME_LIMIT,
+    max_work: int = MAX_WORK,
 ) -> Timing:
-    """Time a module's function on the GPU. Unless `check` is false, its result must first match the reference."""
+    """Time a module's function on the GPU. Unless `check` is false, its result must first match the source's."""
     from irtool.check.compare import Tolerance
-    from irtool.check.experiment import given_experiment, on_backend
+    from irtool.check.experiment import Experiment
+    from irtool.check.runners import on_backend
+    from irtool.check.trials import one_trial
     from irtool.runtime.timing import time_job
 
     gpu = find_backend("cuda")
     with located_in(module.source):
         job, arguments = _prepare(module, inputs, passes, target, gpu, seed, time_limit)
         if check:
-            experiment = given_experiment(_entry(module), arguments, job.target.warp_size)
-            for mismatch in experiment.run(job.function, on_backend(gpu, job.target, time_limit), Tolerance())[1]:
+            experiment = Experiment(_entry(module), arguments, one_trial(arguments), job.target, max_work=max_work)
+            runner = on_backend(gpu, job.target, time_limit)
+            for mismatch in experiment.run(job.function, runner, Tolerance(), is_compiled=True).findings:
                 raise mismatch
         return time_job(job, arguments.chosen, check)
 
@@ -313,6 +320,7 @@ def tune(
     seed: int = 0,
     check: bool = True,
     time_limit: float = TIME_LIMIT,
+    max_work: int = MAX_WORK,
 ) -> dict[str, Timing]:
     """Search the options of schedule-reductions on the GPU. Return the timing of each `passes`, the best first."""
     from irtool.analysis.pending import is_unscheduled
@@ -322,7 +330,10 @@ def tune(
         raise UsageError("there is nothing to tune: only a function that binds no thread is scheduled")
 
     def measure(passes: str, is_checked: bool) -> Timing:
-        return bench(module, inputs, passes, target, seed=seed, check=check and is_checked, time_limit=time_limit)
+        is_checked &= check
+        return bench(
+            module, inputs, passes, target, seed=seed, check=is_checked, time_limit=time_limit, max_work=max_work
+        )
 
     return search(lambda passes: emit(replace(module, functions=(_entry(module),)), passes, target), measure)
 
@@ -340,6 +351,7 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     time_limit: float = TIME_LIMIT,
+    max_work: int = MAX_WORK,
     read: Callable[[Path], Module] = load,
 ) -> list[Verdict]:
     """Run every stage against what the source means, and return a verdict on each function.
@@ -349,10 +361,10 @@ def check(
     """
     from irtool.check.checking import Dumps, check_dumps, check_passes, read_dumps
     from irtool.check.compare import Tolerance
-    from irtool.check.judge import Settings
+    from irtool.check.settings import Settings
     from irtool.check.stages import LOWERED
 
-    settings = Settings(inputs, seed, trials, Tolerance(rtol, atol), backend, time_limit)
+    settings = Settings(inputs, seed, trials, Tolerance(rtol, atol), backend, time_limit, max_work)
     machine = parse_target(target) if target else None
     if isinstance(subject, Module) and not against:
         return check_passes(subject, passes, machine, settings)

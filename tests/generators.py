@@ -7,8 +7,8 @@ from random import Random
 import numpy as np
 from helpers import indent, kernel, nest, whole_numbers
 
+from irtool.interp.numerics import convert
 from irtool.ir.types import find_dtype
-from irtool.sim.numerics import convert
 
 EXTENTS = (1, 2, 3, 4, 5, 7, 8, 16, 24, 26, 32, 33, 48, 64, 96, 128, 200, 288, 512, 1024)
 AXES = ("threadIdx.x", "threadIdx.y", "threadIdx.z")

@@ -8,11 +8,18 @@ import numpy as np
 import pytest
 
 from irtool import api
+from irtool.diagnostics import located_in
+from irtool.interp.arithmetic import WIDE
+from irtool.interp.interpreter import Options, interpret
+from irtool.interp.program import Program
 from irtool.ir.equal import structurally_equal
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import replace, walk
 from irtool.ops.barrier import BarrierOp
 from irtool.passes.registry import DEFAULT_CHAIN, FRONT_ENDS
+from irtool.runtime.arguments import given_arguments
+from irtool.runtime.backends import MAX_WORK
+from irtool.target.devices import target_of
 
 CHAIN = [name for name in DEFAULT_CHAIN if name not in FRONT_ENDS]
 """The passes that a scheduled kernel of TVM's goes through."""
@@ -97,6 +104,17 @@ def is_blamed(text, source=None):
     """Tell whether `check` finds fault with irtool's lowering of a text, or with the text against a source."""
     (verdict,) = api.check(api.parse(text), against=source and api.parse(source))
     return verdict.error is not None
+
+
+def in_wide_arithmetic(text, inputs, max_work=MAX_WORK):
+    """Return the parameters of a function after a run of it as written, in which nothing is rounded."""
+    module = api.parse(text)
+    (function,), options = module.functions, Options(max_work, WIDE, on_target=False, judges_races=False)
+    scalars, arrays, _ = given_arguments(function, inputs)
+    trial = {param: array[None] for param, array in arrays.items()}
+    with located_in(module.source):
+        outcome = interpret(Program(function), target_of(function), scalars, trial, 1, options)
+    return {param.name: contents.values[0] for param, contents in outcome.contents.items()}
 
 
 def barriers(module):

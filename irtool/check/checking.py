@@ -7,7 +7,8 @@ from pathlib import Path
 from typing import Final
 
 from irtool.analysis.pending import pending_passes
-from irtool.check.judge import Settings, judge
+from irtool.check.judge import judge
+from irtool.check.settings import Settings
 from irtool.check.stages import Stage, dumped_stages, own_stages
 from irtool.check.verdicts import Verdict
 from irtool.diagnostics import Diagnostic, UsageError, located_in

@@ -1,21 +1,27 @@
-"""Compares what a stage computed with what the reference evaluator expects."""
+"""Compares a stage's outputs with the source's, and takes samples of the source's own errors until those explain it."""
 
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
 from math import inf
-from typing import Final, NamedTuple
+from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span, UsageError, count
+from irtool.interp.interpreter import Contents
+from irtool.interp.numerics import Array, differs, element_name
 from irtool.ir.nodes import Buffer
-from irtool.sim.numerics import Array, element_name
-from irtool.sim.reference.evaluator import Expected
-from irtool.sim.simulator import Contents
 
-_MARGIN: Final = 2  # the reference rounds too, and a compiler may regroup a sum outside any reduction
+_MARGIN: Final = 4  # how many times as far as any sample is "far further"
+_MOST_SAMPLES: Final = 64
+_POOLED: Final = 1024  # elements of a trial that stand for all of it
+
+Arrays: TypeAlias = dict[Buffer, Array]
+"""Something about each element of each output, with a first axis of trials."""
 
 
 class Tolerance(NamedTuple):
-    """If either is given, they take the place of the bounds that the reference works out. Integers stay exact."""
+    """If either is given, they take the place of both questions. Integers stay exact."""
 
     rtol: float | None = None
     atol: float | None = None
@@ -25,11 +31,94 @@ class Tolerance(NamedTuple):
             if value is not None and not 0 <= value < inf:
                 raise UsageError(f"--{name} must be a finite number that is not negative, but is {value}")
 
-    def allowed(self, param: Buffer, want: Expected) -> Array:
-        if self == Tolerance() or not param.dtype.is_float:
-            return want.slack * _MARGIN
-        allowed: Array = (self.atol or 0) + (self.rtol or 0) * np.nan_to_num(np.abs(want.value), posinf=0)
-        return allowed
+
+class Expected:
+    """A parameter after the source's run, in each trial. `is_input` says that the stage is given its first contents."""
+
+    def __init__(self, value: Array, is_written: Array, is_input: bool) -> None:
+        self.value = value
+        self.is_written = is_written
+        self.is_input = is_input
+
+    def at(self, trials: slice | list[int]) -> "Expected":
+        return Expected(self.value[trials], self.is_written[trials], self.is_input)
+
+    @cached_property
+    def size(self) -> Array:
+        """Of each finite value."""
+        size: Array = np.abs(self.value, dtype=np.float64)
+        return size if np.isfinite(size).all() else np.where(np.isfinite(size), size, 0)
+
+    def distance(self, got: Contents, tells_specials: bool = True) -> Array:
+        """Return how far off each element is. Unless it `tells_specials`, an infinity is as good as a NaN."""
+        (values, unwritten), want = got, self.value
+        with np.errstate(all="ignore"):
+            error = np.abs(np.subtract(values, want, dtype=np.float64))
+        if want.dtype.kind != "f":  # in floats, a difference of large integers could vanish
+            error = np.maximum(error, values != want)
+        elif (is_special := ~np.isfinite(error)).any():
+            is_other = differs(values, want) & (tells_specials | np.isfinite(values) | np.isfinite(want))
+            error = np.where(is_special, np.where(is_other, np.inf, 0), error)
+        if unwritten.any() or not self.is_written.all():
+            # What the source leaves alone must keep what it held: its input, or nothing.
+            is_spoiled = ~unwritten & ((error > 0) | (not self.is_input))
+            error = np.where(np.where(self.is_written, unwritten, is_spoiled), np.inf, error * self.is_written)
+            error[np.isnan(error)] = 0
+        return np.asarray(error)
+
+
+def typical(sizes: Array) -> Array:
+    """Return, for each trial, the median of its sizes that are finite and above 0."""
+    rows = sizes.reshape(len(sizes), -1)
+    rows = np.sort(rows[:, :: max(1, rows.shape[1] // _POOLED) | 1], axis=1)
+    low, high = (rows == 0).sum(axis=1), np.isfinite(rows).sum(axis=1)
+    middle = rows[np.arange(len(rows)), np.minimum((low + high) // 2, rows.shape[1] - 1)] if rows.size else 0
+    return np.where(high > low, middle, 0).reshape(-1, *[1] * (sizes.ndim - 1))
+
+
+Sampler: TypeAlias = Callable[[int, list[int]], Arrays]
+"""Runs a function with the errors of some seed on some trials, and returns how far that moves its outputs."""
+
+
+class Allowance:
+    """How far off each element may be. It starts at a `floor`, and grows with the samples that `samplers` take.
+
+    If it `pools` them, an element that a sample has moved at all may move as far as its trial's elements usually do.
+    """
+
+    def __init__(self, floor: Arrays, samplers: Sequence[Sampler] = (), patience: int = 0, pools: bool = False) -> None:
+        self.allowed = floor
+        self._samplers = samplers
+        self._patience = patience
+        self._pools = pools
+        self._samples = 0
+
+    def widen(self, moved: Arrays, trials: list[int]) -> None:
+        for param in self.allowed.keys() & moved.keys():
+            spread = moved[param] if param.dtype.is_float else np.where(moved[param] > 0, np.inf, 0)
+            if self._pools:
+                spread = np.where(spread > 0, np.maximum(spread, typical(spread)), 0)
+            with np.errstate(over="ignore"):
+                self.allowed[param][trials] = np.maximum(self.allowed[param][trials], _MARGIN * spread)
+
+    def first_wrong(self, errors: Arrays) -> int | None:
+        """Return the first trial with an error that stays too large. A sample that halves their number earns more."""
+        focus, least, taken, fruitless = -1, 0, 0, 0
+        while True:
+            flags = [(error > self.allowed[param][: len(error)]) for param, error in errors.items()]
+            counts = sum((each.reshape(len(each), -1).sum(axis=1) for each in flags), np.zeros(1, np.int64))
+            if not (failing := np.flatnonzero(counts).tolist()):
+                return None
+            if failing[0] != focus:
+                focus, least, taken, fruitless = failing[0], counts[failing[0]], 0, 0
+            elif 2 * counts[focus] <= least:
+                least, fruitless = counts[focus], 0
+            if fruitless >= self._patience or taken >= _MOST_SAMPLES:
+                return focus
+            trials = failing if fruitless < 2 else [focus]
+            for sampler in self._samplers:
+                self.widen(sampler(self._samples, trials), trials)
+            self._samples, taken, fruitless = self._samples + 1, taken + 1, fruitless + 1
 
 
 class Errors(NamedTuple):
@@ -42,40 +131,32 @@ class Errors(NamedTuple):
         return Errors(*map(max, self, other))
 
 
-def compare(
-    param: Buffer, got: Contents, want: Expected, is_judged: Array, tolerance: Tolerance, span: Span | None
-) -> tuple[Errors, Diagnostic | None]:
-    """Both have a first axis of trials, of which `is_judged` marks those that count."""
-    with np.errstate(all="ignore"):
-        allowed = tolerance.allowed(param, want)
-        is_judged = is_judged.reshape(-1, *[1] * (want.value.ndim - 1))
-        differs = (got.values != want.value) & ((got.values == got.values) | (want.value == want.value))
-        is_compared = want.is_written & is_judged & differs & ~got.unwritten & (allowed < np.inf)
-        # In floats, a difference of large integers could vanish.
-        error = np.maximum(np.abs(got.values - want.value.astype(np.float64, copy=False)), not param.dtype.is_float)
-        error = np.where(is_compared, np.where(error == error, error, np.inf), 0)
-        errors = Errors(float(error.max(initial=0)), float(np.fmax.reduce(error / allowed, axis=None, initial=0)))
-        # What the source leaves alone must keep what it held: its input, or nothing.
-        is_spoiled = ~got.unwritten & (differs if want.is_input else True)
-        wrong = (error > allowed) | (is_judged & np.where(want.is_written, got.unwritten, is_spoiled))
-    if not wrong.any():
-        return errors, None
+def summary(errors: Arrays, allowed: Mapping[Buffer, Array]) -> Errors:
+    """Leave out the elements that may be anything."""
+    found = Errors()
+    for param, error in errors.items():
+        if error.any():
+            bound = allowed[param][: len(error)]
+            with np.errstate(all="ignore"):
+                share = np.fmax.reduce(error / bound, axis=None, initial=0)
+            found = found.joined(Errors(float(error.max(where=bound < inf, initial=0)), float(share)))
+    return found
 
-    trial, *_ = at = tuple(map(int, np.unravel_index(np.argmax(wrong), wrong.shape)))
-    element = f"`{element_name(param.name, wrong[trial])}`"
-    right = _spelled(want.value[at], param)
+
+def mismatch(param: Buffer, got: Contents, want: Expected, wrong: Array, span: Span | None) -> Diagnostic:
+    """Report the first wrong element of one trial."""
+    at = np.unravel_index(np.argmax(wrong), wrong.shape)
+    element, right = f"`{element_name(param.name, wrong)}`", spelled(want.value[at], param)
     if got.unwritten[at]:
         message = f"{element} is never written, but should be {right}"
     elif not want.is_written[at]:
-        message = f"{element} is set to {_spelled(got.values[at], param)}, but should be left alone"
+        message = f"{element} is set to {spelled(got.values[at], param)}, but should be left alone"
     else:
-        message = f"{element} is {_spelled(got.values[at], param)}, but should be {right}"
-        message += f", to within {allowed[at]:.2g}" * bool(allowed[at])
-    label = f"{wrong[trial].sum():,} of its {count(wrong[trial].size, 'element')} came out wrong"
-    finding = Diagnostic("mismatch", message, span, label)
-    finding.trial = trial
-    return errors, finding
+        message = f"{element} is {spelled(got.values[at], param)}, but should be {right}"
+    return Diagnostic(
+        "mismatch", message, span, f"{wrong.sum():,} of its {count(wrong.size, 'element')} came out wrong"
+    )
 
 
-def _spelled(value: Array, param: Buffer) -> str:
+def spelled(value: Array, param: Buffer) -> str:
     return f"{float(value):.{17 if param.dtype.bits == 64 else 8}g}" if param.dtype.is_float else str(value)

@@ -1,39 +1,29 @@
 """Runs the stages of one function in order, at each set of sizes, and finds the first that is wrong."""
 
 from collections.abc import Callable, Mapping
-from typing import Final, NamedTuple
+from typing import Final
 
 from irtool.analysis.pending import is_unscheduled, needs_lowering
-from irtool.check.compare import Tolerance
-from irtool.check.experiment import Experiment, on_backend, simulator
+from irtool.check.experiment import Experiment
 from irtool.check.preparation import Setup
+from irtool.check.runners import interpreter, on_backend
+from irtool.check.settings import Settings
 from irtool.check.sizes import Sizes
 from irtool.check.stages import Stage
 from irtool.check.verdicts import Row, Status, Verdict
 from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in
+from irtool.interp.budget import TooLarge
+from irtool.interp.interpreter import Options
+from irtool.interp.reduction_races import ReductionRaces
 from irtool.ir.nodes import Function, Var
 from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
-from irtool.runtime.backends import TIME_LIMIT, find_backend
-from irtool.sim.budget import TooLarge
-from irtool.sim.numerics import Array
-from irtool.sim.reference.whiles import WAITS
+from irtool.runtime.backends import find_backend
 from irtool.target.devices import Target
 
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")
-
-
-class Settings(NamedTuple):
-    """Without `inputs`, the trials are drawn from the seed; `trials` says how many, in the place of the default."""
-
-    inputs: Mapping[str, Array] | None = None
-    seed: int = 0
-    trials: int | None = None
-    tolerance: Tolerance = Tolerance()
-    backend: str = "sim"
-    time_limit: float = TIME_LIMIT
 
 
 StagesAt = Callable[[Mapping[Var, float]], list[Stage]]
@@ -53,7 +43,7 @@ def judge(
             sets = sizes.sets([each for each in forms if isinstance(each, Function)])
         else:
             sets = [given_arguments(function, settings.inputs)]
-    setup = Setup(function, target, sizes, settings.seed, settings.trials, is_foreign)
+    setup = Setup(function, target, sizes, settings, is_foreign)
     for at, arguments in enumerate(sets):
         with part(at, len(sets)):
             run = _Run(verdict, setup, stages_at, settings)
@@ -74,6 +64,8 @@ class _Run:
         self.settings = settings
         self.stages: list[Stage] = []
         self.skipped: list[tuple[int, Diagnostic]] = []
+        self.deferred: list[tuple[int, Function]] = []
+        """The stages that gave the very bits of the one before, and so have not yet run in wide arithmetic."""
 
     def _lay_out(self, arguments: Arguments) -> None:
         stages, backend = self.stages_at(arguments.scalars), self.settings.backend
@@ -100,7 +92,7 @@ class _Run:
             return
         if self.setup.arguments is not arguments:
             self._lay_out(self.setup.arguments)
-        if experiment.rejection and experiment.is_drawn and experiment.rejection[1] != WAITS:
+        if experiment.rejection and experiment.is_drawn:
             (span, reason), source = experiment.rejection, self.stages[0].source
             if not is_last_chance:
                 return
@@ -115,7 +107,7 @@ class _Run:
         if not verdict.error:
             self._require_a_stage()
         if not (verdict.error or experiment.rejection):
-            verdict.warn(verdict.rows[0], experiment.gaps(self.settings.tolerance))
+            verdict.warn(verdict.rows[0], experiment.gaps())
 
     def _require_a_stage(self) -> None:
         """A check that had to skip all that the compiler changed has shown nothing."""
@@ -127,7 +119,7 @@ class _Run:
 
     def _blame_source(self, fault: Diagnostic) -> None:
         setup = self.setup
-        is_of_a_trial = fault.code in ("out-of-bounds", "limit", "race") and not isinstance(fault, TooLarge)
+        is_of_a_trial = fault.code not in _CANNOT_RUN and not isinstance(fault, TooLarge)
         if setup.trials and is_of_a_trial:
             self.verdict.inputs = setup.describe(fault, *setup.trials)
         elif setup.options():
@@ -165,6 +157,8 @@ class _Run:
                 continue
             with part(at + 1, len(stages) + 1, stage.name):
                 finding = self._stage(at, experiment)
+            if finding and self._catch_up(experiment, is_suspect=finding.code == "mismatch"):
+                return
             if finding:
                 # A right stage vouches for the source's values. A race in it shows later, or a pass refuses it.
                 is_suspect = is_vouched_for and (not last or finding.code in ("race", "unsupported"))
@@ -173,13 +167,11 @@ class _Run:
                 self._conclude(*((0, earlier) if earlier and is_inherited else (at, finding)), experiment)
                 return
             last = stage if rows[at].status == "ok" else last
+        self._catch_up(experiment, is_suspect=False)
 
     def _is_inherited(self, finding: Diagnostic, of_source: Diagnostic) -> bool:
         """Before it is lowered, a sum rounds more, and so may miss the user's tolerance for a reason of its own."""
-        if of_source.code != "mismatch":
-            return of_source.code != "limit"
-        is_derived = self.settings.tolerance == Tolerance()
-        return finding.code == "mismatch" and (is_derived or finding.message == of_source.message)
+        return finding.message == of_source.message if of_source.code == "mismatch" else of_source.code != "limit"
 
     def _asks_more(self, stage: Stage, before: Stage) -> bool:
         is_lowered = isinstance(stage.function, Function) and not needs_lowering(stage.function)
@@ -188,16 +180,18 @@ class _Run:
     def _stage(self, at: int, experiment: Experiment) -> Diagnostic | None:
         """Run one stage, fill in its row, and return what is wrong with it."""
         stage, row, settings = self.stages[at], self.verdict.rows[at], self.settings
-        runner, most = simulator(self.target, stage.judges_races, is_source=not at), None
         if stage.is_compiled:
-            runner, most = (
-                on_backend(find_backend(settings.backend), self.target, settings.time_limit),
-                _MAX_COMPILED_TRIALS,
-            )
+            runner = on_backend(find_backend(settings.backend), self.target, settings.time_limit, _MAX_COMPILED_TRIALS)
+        else:
+            observers = [] if at else [ReductionRaces()]
+            options = Options(judges_races=stage.judges_races, observers=observers, max_work=settings.max_work)
+            runner = interpreter(self.target, options)
         try:
             if isinstance(stage.function, Diagnostic):
                 raise stage.function
-            errors, findings = experiment.run(stage.function, runner, settings.tolerance, most)
+            errors, findings, is_deferred = experiment.run(
+                stage.function, runner, settings.tolerance, stage.is_compiled
+            )
         except Diagnostic as fault:
             if not (stage.is_optional and (fault.code in _CANNOT_RUN or fault is stage.function)):
                 return fault
@@ -206,8 +200,28 @@ class _Run:
             return None
         row.status, row.errors = "ok", errors.joined(row.errors or errors)
         row.is_race_free = stage.judges_races and not stage.is_compiled and not needs_lowering(stage.function)
+        finding = self._sort_out(row, findings)
+        if is_deferred:
+            self.deferred.append((at, stage.function))
+        elif at and not (finding or stage.is_compiled):
+            self.deferred.clear()
+        return finding
+
+    def _sort_out(self, row: Row, findings: list[Diagnostic]) -> Diagnostic | None:
         self.verdict.warn(row, [each for each in findings if each.is_warning])
         return next((each for each in findings if not each.is_warning), None)
+
+    def _catch_up(self, experiment: Experiment, is_suspect: bool) -> bool:
+        """Ask the first question of the last stage that was spared it, and if there is cause, of each in turn."""
+
+        def ask(at: int, function: Function) -> Diagnostic | None:
+            return self._sort_out(self.verdict.rows[at], experiment.same_function(function, self.settings.tolerance)[1])
+
+        for at, function in self.deferred if self.deferred and (is_suspect or ask(*self.deferred[-1])) else ():
+            if finding := ask(at, function):
+                self._conclude(at, finding, experiment)
+                return True
+        return False
 
     def _conclude(self, at: int, finding: Diagnostic, experiment: Experiment) -> None:
         verdict, stage = self.verdict, self.stages[at]

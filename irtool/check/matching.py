@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, UsageError
+from irtool.interp.numerics import register_type
 from irtool.ir.nodes import Buffer, Function, Var
 from irtool.ir.traverse import needed_scalars
 from irtool.runtime.arguments import given_arguments, shape_of
-from irtool.sim.numerics import register_type
 
 
 class Match(NamedTuple):

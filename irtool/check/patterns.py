@@ -9,6 +9,7 @@ from typing import Final
 
 import numpy as np
 
+from irtool.interp.numerics import Array
 from irtool.ir.build import DIVISIONS
 from irtool.ir.nodes import Allreduce, Call, Function, Let, While
 from irtool.ir.operation import operator
@@ -16,7 +17,6 @@ from irtool.ir.traverse import expressions, reads_memory, subexpressions, walk
 from irtool.ir.types import DType
 from irtool.ops.math import Math
 from irtool.ops.warp import WarpReduction
-from irtool.sim.numerics import Array
 
 
 class Rows:

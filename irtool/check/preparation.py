@@ -1,20 +1,24 @@
 """Finds, for one set of sizes, inputs that the source can take, and says which inputs a finding showed on."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Final
 
 import numpy as np
 
 from irtool.analysis.index_parameters import index_params
 from irtool.check.experiment import Experiment
+from irtool.check.observers import Drawn
+from irtool.check.settings import Settings
 from irtool.check.sizes import Sizes
 from irtool.check.trials import Draw, Trials, draw_trials, one_trial
 from irtool.diagnostics import Diagnostic, UsageError
+from irtool.interp.arithmetic import DECLARED
+from irtool.interp.budget import TooLarge
+from irtool.interp.numerics import Array
+from irtool.interp.program import program_of
 from irtool.ir.nodes import Buffer, Function
 from irtool.runtime.arguments import Arguments
-from irtool.sim.numerics import Array
-from irtool.sim.reference.space import Drawn
-from irtool.sim.simulator import simulate
 from irtool.target.devices import Target
 
 _REACHES: Final = (1 / 4, 1 / 32, 0)
@@ -28,13 +32,12 @@ class Setup:
     """
 
     def __init__(
-        self, function: Function, target: Target, sizes: Sizes | None, seed: int, count: int | None, narrow: bool
+        self, function: Function, target: Target, sizes: Sizes | None, settings: Settings, narrow: bool
     ) -> None:
         self.function = function
         self.target = target
         self.sizes = sizes
-        self.seed = seed
-        self.count = count
+        self.seed, self.count, self.max_work = settings.seed, settings.trials, settings.max_work
         self.indices = index_params(function)
         params = function.buffer_params
         has_wide = any(
@@ -55,7 +58,7 @@ class Setup:
             if other := self._alternative(arguments, fault):
                 return other
             self.arguments, self.trials = arguments, trials
-            raise self._explained(fault) from None
+            raise fault from None
 
     def _alternative(self, arguments: Arguments, fault: Diagnostic) -> Experiment | None:
         if not self.sizes:
@@ -67,7 +70,7 @@ class Setup:
                 continue
             if not any(other.scalars[var] for var in self.sizes.free):  # at which the function may do nothing at all
                 options = " ".join(f"-D {var.name}=VALUE" for var in self.sizes.free)
-                place = fault.message.removeprefix("this ")
+                place = "is outside" + fault.message.partition("is outside")[2].partition(",")[0]
                 raise UsageError(f"at all the values above 0 that irtool tried, an index {place}: give {options}")
             return experiment
         return None
@@ -81,7 +84,7 @@ class Setup:
                 self.trials = draw_trials(self.function, arguments.scalars, self.seed, self.count, draw)
             else:
                 self.trials = one_trial(arguments)
-            experiment = Experiment(self.function, arguments, self.trials, self.target.warp_size, self.drawn)
+            experiment = self._experiment(self.trials)
             if self.drawn and experiment.rejection and reaches:
                 draw = draw._replace(reach=reaches.pop(0))
             elif experiment.overflows and widths:
@@ -89,15 +92,15 @@ class Setup:
             else:
                 return experiment
 
-    def _explained(self, fault: Diagnostic) -> Diagnostic:
-        """The reference evaluator finds that an index is out of bounds, and the simulator says more."""
-        assert self.trials
-        arrays, patterns = self.trials
+    def _experiment(self, trials: Trials) -> Experiment:
+        """A fault counts as the declared types show it. Without rounding, a computed index may be another."""
+        attempt = partial(Experiment, self.function, self.arguments, trials, self.target, self.drawn, self.max_work)
         try:
-            simulate(self.function, self.target, self.arguments.scalars, arrays, len(patterns), False)
-        except Diagnostic as located:
-            return located if located.code != "limit" else fault
-        return fault
+            return attempt()
+        except Diagnostic as fault:
+            if isinstance(fault, TooLarge) or not program_of(self.function).has_floats:
+                raise
+        return attempt(DECLARED)
 
     def describe(self, finding: Diagnostic, arrays: Mapping[Buffer, Array], patterns: list[str]) -> dict[str, Array]:
         """Note on a finding how to repeat it, and return its trial as `--inputs` takes it."""

@@ -8,16 +8,18 @@ from typing import Final, NamedTuple
 import numpy as np
 
 from irtool.analysis.index_parameters import index_params
+from irtool.analysis.kernels import BLOCK_AXES, is_bound
+from irtool.check.dataflow import Dataflow
 from irtool.check.patterns import PATTERNS, Rows, patterns_for
+from irtool.check.reference import watched
 from irtool.check.sizes import block_size
-from irtool.ir.nodes import Buffer, Function, Let, Store, Var
-from irtool.ir.traverse import loads, walk
+from irtool.interp.budget import MAX_ELEMENTS
+from irtool.interp.numerics import Array, convert, register_type
+from irtool.ir.nodes import Alloc, Block, Buffer, For, Function, Let, Store, Var
+from irtool.ir.traverse import loads
 from irtool.ir.types import ceil_div
 from irtool.runtime.arguments import Arguments
 from irtool.runtime.drawing import draw_indices, shapes_to_draw
-from irtool.sim.budget import MAX_ELEMENTS
-from irtool.sim.numerics import Array, convert, register_type
-from irtool.sim.reference.survey import BLOCK_AXES, Survey
 
 _ELEMENTS: Final = 1 << 18  # in all the trials together, unless the patterns alone take more
 _MAX_TRIALS: Final = 256
@@ -37,32 +39,42 @@ class Draw(NamedTuple):
     width: float = 1
 
 
-def _reduced_axes(survey: Survey, param: Buffer) -> list[int]:
+def _reduced_axes(dataflow: Dataflow, param: Buffer) -> list[int]:
     """Return the axes of a parameter along which some statement takes several elements for one result."""
-    for stmt, _ in survey.places:
+    has_threads = any(map(is_bound, dataflow.loops.values()))
+    for stmt, above in dataflow.places:
         for load in loads(stmt.value) if isinstance(stmt, (Store, Let)) and param in stmt.value.uses else ():
-            block = next((each for each in survey.reductions if stmt in walk(each.body)), None)
+            block = next((each for each in above if isinstance(each, Block) and each.is_reduction), None)
             steps: Set[object]
             if block:
-                steps = survey.sources(*(axis.value for axis in block.axes if axis.kind == "reduce"))
+                steps = dataflow.sources(*(axis.value for axis in block.axes if axis.kind == "reduce"))
             else:
-                kept = survey.sources(*stmt.target.indices) if isinstance(stmt, Store) else survey.loops.keys()
-                steps = {var for var, loop in survey.loops.items() if loop.thread not in BLOCK_AXES} - kept
+                kept = dataflow.sources(*stmt.target.indices) if isinstance(stmt, Store) else dataflow.loops.keys()
+                if isinstance(stmt, Store) and not has_threads:  # each iteration has the variables that it declares
+                    kept = {*kept, *_loops_around(dataflow, stmt.target.buffer)}
+                steps = {var for var, loop in dataflow.loops.items() if loop.thread not in BLOCK_AXES} - kept
             axes = [
-                axis for axis, index in enumerate(load.indices) if survey.sources(index) & steps & survey.loops.keys()
+                axis
+                for axis, index in enumerate(load.indices)
+                if dataflow.sources(index) & steps & dataflow.loops.keys()
             ]
             if axes and load.buffer is param:
                 return axes
     return [len(param.shape) - 1] if param.shape else []
 
 
+def _loops_around(dataflow: Dataflow, buffer: Buffer) -> list[Var]:
+    around = (above for stmt, above in dataflow.places if isinstance(stmt, Alloc) and stmt.buffer is buffer)
+    return [loop.var for loop in next(around, ()) if isinstance(loop, For)]
+
+
 def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, count: int | None, draw: Draw) -> Trials:
     """`count` is how many trials to make, if the user has said."""
-    random, survey, indices = np.random.default_rng(seed), Survey(function), index_params(function)
+    random, dataflow, indices = np.random.default_rng(seed), watched(function)[1], index_params(function)
     shapes = shapes_to_draw(function, scalars, 1, MAX_ELEMENTS)
     layouts = {}
     for param, shape in shapes.items():
-        axes = _reduced_axes(survey, param)
+        axes = _reduced_axes(dataflow, param)
         layouts[param] = (
             axes,
             prod(shape[axis] for axis in axes),

@@ -6,7 +6,7 @@ from typing import Literal
 from irtool.check.compare import Errors
 from irtool.check.stages import Stage
 from irtool.diagnostics import Diagnostic, locate
-from irtool.sim.numerics import Array
+from irtool.interp.numerics import Array
 from irtool.target.devices import Target
 
 Status = Literal["source", "ok", "no change", "wrong", "fault", "refused", "skipped", "not run"]

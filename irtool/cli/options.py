@@ -10,10 +10,10 @@ from irtool import api
 from irtool.cli import completion
 from irtool.cli.console import Console
 from irtool.diagnostics import Source
-from irtool.runtime.backends import BACKENDS, TIME_LIMIT
+from irtool.runtime.backends import BACKENDS, MAX_WORK, TIME_LIMIT
 
 if TYPE_CHECKING:
-    from irtool.sim.numerics import Array
+    from irtool.interp.numerics import Array
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -73,6 +73,14 @@ time_limit = click.option(
     default=TIME_LIMIT,
     metavar="SECONDS",
     help=f"How long compiled code may run. By default: {TIME_LIMIT:g}.",
+)
+max_work = click.option(
+    "--max-work",
+    type=click.FloatRange(1, 1e18),
+    default=MAX_WORK,
+    callback=lambda context, option, value: int(value),
+    metavar="UNITS",
+    help=f"How much work one run of the simulator may take. By default: {MAX_WORK:.2g}.",
 )
 
 

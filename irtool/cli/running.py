@@ -18,6 +18,7 @@ from irtool.cli.console import Console
 @options.inputs
 @options.seed
 @options.time_limit
+@options.max_work
 @click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store every buffer parameter after the run.")
 @click.option("--stats", is_flag=True, help="Count memory traffic, bank conflicts, barriers and shuffles.")
 @options.color
@@ -31,6 +32,7 @@ def run(
     inputs: Path | None,
     seed: int,
     time_limit: float,
+    max_work: int,
     save: Path | None,
     stats: bool,
     **source: Any,
@@ -52,6 +54,7 @@ def run(
             allow_unwritten=not (inputs or save),
             stats=stats,
             time_limit=time_limit,
+            max_work=max_work,
         )
     console.findings(results.warnings)
     if save:
@@ -74,6 +77,7 @@ def run(
 @options.inputs
 @options.seed
 @options.time_limit
+@options.max_work
 @click.option("--no-check", is_flag=True, help="Do not first compare the result with the reference.")
 @click.option("--tune", is_flag=True, help="Search the options of schedule-reductions, and print the best passes.")
 @options.output_format("json")
@@ -87,6 +91,7 @@ def bench(
     inputs: Path | None,
     seed: int,
     time_limit: float,
+    max_work: int,
     no_check: bool,
     tune: bool,
     **source: Any,
@@ -96,7 +101,7 @@ def bench(
 
     module = options.load(console, **source)
     given = options.load_inputs(console, inputs)
-    settings: dict[str, Any] = {"seed": seed, "check": not no_check, "time_limit": time_limit}
+    settings: dict[str, Any] = {"seed": seed, "check": not no_check, "time_limit": time_limit, "max_work": max_work}
     if tune and passes:
         raise api.UsageError("--tune chooses the passes: leave --passes out")
     with console.progress():
@@ -124,6 +129,7 @@ def bench(
 )
 @click.option("--atol", type=click.FloatRange(0), metavar="X", help="An absolute tolerance, likewise.")
 @options.time_limit
+@options.max_work
 @click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store the inputs that a finding showed on.")
 @options.html
 @options.output_format("json", "github")

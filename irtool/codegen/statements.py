@@ -16,6 +16,7 @@ from irtool.ir.equal import same_expr
 from irtool.ir.operation import StatementOp
 from irtool.ir.traverse import loads, reads_memory
 from irtool.ir.types import INT32, DType
+from irtool.ops.control import exit_flag
 from irtool.syntax.printer import Line
 
 _COMPOUND: Final = ("+", "-", "*", "/")
@@ -168,13 +169,8 @@ class StatementWriter(ExpressionWriter):
         self.names.release(mark)
 
     def exit_test(self, loop: ir.For) -> ir.Expr:
-        """Return the test of a flag that guards a whole body, as a `break` leaves it. Once it fails, it always will."""
-        match loop.body:
-            case (ir.If(condition, _, ()),):
-                match test := build.clauses(condition)[0]:
-                    case ir.Call("not", (ir.Access(flag),)) if flag in self.scalars:
-                        return test
-        return build.TRUE
+        flag = exit_flag(loop)
+        return build.negate(flag) if flag and flag.buffer in self.scalars else build.TRUE
 
     def pragma(self, loop: ir.For) -> str:
         return ""

@@ -5,7 +5,7 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Block, Body, For, If, Intrinsic, Stmt, Store, While
+from irtool.ir.nodes import Access, Alloc, Block, Body, Call, For, If, Intrinsic, Stmt, Store, While
 from irtool.ir.operation import StatementOp, is_op
 from irtool.ir.traverse import children, map_parts, replace, rewrite, walk
 from irtool.ir.types import BOOL
@@ -30,6 +30,16 @@ def without_jumps(body: Body) -> Body:
     for jump in _jumps(body):
         raise Diagnostic("illegal", f"this `{jump.op.name}` is not in a loop", jump.span)
     return _in_loops(body)
+
+
+def exit_flag(loop: For) -> Access | None:
+    """Return the variable that guards a whole body, as a `break` leaves it. Once it is set, the loop does nothing."""
+    match loop.body:
+        case (If(condition, _, ()),):
+            match build.clauses(condition)[0]:
+                case Call("not", (Access(buffer, indices) as flag,)) if buffer.space == "local":
+                    return None if any(index.uses for index in indices) else flag
+    return None
 
 
 def _jumps(body: Body) -> Iterator[Intrinsic[JumpOp]]:

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from irtool.diagnostics import Diagnostic
-from irtool.sim.numerics import Array
+from irtool.interp.numerics import Array
 
 
 def load_arrays(file: IO[bytes]) -> dict[str, Array]:

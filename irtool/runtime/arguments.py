@@ -10,10 +10,10 @@ from irtool.analysis.kernels import THREAD_AXES
 from irtool.arith.analyzer import Analyzer
 from irtool.arith.evaluate import NotEvaluable, evaluate
 from irtool.diagnostics import Diagnostic, UsageError, count, suggest
+from irtool.interp.numerics import Array, element_name, register_type
 from irtool.ir.nodes import Buffer, Expr, For, Function, Var
 from irtool.ir.traverse import bind_sizes, needed_scalars, walk
 from irtool.ir.types import DType
-from irtool.sim.numerics import Array, element_name, register_type
 from irtool.syntax.coercion import literal
 from irtool.syntax.spelling import spell
 

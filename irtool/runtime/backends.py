@@ -11,18 +11,19 @@ from irtool.ir.nodes import Buffer, Function, Var
 from irtool.target.devices import Target
 
 if TYPE_CHECKING:
-    from irtool.sim.numerics import Array
-    from irtool.sim.simulator import Outcome
-    from irtool.sim.tally import Tally
+    from irtool.interp.counters import Counters
+    from irtool.interp.interpreter import Outcome
+    from irtool.interp.numerics import Array
 
 BACKENDS: Final = ("sim", "cuda", "emu", "c")
 TIME_LIMIT: Final = 60.0
+MAX_WORK: Final = 1 << 36
 
 
 class Job(NamedTuple):
     """A function to run as it stands. The buffer parameters that `arrays` lacks start unwritten.
 
-    The simulator counts the run's costs in `tally`.
+    `time_limit` holds compiled code, and `max_work` the simulator, which counts the run's costs in `counters`.
     """
 
     function: Function
@@ -30,7 +31,8 @@ class Job(NamedTuple):
     scalars: Mapping[Var, float]
     arrays: Mapping[Buffer, Array]
     time_limit: float = TIME_LIMIT
-    tally: Tally | None = None
+    max_work: int = MAX_WORK
+    counters: Counters | None = None
 
 
 class Backend(Protocol):

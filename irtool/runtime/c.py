@@ -3,11 +3,11 @@
 from irtool.codegen.c import NO_MEMORY
 from irtool.codegen.emitting import emit_program
 from irtool.diagnostics import Diagnostic
+from irtool.interp.interpreter import Outcome
 from irtool.ir.nodes import Function
 from irtool.runtime import images, native
 from irtool.runtime.backends import Job, require_kind
 from irtool.runtime.images import Images
-from irtool.sim.simulator import Outcome
 from irtool.target.devices import CPU, Target
 
 MAX_ELEMENTS = images.MAX_ELEMENTS

@@ -8,13 +8,13 @@ import numpy as np
 from irtool.analysis.accesses import written
 from irtool.codegen.emitting import emit_program
 from irtool.diagnostics import Code, Diagnostic, UsageError
+from irtool.interp.interpreter import Outcome
 from irtool.ir.nodes import Function
 from irtool.runtime import device, images, nvrtc, remote
 from irtool.runtime.backends import Job, require_kind
 from irtool.runtime.images import LOCATE, Images
 from irtool.runtime.messages import Device, DriverFault, Work
 from irtool.runtime.plan import plan_launches
-from irtool.sim.simulator import Outcome
 from irtool.target.devices import Target
 
 MAX_ELEMENTS = images.MAX_ELEMENTS

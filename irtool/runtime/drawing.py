@@ -10,12 +10,12 @@ import numpy as np
 from irtool.analysis.effects import sources
 from irtool.analysis.index_parameters import IndexUse, index_params
 from irtool.arith.evaluate import evaluate
+from irtool.interp.budget import Budget, require_fits
+from irtool.interp.numerics import Array, convert, register_type
 from irtool.ir.nodes import NOTHING, Buffer, Function, Var
 from irtool.ir.traverse import needed_scalars, targets, walk
 from irtool.ir.types import ceil_div
 from irtool.runtime.arguments import Arguments, fill_layouts, shape_of
-from irtool.sim.budget import Budget, require_fits
-from irtool.sim.numerics import Array, convert, register_type
 
 _DEFAULT_SIZES: Final = (37, 100, 13)  # none a multiple of a warp
 
@@ -41,7 +41,7 @@ def shapes_to_draw(
     function: Function, scalars: Mapping[Var, float], trials: int, max_elements: int
 ) -> dict[Buffer, tuple[int, ...]]:
     """Return each parameter's shape, unless memory cannot hold them all, a run's copies, and one draw in 64 bits."""
-    shapes, budget = {param: shape_of(function, param, scalars) for param in function.buffer_params}, Budget()
+    shapes, budget = {param: shape_of(function, param, scalars) for param in function.buffer_params}, Budget(max_work=0)
     for param, shape in shapes.items():
         require_fits(param, prod(shape), function.span, max_elements)
     for param, shape in shapes.items():

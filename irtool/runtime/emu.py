@@ -7,13 +7,13 @@ from typing import Final
 from irtool.codegen.c_dialect import c_dialect, half_types
 from irtool.codegen.cuda_dialect import HEADERS
 from irtool.codegen.emitting import emit_program
+from irtool.interp.interpreter import Outcome
 from irtool.ir.nodes import Function
 from irtool.ir.types import BFLOAT16, FLOAT16, FLOAT32
 from irtool.runtime import images, native
 from irtool.runtime.backends import Job, require_kind
 from irtool.runtime.images import Images
 from irtool.runtime.plan import plan_launches
-from irtool.sim.simulator import Outcome
 from irtool.target.devices import Target, stated_target
 
 MAX_ELEMENTS = images.MAX_ELEMENTS

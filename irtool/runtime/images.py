@@ -11,12 +11,13 @@ import numpy as np
 
 from irtool.analysis.accesses import read, written
 from irtool.diagnostics import Diagnostic, Span
+from irtool.interp.budget import memory_limit, require_fits
+from irtool.interp.host import Host
+from irtool.interp.interpreter import Contents, Outcome
+from irtool.interp.numerics import Array, as_memory, element_name, from_memory, memory_type
+from irtool.interp.program import program_of
 from irtool.ir.nodes import Buffer
 from irtool.runtime.backends import Job
-from irtool.sim.budget import memory_limit, require_fits
-from irtool.sim.host import Host
-from irtool.sim.numerics import Array, as_memory, element_name, from_memory, memory_type
-from irtool.sim.simulator import Contents, Outcome
 
 MAX_ELEMENTS: Final = memory_limit() // 28  # a run holds several copies
 POISONS: Final = (0xFF, 0x5A)  # NaN or -1; then a large number, which a maximum or a sum keeps
@@ -27,7 +28,7 @@ Images: TypeAlias = dict[Buffer, Array]
 
 
 def images_of(job: Job, poison: int) -> Images:
-    host, images = Host(job.function, job.target, job.scalars), {}
+    host, images = Host(program_of(job.function), job.target, job.scalars, job.max_work), {}
     for param in job.function.buffer_params:
         count = host.count(param, job.function.span)
         require_fits(param, count, job.function.span, MAX_ELEMENTS)
@@ -44,7 +45,7 @@ def images_of(job: Job, poison: int) -> Images:
 
 def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> Outcome:
     """`execute` takes the parameters and the poison, and returns those that the function stores to."""
-    function, host = job.function, Host(job.function, job.target, job.scalars)
+    function, host = job.function, Host(program_of(job.function), job.target, job.scalars, job.max_work)
     targets = written(function.body)
     stored = [param for param in function.buffer_params if param in targets]
     absent = {param for param in function.buffer_params if param not in job.arrays}

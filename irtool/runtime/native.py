@@ -16,12 +16,12 @@ import numpy as np
 
 from irtool.codegen.program import Entry
 from irtool.diagnostics import Code, Diagnostic, Span, UsageError
+from irtool.interp.grid import describe_thread
+from irtool.interp.numerics import Array, from_scalar, to_memory
 from irtool.ir.nodes import Buffer, Var
 from irtool.runtime.backends import Job
 from irtool.runtime.cache import cached
 from irtool.runtime.images import LOCATE, Images, too_slow
-from irtool.sim.numerics import Array, from_scalar, to_memory
-from irtool.sim.threads import describe_thread
 
 SUPPORT: Final = files("irtool.runtime") / "support"
 

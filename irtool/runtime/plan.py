@@ -4,15 +4,16 @@ from math import prod
 from typing import Final, NamedTuple
 
 from irtool.analysis.kernels import Kernel
+from irtool.analysis.limits import check_launch
 from irtool.codegen.program import Entry
 from irtool.diagnostics import Diagnostic, Span
+from irtool.interp.host import Host
+from irtool.interp.numerics import to_memory
+from irtool.interp.program import program_of
 from irtool.ir.nodes import Alloc, Buffer, Var
 from irtool.ir.traverse import walk
 from irtool.runtime.backends import Job
 from irtool.runtime.messages import Argument, Call
-from irtool.sim.host import Host
-from irtool.sim.numerics import to_memory
-from irtool.sim.threads import Threads
 
 MAX_LAUNCHES: Final = 100_000
 
@@ -33,25 +34,26 @@ def plan_launches(job: Job, entry: Entry) -> Plan:
 
 class _Planner(Host):
     def __init__(self, job: Job, entry: Entry) -> None:
-        super().__init__(job.function, job.target, job.scalars)
+        super().__init__(program_of(job.function), job.target, job.scalars, job.max_work)
         self.entry = entry
         self.calls: list[Call] = []
         self.spans: list[Span | None] = []
         self.numbers = {param: at for at, param in enumerate(job.function.buffer_params)}
         self.workspaces: dict[Buffer, int] = {}
 
-    def allocate(self, alloc: Alloc, threads: Threads) -> None:
-        """One workspace serves every step of a loop, so it has the largest of their sizes."""
-        if (buffer := alloc.buffer).space == "global":
-            size = self.count(buffer, alloc.span) * buffer.dtype.scalar.bytes
-            self.workspaces[buffer] = max(size, self.workspaces.get(buffer, 0))
-            self.numbers.setdefault(buffer, len(self.numbers))
+    def allocate(self, alloc: Alloc) -> None:
+        """One workspace serves every iteration of a loop, so it has the largest of their sizes."""
+        buffer = alloc.buffer
+        size = buffer.dtype.scalar.bytes_of(self.count(buffer, alloc.span))
+        self.workspaces[buffer] = max(size, self.workspaces.get(buffer, 0))
+        self.numbers.setdefault(buffer, len(self.numbers))
 
     def launch(self, kernel: Kernel, extents: dict[str, int]) -> None:
+        check_launch(kernel, self.state.target, extents)
         for stmt in walk(kernel.body):
-            if isinstance(stmt, Alloc):
-                self.allocate(stmt, self.alone)
-        launch, span, target = self.entry.launches[kernel.body[0]], kernel.span, self.world.target
+            if isinstance(stmt, Alloc) and stmt.buffer.space == "global":
+                self.allocate(stmt)
+        launch, span, target = self.entry.launches[kernel.body[0]], kernel.span, self.state.target
         grid, block = (tuple(max(0, self.integer(each, span)) for each in part) for part in (launch.grid, launch.block))
         if not prod(grid + block):
             return
@@ -68,4 +70,4 @@ class _Planner(Host):
     def _argument(self, symbol: Var | Buffer) -> Argument:
         if isinstance(symbol, Buffer):
             return self.numbers[symbol]
-        return to_memory(self.world.variables[symbol].data, symbol.dtype).tobytes()
+        return to_memory(self.alone.values[symbol][0], symbol.dtype).tobytes()

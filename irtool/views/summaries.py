@@ -10,10 +10,10 @@ from irtool.diagnostics import count
 from irtool.views.styled import Styled, table
 
 if TYPE_CHECKING:
+    from irtool.interp.counters import Stats
+    from irtool.interp.numerics import Array
     from irtool.passes.pipeline import Stage
     from irtool.runtime.timing import Timing
-    from irtool.sim.numerics import Array
-    from irtool.sim.tally import Stats
 
 _SHOWN: Final = 3
 

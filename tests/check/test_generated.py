@@ -1,13 +1,11 @@
-"""On generated kernels, every stage and the reference evaluator agree with NumPy, and a check raises no alarm."""
+"""On generated kernels, every stage and wide arithmetic agree with NumPy, and a check raises no alarm."""
 
 import generators
 import numpy as np
 import pytest
-from helpers import check, seeds
+from helpers import check, in_wide_arithmetic, seeds
 
 from irtool import api
-from irtool.runtime.arguments import given_arguments
-from irtool.sim.reference.evaluator import evaluate_function
 
 MAKERS = (generators.reduction_block, generators.rows, generators.allreduce, generators.exchange)
 
@@ -19,12 +17,9 @@ def test_a_generated_kernel(seed):
     # Until it is lowered, a half-precision sum is rounded at every step.
     check(text, inputs, expected, *tolerance, target=target, from_stage=3 * (make is generators.rows))
 
-    module = api.parse(text)
-    arguments = given_arguments(module.functions[0], inputs)
-    trial = {param: array[None] for param, array in arguments.arrays.items()}
-    for param, result in evaluate_function(module.functions[0], {}, trial, 1).params.items():
-        if param.name in expected:
-            np.testing.assert_allclose(result.value[0], expected[param.name], rtol=1e-12, atol=1e-12)
+    module, results = api.parse(text), in_wide_arithmetic(text, inputs)
+    for name, want in expected.items():
+        np.testing.assert_allclose(results[name], want, rtol=1e-12, atol=1e-12)
 
     if make is not generators.allreduce:  # whose identity, for T.max, suits only its own inputs
         (verdict,) = api.check(module, target=target, seed=seed)

@@ -74,12 +74,17 @@ def test_doubt_hides_only_what_depends_on_it(body):
     assert (code(source), code(wrong, source)) == (None, "mismatch")
 
 
-def test_doubt_follows_a_value_from_buffer_to_buffer():
+@pytest.mark.parametrize(
+    ("theirs", "expected"),
+    [("A[i] * T.float32(0.142857149) > T.float32(1)", None), ("A[i] / T.float32(7) >= T.float32(1)", "mismatch")],
+    ids=["folded", "other_test"],
+)
+def test_a_branch_that_rounding_tips_is_followed_from_buffer_to_buffer(theirs, expected):
     def text(test):
         body = f"F[i] = 0\nif {test}:\n    F[i] = 1\nO[i] = F[i] * 2"
         return kernel(nest(THREADS, body), A=(32,), O=(32,), F=(32,))
 
-    assert code(text("T.exp(A[i] - A[0]) > T.float32(1)"), text("T.exp(A[i] - A[0]) >= T.float32(1)")) is None
+    assert code(text(theirs), text("A[i] / T.float32(7) > T.float32(1)")) == expected
 
 
 # Sizes and scalars
@@ -161,7 +166,8 @@ def test_a_scale_that_must_be_positive_is_no_fault():
     ids=["away", "stuck", "long"],
 )
 def test_an_endless_loop_is_reported(loop, expected):
-    found = verdict(kernel(nest(THREADS, f"O[i] = A[i]\n{loop}"), A=INTS, O=INTS), passes="none", trials=2)
+    text = kernel(nest(THREADS, f"O[i] = A[i]\n{loop}"), A=INTS, O=INTS)
+    found = verdict(text, passes="none", trials=2, max_work=1 << 31)
     assert (found.error and found.error.code, found.inputs is None) == (expected, expected is None)
 
 

@@ -177,7 +177,7 @@ def test_lowering_standard_input_imports_nothing_slow():
     assert not {line.split()[-1] for line in done.stderr.splitlines()} & {
         "numpy",
         "rich",
-        "irtool.sim",
+        "irtool.interp",
         "irtool.codegen",
     }
 

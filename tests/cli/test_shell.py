@@ -22,7 +22,7 @@ from irtool.passes.registry import DEFAULT_CHAIN
 IRTOOL = [sys.executable, "-m", "irtool"]
 ROW_SUM = next(path for path in SAMPLES if path.stem == "row_sum_symbolic")
 COSTLY = {"numpy", "rich", "rapidfuzz", "pycuda", "cuda", "multiprocessing", "subprocess", "irtool.syntax.python"} | {
-    f"irtool.{name}" for name in ("passes", "codegen", "sim", "check", "diff", "golden")
+    f"irtool.{name}" for name in ("passes", "codegen", "interp", "check", "diff", "golden")
 }
 
 
@@ -45,8 +45,8 @@ def contents(folder="."):
         ("passes", "irtool.passes"),
         ("diff k.tir k.tir", "irtool.diff rapidfuzz"),
         ("golden k.tir", "irtool.golden irtool.passes irtool.diff rapidfuzz"),
-        ("run k.tir", "irtool.passes irtool.sim numpy"),
-        ("check k.tir", "irtool.passes irtool.sim irtool.check irtool.diff rapidfuzz numpy"),
+        ("run k.tir", "irtool.passes irtool.interp numpy"),
+        ("check k.tir", "irtool.passes irtool.interp irtool.check irtool.diff rapidfuzz numpy"),
     ],
 )
 def test_a_command_imports_only_what_it_needs(irtool, command, expected):

@@ -1,0 +1,238 @@
+"""Wide arithmetic with random errors, which measures how far the outputs of a function can move.
+
+A bound on the error grows with every operation until it allows anything. A sample of it does not. It also shows the
+outputs that a tie or a threshold makes jump, however that happens.
+"""
+
+from collections.abc import Set
+from functools import cache
+from math import frexp, isfinite, log2
+from typing import Final
+
+import numpy as np
+
+from irtool.interp.arithmetic import ArrayFunction, Wide, scattered
+from irtool.interp.numerics import Array, bits_of, convert
+from irtool.interp.program import Program
+from irtool.ir.nodes import Call, Const
+from irtool.ir.operation import operator
+from irtool.ir.types import FLOAT32, FLOAT64, DType
+from irtool.ops.arithmetic import Combiner, Elementwise
+from irtool.ops.composite import is_composite
+from irtool.ops.math import Math
+
+# The bits of precision, and the least error. A GPU may flush a float32 that is not normal to zero.
+_FORMATS: Final = {
+    "float16": (11, 2.0**-24),
+    "bfloat16": (8, 2.0**-126),
+    "float32": (24, 2.0**-126),
+    "float64": (53, 2.0**-1022),
+}
+_REORDERING: Final = 2.0**-44  # far above what reordering costs a float64, and far below a float32's rounding
+_LIBRARY_ERROR: Final = 8  # in roundings: CUDA documents up to 4 units in the last place
+_MIX: Final = np.uint64(0x9E3779B97F4A7C15)
+_SIGN_AND_FRACTION: Final = np.uint64(0x800F_FFFF_FFFF_FFFF)
+_HALF: Final = np.uint64(0x3FE0_0000_0000_0000)
+
+
+def unit(dtype: DType) -> float:
+    """Return the relative error of one rounding."""
+    return float(2.0 ** -_FORMATS[dtype.scalar.name][0])
+
+
+def least_error(dtype: DType) -> float:
+    return _FORMATS[dtype.scalar.name][1]
+
+
+def _is_unrounded(record: Elementwise) -> bool:
+    return record.is_idempotent if isinstance(record, Combiner) else isinstance(record, Math) and record.is_exact
+
+
+def has_jumps(program: Program) -> bool:
+    """Tell whether a small change in a float can make a large one in a result."""
+    return any(
+        is_composite(call)
+        or not call.dtype.is_float
+        or (isinstance(record := operator(call.op), Math) and (record.is_exact or record.arity > 1))
+        for call in program.expressions
+        if isinstance(call, Call) and any(arg.dtype.is_float for arg in call.args)
+    )
+
+
+def folded_constants(source: Program, stage: Program) -> set[float]:
+    """Return the constants that a compiler may have computed in their own type, or computed others from."""
+
+    def uses(program: Program) -> set[tuple[str, float, DType]]:
+        calls = (each for each in program.expressions if isinstance(each, Call))
+        found = {(call.op, arg.value, arg.dtype) for call in calls for arg in call.args if isinstance(arg, Const)}
+        found |= {("", each.value, each.dtype) for each in program.expressions if isinstance(each, Const)}
+        return {each for each in found if each[2].is_float and isfinite(each[1])}
+
+    def long(constants: set[tuple[str, float, DType]]) -> set[float]:
+        """A power of two, or a float32 of a few bits, is hardly ever the result of rounding."""
+        return {value for _, value, dtype in constants if frexp(value)[0] * (2 if dtype.is_half else 4096) % 1}
+
+    ours, theirs = uses(source), uses(stage)
+    return set() if ours == theirs else long(ours ^ theirs) or long(ours)
+
+
+class _Noise(Wide):
+    seeks_order = True
+    rounds: bool
+    """Whether it stands for the declared types."""
+    spares_exact: bool
+
+    def random(self, values: Array) -> Array:
+        """Return a number from 0.5 to 1, of either sign, for each value."""
+        raise NotImplementedError
+
+    def format(self, dtype: DType) -> tuple[float, float]:
+        """Return the relative error of one addition, and the largest finite value."""
+        raise NotImplementedError
+
+    def perturbed(self, values: Array, relative: float, dtype: DType) -> Array:
+        """Move the values that a type does not hold as its rounding might."""
+        random = self.random(values)
+        moved = values * (1 + random * relative) + random * least_error(dtype)
+        return np.where(convert(values, dtype) == values, values, moved)
+
+    def before_rounding(self, values: Array, dtype: DType) -> Array:
+        return self.perturbed(values, 2 * unit(dtype), dtype)
+
+    def fold(self, combiner: Combiner, dtype: DType, starts: Array, groups: Array, terms: Array) -> Array:
+        """The terms may come in any order. A total that could overflow in one of those is a NaN."""
+        totals = super().fold(combiner, dtype, starts, groups, terms)
+        if not dtype.is_float or combiner.is_idempotent:
+            return totals
+
+        def summed(measure: ArrayFunction) -> Array:
+            return scattered(np.add, measure(starts), groups, measure(terms))
+
+        (error, highest), identity = self.format(dtype), combiner.identity(dtype)
+        spread = error * np.sqrt(summed(lambda each: (each != identity).astype(np.float32)))
+        is_whole = summed(lambda each: each != np.rint(each)) == 0
+        if identity:
+            reach = np.abs(totals)
+            may_overflow = summed(lambda each: np.abs(np.log2(np.abs(each + (each == 0))))) > log2(highest) - 2
+        else:  # whole numbers add exactly while all those of one sign together fit
+            reach = ((mass := summed(np.abs)) + np.abs(totals)) / 2
+            may_overflow = mass > highest
+        is_exact = self.spares_exact & is_whole & (reach * unit(dtype if self.rounds else FLOAT64) <= 1)
+        moved = np.where(is_exact, totals, totals + self.random(totals) * spread * reach)
+        return np.where(np.isfinite(totals), np.where(may_overflow, np.nan, moved), totals)
+
+    def variance(self, variances: Array, means: Array, counts: Array, dtype: DType) -> Array:
+        """Welford's method loses a rounding of the mean at each element, and that counts against the deviations."""
+        error, highest = self.format(FLOAT64 if dtype is FLOAT64 else FLOAT32)
+        moved = error * np.sqrt(counts + 2) * np.hypot(means, deviations := np.sqrt(variances))
+        result = np.abs(variances + self.random(variances) * moved * (2 * deviations + moved))
+        result = np.where(variances * counts > highest / 4, np.inf, result)
+        return self.perturbed(result, unit(dtype), dtype) if self.rounds else result
+
+
+class Reordering(_Noise):
+    """Errs as a rewrite that keeps the function may: in the last bits of a float64, and in some folded constants.
+
+    The error follows from the value, so values that are computed alike stay equal. An exact result stays as it is.
+    """
+
+    rounds = False
+    spares_exact = True
+
+    def __init__(self, seed: int, constants: Set[float]) -> None:
+        self._salt = np.random.default_rng(seed).integers(1 << 63, dtype=np.uint64)
+        self._constants = constants
+
+    def random(self, values: Array) -> Array:
+        bits = bits_of(values) ^ self._salt
+        bits = (bits ^ bits >> np.uint64(32)) * _MIX
+        mixed: Array = (bits ^ bits >> np.uint64(29)) * _MIX & _SIGN_AND_FRACTION | _HALF
+        return mixed.view(np.float64)
+
+    def format(self, dtype: DType) -> tuple[float, float]:
+        return _REORDERING, FLOAT64.highest
+
+    def constant(self, const: Const) -> Array:
+        value = super().constant(const)
+        if not const.dtype.is_float or const.value not in self._constants:
+            return value
+        return value + self.random(value) * max(abs(const.value) * 2 * unit(const.dtype), least_error(const.dtype))
+
+    def operator(self, call: Call, record: Elementwise) -> ArrayFunction:
+        function = super().operator(call, record)
+        if not call.dtype.is_float or _is_unrounded(record):
+            return function
+        can_underflow = call.op not in ("+", "-")
+
+        def noisy(*args: Array) -> Array:
+            exact = function(*args)
+            random, is_kept = self.random(exact), exact.astype(np.float32) == exact
+            for arg in args:
+                is_kept = is_kept | (np.abs(exact) == np.abs(arg))
+            values = np.where(is_kept, exact, exact * (1 + random * _REORDERING))
+            if (is_lost := np.isinf(exact) | ((exact == 0) & can_underflow)).any():
+                for arg in args:  # even a float64 can go out of range, and another order need not
+                    is_lost = is_lost & np.isfinite(arg) & (arg != 0)
+                edge = np.where(exact == 0, least_error(FLOAT64), FLOAT64.highest) * np.abs(random)
+                values = np.where(is_lost, np.copysign(edge, exact), values)
+            return values
+
+        return noisy
+
+
+class Rounding(_Noise):
+    """Errs as the declared types may, times `margin` above half precision.
+
+    Unless it `spares_exact` results, it stands for any formula for them, and not only for the one that is written.
+    """
+
+    rounds = True
+
+    def __init__(self, seed: int, margin: float, spares_exact: bool) -> None:
+        self._generator = np.random.default_rng(seed)
+        self._margin = margin
+        self.spares_exact = spares_exact
+
+    def random(self, values: Array) -> Array:
+        table = _table()
+        start = int(self._generator.integers(len(table) // 2))
+        own = table[start : start + values.size]
+        return own.reshape(values.shape) if len(own) == values.size else np.resize(own, values.shape)
+
+    def format(self, dtype: DType) -> tuple[float, float]:
+        return unit(dtype) * (1 if dtype.is_half else 2), dtype.highest
+
+    def cast(self, call: Call) -> ArrayFunction:
+        function, source, dtype = super().cast(call), call.args[0].dtype, call.dtype
+        if not dtype.is_float or (source.is_float and source.bits < dtype.bits):
+            return function
+        return lambda values: _within(self.perturbed(function(values), unit(dtype), dtype), dtype)
+
+    def operator(self, call: Call, record: Elementwise) -> ArrayFunction:
+        function, dtype = super().operator(call, record), call.dtype
+        if not dtype.is_float or _is_unrounded(record):
+            return function
+        # Compilers turn a division into a product, which rounds twice.
+        roundings = _LIBRARY_ERROR if isinstance(record, Math) else 2 if call.op == "/" else 1
+        error = unit(dtype) * (2 if dtype.is_half else max(roundings * 2, self._margin))
+
+        def noisy(*args: Array) -> Array:
+            values = function(*args)
+            if self.spares_exact and roundings == 1:
+                return _within(self.perturbed(values, error, dtype), dtype)
+            random = self.random(values)
+            return _within(values * (1 + random * error) + random * ((values != 0) * least_error(dtype)), dtype)
+
+        return noisy
+
+
+def _within(values: Array, dtype: DType) -> Array:
+    overflows = np.abs(values) > dtype.highest
+    return np.where(overflows, values * np.inf, values) if overflows.any() else values
+
+
+@cache
+def _table() -> Array:
+    uniform = np.random.default_rng(0).uniform(-0.5, 0.5, 1 << 17)
+    table: Array = uniform + np.copysign(0.5, uniform)
+    return table

@@ -1,0 +1,20 @@
+"""The options of a check."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from irtool.check.compare import Tolerance
+from irtool.interp.numerics import Array
+from irtool.runtime.backends import MAX_WORK, TIME_LIMIT
+
+
+class Settings(NamedTuple):
+    """Without `inputs`, the trials are drawn from the seed; `trials` says how many, in the place of the default."""
+
+    inputs: Mapping[str, Array] | None = None
+    seed: int = 0
+    trials: int | None = None
+    tolerance: Tolerance = Tolerance()
+    backend: str = "sim"
+    time_limit: float = TIME_LIMIT
+    max_work: int = MAX_WORK

@@ -1,0 +1,76 @@
+"""Expands tile operations and parallel loops into the plain loops that define them. No layout has a say in it.
+
+A fragment is memory that a block shares. The threads that reach an operation take its elements in turns.
+"""
+
+from typing import Final
+
+from irtool.analysis.accesses import is_fragment
+from irtool.analysis.active_threads import ActiveThreads
+from irtool.analysis.tile_statements import may_be_tile, shared_statements, threads_for
+from irtool.ir import build
+from irtool.ir.addressing import without_matches
+from irtool.ir.bounds import within_bounds
+from irtool.ir.loops import parallel_nest, trip_count
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var
+from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk
+from irtool.ir.types import INT32
+from irtool.layout.private_fragments import with_own_fragments
+from irtool.ops.composite import empty_result, is_composite
+from irtool.ops.control import without_jumps
+from irtool.ops.tile import TileOp, for_one_thread
+
+INDEPENDENT: Final = "irtool.independent"
+"""Annotates the loop in which threads take their shares of some iterations that have no order."""
+
+
+def defined(function: Function) -> Function:
+    """Also expand jumps, resolve matched buffers, and let the init of a composite reduction store its empty result."""
+    body = _empty_inits(without_matches(with_own_fragments(without_jumps(function.body))))
+    statements = walk(body)
+    if any(map(may_be_tile, statements)):
+        active = ActiveThreads(body)
+        shared: dict[Stmt, Body] = {
+            stmt: _in_turns(stmt, above, active) for stmt, above in shared_statements(body, active)
+        }
+        body = for_one_thread(rewrite(body, shared.get))
+    fragments = [stmt.buffer for stmt in statements if isinstance(stmt, Alloc) and is_fragment(stmt.buffer)]
+    return replace(function, body=substitute_body(body, {each: replace(each, scope="shared") for each in fragments}))
+
+
+def composite_destinations(statements: list[Stmt]) -> set[Buffer]:
+    return {stmt.target.buffer for stmt in statements if isinstance(stmt, Store) and is_composite(stmt.value)}
+
+
+def _empty_inits(body: Body) -> Body:
+    def change(block: Stmt) -> Body | None:
+        if not isinstance(block, Block):
+            return None
+        block = map_parts(block, None, _empty_inits)
+        composites = composite_destinations(walk(block.body)) if block.init else set()
+
+        def empty(stmt: Stmt) -> Body | None:
+            if isinstance(stmt, Store) and stmt.target.buffer in composites:
+                return (replace(stmt, value=empty_result(stmt.target.dtype)),)
+            return None
+
+        return (replace(block, init=rewrite(block.init, empty)) if composites else block,)
+
+    return rewrite(body, change)
+
+
+def _in_turns(stmt: Intrinsic[TileOp] | For, above: Body, active: ActiveThreads) -> Body:
+    participants, threads = threads_for(stmt, above, active)
+    loop = stmt.op.as_loops(stmt) if isinstance(stmt, Intrinsic) else stmt
+    nest, span = list(parallel_nest(loop).loops), stmt.span
+    counts = [build.binary("max", build.cast(trip_count(each), INT32), 0) for each in nest]
+    turn, total = Var("turn", INT32), build.product(counts)
+    number = build.add(build.mul(turn, len(threads)), build.sub(participants.number, threads.start))
+    lets = []
+    for at, each in enumerate(nest):
+        step = build.binary("//", number, build.product(counts[at + 1 :]))
+        step = build.cast(build.binary("%", step, counts[at]) if at else step, each.var.dtype)
+        lets.append(Let(each.var, build.add(each.start, build.mul(step, each.step)), span))
+    body = build.guarded(build.binary("<", number, total), within_bounds(for_one_thread(nest[-1].body)), span)
+    turns = build.binary("//", build.add(total, len(threads) - 1), len(threads) or 1)
+    return (replace(build.loop(turn, turns, (*lets, *body), span), annotations={INDEPENDENT: 1}),)

@@ -1,0 +1,312 @@
+"""Detects races by happens-before, whatever order the interpreter ran the threads in.
+
+Every access gets the next tick of a clock. An earlier access comes before a thread's own if that thread made it, or
+barriers lead from the one to the other. Each element remembers its last writer, and the lowest and the highest of the
+threads that have read it since. If both of those are ordered by a block's or a whole warp's barrier, so are all
+between. Where a barrier may join only some lanes or warps, the latest reads are kept whole as well. Atomic updates are
+remembered as reads are, and race with every access but each other.
+
+A store of the value that an element already holds changes nothing, whatever its order. It counts as a read, and what
+would otherwise be a race is a warning.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from irtool.analysis.accesses import written
+from irtool.analysis.control import controls
+from irtool.analysis.effects import waits
+from irtool.analysis.kernels import Kernel
+from irtool.diagnostics import Diagnostic, Span
+from irtool.interp.accesses import Address
+from irtool.interp.clocks import Clocks
+from irtool.interp.control_flow import barrier_id, joins_some_warps
+from irtool.interp.findings import Findings
+from irtool.interp.grid import Grid
+from irtool.interp.memory import listed
+from irtool.interp.numerics import Array, bits_of
+from irtool.interp.observers import Observer
+from irtool.interp.phases import Phases
+from irtool.interp.points import Points
+from irtool.interp.vectorization import Plan
+from irtool.ir.nodes import Access, Buffer, For, Stmt
+from irtool.ir.traverse import paths
+
+SHADOW_BYTES: Final = 24
+"""For each unit of the memory that a kernel stores to."""
+
+_TICK_BITS: Final = 32
+_TICK: Final = (1 << _TICK_BITS) - 1
+_KEPT: Final = 64
+_VERBS: Final = ("reads", "writes", "updates")
+_READS, _WRITES, _UPDATES = range(3)
+
+
+class _Visitors:
+    """The accesses of one kind to each unit. A record is a thread's number and a tick, or 0 for none."""
+
+    def __init__(self, size: int) -> None:
+        self.low, self.high = np.zeros(size, np.int64), np.zeros(size, np.int64)
+        self.latest: deque[tuple[Array, Array]] = deque(maxlen=_KEPT)
+        """Their places and records."""
+
+
+class _Shadow:
+    """The history of one buffer's memory."""
+
+    def __init__(self, size: int) -> None:
+        self.writer = np.zeros(size, np.int64)
+        self.visitors: dict[int, _Visitors] = {}
+        self.echoes: deque[tuple[Array, Array]] = deque(maxlen=_KEPT)
+        """The latest stores that repeated another thread's, and so may be read back as well."""
+        self.has_idle_stores = False
+
+
+class _Touch(NamedTuple):
+    """One access, as flat arrays: each unit of memory, the thread that touches it, and the record of that."""
+
+    shadow: _Shadow
+    places: Array
+    ids: Array
+    own: Array
+    name: Callable[[int], str]
+    flat: Callable[[Array], Array]
+    """Gives, for values of the elements, one for each unit."""
+
+
+class RaceDetector(Observer):
+    """Watches the launches of one kernel."""
+
+    def __init__(self, kernel: Kernel, findings: Findings) -> None:
+        self._findings = findings
+        self._stored = written(kernel.body)
+        self._joins_some_warps = joins_some_warps(kernel.body)
+        joins_some_lanes = any(waits(stmt) == "warp" and controls(above) for stmt, above in paths(kernel.body))
+        self._keeps_latest = joins_some_lanes or self._joins_some_warps
+        self._shadows: dict[Buffer, _Shadow] = {}
+        self._spans: list[Span | None] = [None]
+        """Of each tick's access, as are `_kinds`."""
+        self._kinds = bytearray(1)
+
+    def watches(self, access: Access) -> bool:
+        return access.buffer.space == "shared" or (
+            access.buffer.space != "local" and access.buffer.storage in self._stored
+        )
+
+    def allows_axis(self, loop: For, plan: Plan) -> bool:
+        """A dry run makes loads that the program may not, and a thread's own stores to one element need their order."""
+        return not plan.has_chains and all(storage.space == "local" for storage in plan.carried)
+
+    def enter(self, grid: Grid) -> None:
+        self._grid = grid
+        self._clocks = Clocks(grid, grid.block_size if self._joins_some_warps else grid.warp_size, self._spans)
+        self._shadows = {storage: shadow for storage, shadow in self._shadows.items() if storage.space == "global"}
+        self._last_met: dict[int, Array] = {}
+        """For each named barrier and each block, the record of a thread that was last there."""
+
+    def leave(self) -> None:
+        self._shadows, self._spans, self._kinds = {}, [None], bytearray(1)
+
+    # Synchronization
+
+    def barrier(self, stmt: Stmt, points: Points) -> None:
+        if waits(stmt) == "block":
+            self._clocks.join_blocks(points)
+        elif waits(stmt) == "warp":
+            self._clocks.join(points, points.warps)
+        else:
+            self._named_barrier(barrier_id(stmt), points, stmt.span)
+
+    def arrive(self, phases: Phases, at: Array, points: Points, has_ended: Array) -> None:
+        self._clocks.release(phases, at, points, has_ended)
+
+    def acquire(self, phases: Phases, at: Array, points: Points) -> None:
+        self._clocks.acquire(phases, at, points)
+
+    def _named_barrier(self, number: int, points: Points, span: Span | None) -> None:
+        """Warps that come to a barrier while others may still be at it could be counted with those."""
+        last = self._last_met.setdefault(number, np.zeros(self._grid.blocks, np.int64))
+        earlier = last[points.blocks]
+        if (early := ~self._is_before(earlier, points.ids)).any():
+            other = int(earlier[early][0])
+            finding = points.fault(
+                "race",
+                f"two groups of threads may be at barrier {number} together, and release each other",
+                span,
+                early,
+                "{} waits here",
+                also=[(self._spans[other & _TICK], f"{self._grid.describe(other >> _TICK_BITS)} waits here")],
+                help="give each group a number of its own",
+            )
+            self._findings.add(finding)
+        last[points.blocks] = self._records(points.ids, span, _READS)
+        self._clocks.join(points, points.blocks)
+
+    def _is_before(self, records: Array, ids: Array) -> Array:
+        others = (records >> _TICK_BITS) - self._grid.start
+        ordered: Array = (others == ids) | (records == 0)
+        return ordered if ordered.all() else ordered | self._clocks.has_seen(ids, others, records & _TICK)
+
+    def _records(self, ids: Array, span: Span | None, kind: int) -> Array:
+        self._spans.append(span)
+        self._kinds.append(kind)
+        records: Array = (ids + self._grid.start) << _TICK_BITS | len(self._spans) - 1
+        return records
+
+    # Accesses
+
+    def _touch(self, address: Address, kind: int) -> _Touch:
+        access, points, storage = address.access, address.points, address.access.buffer.storage
+        if storage not in self._shadows:
+            self._shadows[storage] = _Shadow(address.memory.length)
+        elements = points.each(listed(address.elements))
+        units = address.memory.units(elements, access.dtype)
+
+        def flat(values: Array) -> Array:
+            return values.ravel() if values.size == units.size else np.broadcast_to(values, units.shape).ravel()
+
+        def name(position: int) -> str:
+            lane, point = divmod(position % elements.size, points.size)
+            place = map(int, np.unravel_index(point, points.shape))
+            return f"`{address.name((lane // access.buffer.dtype.lanes, *place))}`"
+
+        ids = flat(points.ids)
+        return _Touch(self._shadows[storage], units.ravel(), ids, self._records(ids, address.span, kind), name, flat)
+
+    def load(self, address: Address) -> bool:
+        touch = self._touch(address, _READS)
+        shadow, places, ids, *_ = touch
+        is_racing = self._follow_writer(touch) | self._follow(touch, _UPDATES)
+        visitors = shadow.visitors.get(_READS) if shadow.has_idle_stores else None
+        for records in (visitors.low[places], visitors.high[places]) if visitors else ():
+            are_stores = np.frombuffer(self._kinds, np.uint8)[records & _TICK] == _WRITES
+            self._report(are_stores & ~self._is_before(records, ids), records, touch, is_idle=True)
+        self._remember(shadow, _READS, places, ids, touch.own)
+        return is_racing
+
+    def atomic(self, address: Address) -> None:
+        touch = self._touch(address, _UPDATES)
+        if not self._follow_writer(touch):
+            self._follow(touch, _READS)
+        self._remember(touch.shadow, _UPDATES, touch.places, touch.ids, touch.own)
+
+    def store(self, address: Address, data: Array) -> None:
+        touch = self._touch(address, _WRITES)
+        shadow, places, ids, own, _, flat = touch
+        changes = flat(address.memory.differs(address.elements, address.access.dtype, data))
+        writers, raced = shadow.writer[places], np.zeros(len(places), np.bool_)  # each store is reported once
+
+        def report(racing: Array, records: Array, is_harmless: Array) -> None:
+            if (racing := racing & ~raced).any():
+                self._report(racing & ~is_harmless, records, touch)
+                self._report(racing & is_harmless, records, touch, is_idle=True)
+                raced[racing & ~is_harmless] = True
+
+        report(unordered := ~self._is_before(writers, ids), writers, ~changes)
+        for kind, visitors in shadow.visitors.items():
+            matters = changes | (kind == _UPDATES)
+            for records in (visitors.low[places], visitors.high[places]):
+                report(~self._is_before(records, ids), records, ~matters)
+            if visitors.latest and not raced.any():
+                self._follow_latest(touch, visitors, matters)
+
+        shadow.writer[places] = own
+        winners = shadow.writer[places]
+        is_beaten = winners != own
+        if changes.all() and not is_beaten.any():
+            return
+        stays = _agrees_with_last(places, flat(bits_of(data))) if is_beaten.any() else ~is_beaten
+        if not raced.any():
+            report(is_beaten, winners, stays)
+        shadow.writer[places[~changes & stays]] = writers[~changes & stays]
+        if (idle := stays & (is_beaten | ~changes)).any():
+            shadow.has_idle_stores = True
+            self._remember(shadow, _READS, places[idle], ids[idle], own[idle])
+        if (echoes := idle & (is_beaten | unordered)).any():
+            order = np.lexsort((own[echoes], places[echoes]))
+            shadow.echoes.append((places[echoes][order], own[echoes][order]))
+
+    def _follow_writer(self, touch: _Touch) -> bool:
+        """Report an access that does not come after the last store, and tell whether there is one."""
+        shadow, places, ids, *_ = touch
+        racing = ~self._is_before(writers := shadow.writer[places], ids)
+        if is_racing := bool(racing.any()):
+            racing[racing] = ~self._follows_echo(shadow, places[racing], ids[racing], writers[racing])
+            self._report(racing, writers, touch)
+        return is_racing
+
+    def _follow(self, touch: _Touch, kind: int) -> bool:
+        """Report an access that does not come after the earlier ones of some kind, and tell whether there is one."""
+        if not (visitors := touch.shadow.visitors.get(kind)):
+            return False
+        for records in (visitors.low[touch.places], visitors.high[touch.places]):
+            if (racing := ~self._is_before(records, touch.ids)).any():
+                self._report(racing, records, touch)
+                return True
+        return bool(visitors.latest) and self._follow_latest(touch, visitors, np.ones(len(touch.ids), np.bool_))
+
+    def _follow_latest(self, touch: _Touch, visitors: _Visitors, matters: Array) -> bool:
+        places, records = map(np.concatenate, zip(*visitors.latest, strict=True))
+        position = np.full(len(touch.shadow.writer), -1, np.int32)
+        position[touch.places[matters]] = np.flatnonzero(matters)
+        at = position[places]
+        at, records = at[at >= 0], records[at >= 0]
+        racing = ~self._is_before(records, touch.ids[at])
+        self._report(racing, records, touch._replace(own=touch.own[at], name=lambda each: touch.name(int(at[each]))))
+        return bool(racing.any())
+
+    def _follows_echo(self, shadow: _Shadow, places: Array, ids: Array, writers: Array) -> Array:
+        """Tell which readers come after some other store of the value that they read."""
+        follows = np.zeros(len(places), np.bool_)
+        for stored, records in shadow.echoes:  # sorted by place, then by thread
+            keys, wanted = stored << _TICK_BITS | records >> _TICK_BITS, places << _TICK_BITS | ids + self._grid.start
+            for back in (0, 1):  # the threads nearest to the reader are the likeliest to be ordered with it
+                at = np.clip(np.searchsorted(keys, wanted) - back, 0, len(keys) - 1)
+                is_current = (stored[at] == places) & (records[at] & _TICK >= writers & _TICK)
+                follows |= is_current & self._is_before(records[at], ids)
+        return follows
+
+    def _remember(self, shadow: _Shadow, kind: int, places: Array, ids: Array, own: Array) -> None:
+        """A thread is forgotten only for one that comes after it, or lies further out."""
+        if kind not in shadow.visitors:
+            shadow.visitors[kind] = _Visitors(len(shadow.writer))
+        visitors = shadow.visitors[kind]
+        for records, further in ((visitors.low, np.minimum), (visitors.high, np.maximum)):
+            known = records[places]
+            records[places] = np.where(self._is_before(known, ids), own, known)
+            further.at(records, places, own)
+        if self._keeps_latest:
+            visitors.latest.append((places, own))
+
+    def _label(self, record: int) -> tuple[Span | None, str]:
+        verb = _VERBS[self._kinds[record & _TICK]]
+        return self._spans[record & _TICK], f"{self._grid.describe(record >> _TICK_BITS)} {verb} it"
+
+    def _report(self, racing: Array, earlier: Array, touch: _Touch, is_idle: bool = False) -> None:
+        """Report each statement that an access races with."""
+        positions = np.flatnonzero(racing)
+        if not positions.size:
+            return
+        _, firsts, counts = np.unique(earlier[positions] & _TICK, return_index=True, return_counts=True)
+        for at, times in zip(positions[firsts].tolist(), counts.tolist(), strict=True):
+            records = int(earlier[at]), int(touch.own[at])
+            first, second = map(self._label, records)
+            message, advice = f"two threads race on {touch.name(at)}", "no barrier lies between the two"
+            if is_idle:
+                message += ", though only to store the value that it holds"
+                advice = "no order of theirs changes the result, but one store would do"
+            elif len({(record >> _TICK_BITS) // self._grid.block_size for record in records}) > 1:
+                advice = "blocks run in no order, and no barrier joins them"
+            finding = Diagnostic("race", message, *second, also=[first], help=advice, is_warning=is_idle)
+            self._findings.add(self._grid.blame(finding, records[1] >> _TICK_BITS), times)
+
+
+def _agrees_with_last(places: Array, bits: Array) -> Array:
+    """Tell which of some stores give their place the value that the last one does."""
+    last = np.empty(int(places.max()) + 1, bits.dtype)
+    last[places] = bits
+    agrees: Array = last[places] == bits
+    return agrees
