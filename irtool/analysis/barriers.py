@@ -47,6 +47,9 @@ class AccessSummary(NamedTuple):
     barrier: Level = Level.NONE
 
 
+Located: TypeAlias = tuple[InsertionPoint, AccessSummary]
+
+
 def _past(accesses: _Exposed, level: Level) -> _Exposed:
     if level is Level.NONE:
         return accesses
@@ -83,9 +86,7 @@ class BarrierPlacer:
         """Return a barrier to put next to a statement, and the test for the threads that take it."""
         return (WARP_BARRIER if level is Level.WARP else BLOCK_BARRIER)(span=stmt.span), build.TRUE
 
-    def summarize(
-        self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()
-    ) -> list[tuple[InsertionPoint, AccessSummary]]:
+    def summarize(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[Located]:
         """Place the barriers inside each statement of a body, and return the statements' summaries."""
         made = []
         for stmt in body:
@@ -101,9 +102,7 @@ class BarrierPlacer:
                 made += own
         return made
 
-    def _compound(
-        self, stmt: Stmt, own: list[tuple[InsertionPoint, AccessSummary]], fixed: Set[object], tests: tuple[Expr, ...]
-    ) -> AccessSummary:
+    def _compound(self, stmt: Stmt, own: list[Located], fixed: Set[object], tests: tuple[Expr, ...]) -> AccessSummary:
         if isinstance(stmt, If):
             then, orelse = self.summarize(stmt.body, fixed, tests), self.summarize(stmt.orelse, fixed, tests)
             if then and orelse and self.uniformity.of(stmt.condition):  # the two sides run at once
@@ -124,11 +123,7 @@ class BarrierPlacer:
         return AccessSummary(summary.head, summary.tail + [each for _, test in own for each in test.tail])
 
     def place_between(
-        self,
-        summaries: list[tuple[InsertionPoint, AccessSummary]],
-        fixed: Set[object],
-        earlier: _Exposed | None = None,
-        counter: Var | None = None,
+        self, summaries: list[Located], fixed: Set[object], earlier: _Exposed | None = None, counter: Var | None = None
     ) -> AccessSummary:
         """Place barriers between statements; or only after `earlier`, the accesses of the previous iteration."""
         head: _Exposed = []
@@ -142,11 +137,8 @@ class BarrierPlacer:
             if level is not Level.BLOCK:
                 level = max(level, self._needed(pending, summary.head, fixed, counter))
                 # A warp barrier further up can do for both if it is widened.
-                if (
-                    last_warp
-                    and level is Level.BLOCK
-                    and self._needed(since_warp, summary.head, fixed, counter) < level
-                ):
+                is_block = level is Level.BLOCK
+                if last_warp and is_block and self._needed(since_warp, summary.head, fixed, counter) < level:
                     at, head = last_warp[0], head[: last_warp[1]]
                     self.barriers[summaries[at][0]] = Level.BLOCK
                     continue

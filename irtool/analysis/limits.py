@@ -2,20 +2,22 @@
 
 from collections.abc import Mapping
 from math import prod
+from typing import Final
 
-from irtool.analysis.effects import waits
+from irtool.analysis.effects import declared_variables, waits
 from irtool.analysis.kernels import THREAD_AXES, Kernel, is_bound, kernels
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.addressing import aligned, footprint
-from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Axis, Buffer, Call, For, Function, Intrinsic, Let, Var
+from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Buffer, Call, For, Function, Intrinsic, Stmt
 from irtool.ir.operation import operator
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
 from irtool.ops.structure import Extern
 from irtool.ops.warp import Shuffle
 from irtool.target.devices import CPU, MAX_THREADS, ROCM, Target, stated_target
 
-MAX_LOCAL_BYTES = 512 * 1024
+MAX_LOCAL_BYTES: Final = 512 * 1024
+_SCOPES: Final = ("global", "shared", "shared.dyn", "local", FRAGMENT, MBARRIER)
 
 
 def check_launch(kernel: Kernel, target: Target, extents: Mapping[str, int | None] | None = None) -> None:
@@ -35,19 +37,13 @@ def check_launch(kernel: Kernel, target: Target, extents: Mapping[str, int | Non
 
 def check_bindings(kernel: Kernel) -> None:
     """Refuse what no launch can do: an extent that the kernel itself computes, or global memory of a thread's own."""
-    inner: set[Var] = set()
+    inner = declared_variables(kernel.body)
     for stmt, above in paths(kernel.body):
-        if isinstance(stmt, (For, Let, Axis)):
-            if (
-                type(stmt) is For
-                and is_bound(stmt)
-                and (reads_memory(stmt.stop) or not inner.isdisjoint(stmt.stop.uses))
-            ):
+        if type(stmt) is For and is_bound(stmt):
+            if reads_memory(stmt.stop) or not inner.isdisjoint(stmt.stop.uses):
                 message = "the number of threads must be known before the kernel starts"
                 raise Diagnostic("illegal", message, stmt.span, help="bind a loop of fixed extent, and guard its body")
-            inner.add(stmt.var)
-            if type(stmt) is For and is_bound(stmt):
-                _check_nesting(stmt, [outer for outer in above if type(outer) is For and outer.thread == stmt.thread])
+            _check_nesting(stmt, [outer for outer in above if type(outer) is For and outer.thread == stmt.thread])
         elif type(stmt) is Intrinsic and "atomic" in stmt.op.effects(stmt):
             around = {outer.thread for outer in above if type(outer) is For}
             for axis in (axis for axis in kernel.bindings if axis not in around and kernel.varies(axis)):
@@ -78,14 +74,7 @@ def check_scopes(function: Function) -> None:
         if isinstance(param, Buffer) and param.space != "global":
             raise Diagnostic("unsupported", f"the parameter `{param.name}` is not in global memory", function.span)
     for stmt in walk(function.body):
-        if type(stmt) is Alloc and stmt.buffer.scope not in (
-            "global",
-            "shared",
-            "shared.dyn",
-            "local",
-            FRAGMENT,
-            MBARRIER,
-        ):
+        if type(stmt) is Alloc and stmt.buffer.scope not in _SCOPES:
             raise Diagnostic("unsupported", f"the scope `{stmt.buffer.scope}` is not supported", stmt.span)
 
 
@@ -123,8 +112,7 @@ def check_instructions(function: Function, target: Target) -> None:
     """Refuse, before running or emitting it, code that irtool cannot interpret or that is for another target."""
     for stmt in walk(function.body):
         if waits(stmt) == "warp" and target.kind == "cuda" and stated_target(function) == ROCM:
-            message = f"this barrier is not for the {target.warp_size}-lane warps of {target}"
-            raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
+            raise _wrong_target(f"this barrier is not for the {target.warp_size}-lane warps of {target}", stmt)
         if type(stmt) is Intrinsic:
             require_sm(target, stmt.op.sm, f"`T.{stmt.op.names[0]}`", stmt.span)
         if waits(stmt) == "named" and target == ROCM:
@@ -133,11 +121,9 @@ def check_instructions(function: Function, target: Target) -> None:
             if type(expr) is not Call:
                 continue
             if (op := operator(expr.op)).is_collective and target == CPU:
-                message = f"`{expr.op}` works on a warp's lanes, which the target c lacks"
-                raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
+                raise _wrong_target(f"`{expr.op}` works on a warp's lanes, which the target c lacks", stmt)
             if isinstance(op, Shuffle) and build.int_value(expr.args[4]) != target.warp_size:
-                message = f"this shuffle is not for the {target.warp_size}-lane warps of {target}"
-                raise Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")
+                raise _wrong_target(f"this shuffle is not for the {target.warp_size}-lane warps of {target}", stmt)
             require_sm(target, op.sm, f"`{expr.op}`", stmt.span)
             if expr.op == "reinterpret" and expr.dtype.lanes != expr.args[0].dtype.lanes:
                 raise Diagnostic("unsupported", "a reinterpretation cannot change the number of lanes", stmt.span)
@@ -145,3 +131,7 @@ def check_instructions(function: Function, target: Target) -> None:
                 raise Diagnostic(
                     "unsupported", f"the external function `{expr.op.partition(':')[2]}` is unknown", stmt.span
                 )
+
+
+def _wrong_target(message: str, stmt: Stmt) -> Diagnostic:
+    return Diagnostic("unsupported", message, stmt.span, help="lower the source for this target")

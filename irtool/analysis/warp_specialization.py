@@ -11,7 +11,7 @@ from typing import Final
 
 from irtool.analysis.accesses import MemoryAccess
 from irtool.analysis.active_threads import ActiveThreads, ThreadSet
-from irtool.analysis.barriers import AccessSummary, BarrierPlacer, InsertionPoint, Level
+from irtool.analysis.barriers import AccessSummary, BarrierPlacer, Level, Located
 from irtool.analysis.effects import waits
 from irtool.analysis.kernels import Kernel
 from irtool.arith.simplifier import Simplifier
@@ -156,13 +156,10 @@ class PartitionBarrierPlacer(BarrierPlacer):
         self.uniformity.agreed.update(self.partitions.agreed_in(partition))
 
     def barrier_at(self, stmt: Stmt, level: Level) -> tuple[Stmt, Expr]:
-        block = self.partitions.whole_block.bit_count()
-        made = (
-            WARP_BARRIER(span=stmt.span)
-            if level is Level.WARP
-            else self.partitions.barrier(self.partition, block, stmt.span)
-        )
-        return made, self.partitions.test_for(self.partition, stmt)
+        partitions, own = self.partitions, self.partition
+        if level is Level.WARP:
+            return WARP_BARRIER(span=stmt.span), partitions.test_for(own, stmt)
+        return partitions.barrier(own, partitions.whole_block.bit_count(), stmt.span), partitions.test_for(own, stmt)
 
     def must_order(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         a, b = self.partitions.of(earlier.stmt), self.partitions.of(later.stmt)
@@ -174,14 +171,12 @@ class PartitionBarrierPlacer(BarrierPlacer):
     def level_of(self, barrier: Stmt, tests: tuple[Expr, ...]) -> Level:
         return Level.BLOCK if self.partitions.joins(barrier, self.partition) else super().level_of(barrier, tests)
 
-    def summarize(
-        self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()
-    ) -> list[tuple[InsertionPoint, AccessSummary]]:
+    def summarize(self, body: Body, fixed: Set[object], tests: tuple[Expr, ...] = ()) -> list[Located]:
         """Partitions that follow each other in the text run at once, so a barrier between them might never be reached.
 
         All from one to the next therefore has one summary, unless it needs a barrier within itself.
         """
-        summaries, made = super().summarize(body, fixed, tests), list[tuple[InsertionPoint, AccessSummary]]()
+        summaries, made = super().summarize(body, fixed, tests), list[Located]()
         last = max((at for at, (point, _) in enumerate(summaries) if self._holds_partitions(point[0])), default=0)
         for at, (point, summary) in enumerate(summaries):
             if made and at <= last and self._must_merge(made[-1], (point, summary), fixed):
@@ -193,12 +188,7 @@ class PartitionBarrierPlacer(BarrierPlacer):
     def _holds_partitions(self, stmt: Stmt) -> bool:
         return any(self.partitions.splits(each, self.partition) for each in walk((stmt,)))
 
-    def _must_merge(
-        self,
-        first: tuple[InsertionPoint, AccessSummary],
-        second: tuple[InsertionPoint, AccessSummary],
-        fixed: Set[object],
-    ) -> bool:
+    def _must_merge(self, first: Located, second: Located, fixed: Set[object]) -> bool:
         ((a, _), earlier), ((b, _), later) = first, second
         if not self._holds_partitions(a):
             return False
@@ -222,8 +212,5 @@ def has_protocol(body: Body) -> bool:
 
 def partitions_in(body: Body) -> list[int]:
     """Return a kernel's partitions, the whole block first; or only 0, if it has no mbarrier or named barrier."""
-    return (
-        sorted(WarpPartitions(body).masks, key=lambda mask: (-mask.bit_count(), mask))
-        if _has_own_barriers(body)
-        else [0]
-    )
+    masks = WarpPartitions(body).masks if _has_own_barriers(body) else {0}
+    return sorted(masks, key=lambda mask: (-mask.bit_count(), mask))

@@ -160,7 +160,7 @@ class Analyzer:
 
     def assume(self, test: Expr) -> None:
         for clause in build.clauses(test):
-            if type(clause) is Call and (gap := self.gap(clause)) and gap.terms and not reads_memory(clause):
+            if type(clause) is Call and (gap := self.gap(clause)) and gap.terms:
                 low, high = _WHEN_TRUE[clause.op]
                 if clause.op == "!=":  # of use only at the end of a range
                     least, greatest = self.bounds(gap)
@@ -173,8 +173,8 @@ class Analyzer:
         return self._parts.get(atom, _OPAQUE) if atom else _OPAQUE
 
     def gap(self, test: Call) -> Linear | None:
-        """Return the left side less the right, if the test compares integers."""
-        if test.op in _WHEN_TRUE and test.args[0].dtype in INDEX_TYPES:
+        """Return the left side less the right, if the test compares integers and reads no memory."""
+        if test.op in _WHEN_TRUE and test.args[0].dtype in INDEX_TYPES and not reads_memory(test):
             return self.form(test.args[0]).plus(self.form(test.args[1]), -1)
         return None
 

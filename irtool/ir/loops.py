@@ -15,6 +15,7 @@ from irtool.ir.traverse import (
     unless_same,
     walk,
 )
+from irtool.ir.types import DType
 
 
 class LoopNest(NamedTuple):
@@ -111,3 +112,11 @@ def extent_of(loop: For) -> Expr:
     if (value := build.int_value(loop.stop)) is not None and value >= 0:
         return loop.stop
     return build.apply("max", loop.stop, build.const(0, loop.stop.dtype))
+
+
+def fused_index(loops: Sequence[For], dtype: DType) -> Expr:
+    """Return the number of the current iteration of a nest of normalized loops."""
+    index: Expr = build.const(0, dtype)
+    for loop in loops:
+        index = build.add(build.mul(index, build.cast(loop.stop, dtype)), build.cast(loop.var, dtype))
+    return index

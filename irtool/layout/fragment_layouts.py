@@ -164,15 +164,9 @@ def verified(alloc: Alloc, threads: int) -> tuple[Layout, int]:
     points = Points({var: range(size) for var, size in sizes.items()})
     locations = list(zip(table(fragment.thread, points), table(fragment.slot, points), strict=True))
     _require_room(alloc, points.all, locations, threads)
-    expected = (
-        sum(
-            at // each.stride % each.extent * each.thread_stride
-            for at, along in zip(point, found, strict=True)
-            for each in along
-        )
-        for point in points.all
-    )
-    if not layout or [thread for thread, _ in locations] != list(expected):
+    splits = [(axis, each) for axis, along in enumerate(found) for each in along]
+    expected = [sum(point[at] // s.stride % s.extent * s.thread_stride for at, s in splits) for point in points.all]
+    if not layout or [thread for thread, _ in locations] != expected:
         message = f"a layout's thread must be a sum of digits of its indices, which divide the {threads} threads"
         raise Diagnostic("unsupported", message, alloc.span, help="for example `i % 4 * 32 + j // 4 % 32`")
     return layout, max(slot for _, slot in locations) + 1

@@ -51,12 +51,8 @@ class LoopLayout(NamedTuple):
         for form, along in zip(use.forms, layout.axes, strict=True):
             if along and not ((mapping := self._mapping(form)) and mapping.splits == along):
                 return False
-        is_reduced = self.operation.reduces
-        choosing = [
-            mapping
-            for mapping in self.mappings
-            if not (is_reduced and mapping.var and mapping.var is self.operation.along)
-        ]
+        reduced = self.operation.along if self.operation.reduces else None
+        choosing = [mapping for mapping in self.mappings if not reduced or mapping.var is not reduced]
         return not use.is_store or all(mapping.splits in ((), *layout.axes) for mapping in choosing)
 
     def has_dynamic_slot(self, use: MemoryAccess, layout: Layout) -> bool:
@@ -105,11 +101,7 @@ def _anchored(operation: TileNest, use: MemoryAccess, layout: Layout) -> Iterato
     mappings: list[AxisMapping] = []
     for form, size, along in zip(use.forms, layout.shape, layout.axes, strict=True):
         mapping = _following(operation, form, size, along)
-        if (
-            mapping
-            and (mapping.var or along)
-            and all(not mapping.var or mapping.var is not other.var for other in mappings)
-        ):
+        if mapping and (all(mapping.var is not other.var for other in mappings) if mapping.var else along):
             mappings.append(mapping)
         elif along:
             return
@@ -127,16 +119,14 @@ def _anchored(operation: TileNest, use: MemoryAccess, layout: Layout) -> Iterato
 def _following(operation: TileNest, form: Linear, size: int, along: AxisLayout) -> AxisMapping | None:
     """Return the mapping along an axis of a fragment, if its index is a loop's variable plus an invariant."""
     var = next((var for var in operation.extents if form.terms.get(var) == 1), None)
-    offset = form.plus(Linear({var: 1}), -1) if var else form
+    offset = form.without(var) if var else form
     if any(isinstance(each, Buffer) or each in operation.extents or each in operation.inner for each in offset.uses()):
         return None
     if var and not offset.terms and not offset.constant:
         return _whole(operation, var, along)
     low, high = operation.analyzer.bounds(form)
-    if isinstance(operation.stmt, For) and (
-        low < 0 or high >= size
-    ):  # a guard may keep some iterations off the fragment
-        return None
+    if isinstance(operation.stmt, For) and (low < 0 or high >= size):
+        return None  # a guard may keep some iterations off the fragment
     return AxisMapping(form, var, operation.analyzer.expr(offset, INT32), build.const(size, INT32), along)
 
 

@@ -10,7 +10,7 @@ from irtool.ir.operation import is_op
 from irtool.ir.traverse import expressions, targets, walk
 from irtool.layout.fragment_layouts import Layout, shape_of, verified
 from irtool.layout.loop_layouts import LoopLayout
-from irtool.layout.tile_nests import TileNest, TileProgram
+from irtool.layout.tile_nests import TileProgram
 from irtool.ops.tile import TileOp
 from irtool.syntax.spelling import Speller
 
@@ -26,16 +26,15 @@ class Fragments:
     def __init__(self, program: TileProgram) -> None:
         statements = walk(program.function.body)
         self.allocs = {s.buffer: s for s in statements if isinstance(s, Alloc) and is_fragment(s.buffer)}
-        self.users: dict[Buffer, list[TileNest]] = {buffer: [] for buffer in self.allocs}
+        self.users = {buffer: program.users.get(buffer, []) for buffer in self.allocs}
         self.threads: dict[Buffer, range] = {}
         self.spilled: dict[Buffer, tuple[Stmt, str]] = {}
         self.scalar_users: dict[Buffer, Stmt] = {}
         for stmt in statements:
             if isinstance(stmt, (View, Match)) and is_fragment(stmt.buffer):
                 self.spilled[stmt.buffer.storage] = stmt, "this is a view of it"
-        for operation in program.operations:
-            for buffer in dict.fromkeys(use.buffer.storage for use in operation.fragments):
-                self.users[buffer].append(operation)
+        for buffer, operations in program.users.items():
+            for operation in operations:
                 if self.threads.setdefault(buffer, operation.threads) != operation.threads:
                     self.spilled[buffer] = operation.stmt, "other threads use it here"
         for use in program.scalar_uses():

@@ -122,6 +122,15 @@ class TileProgram:
             for stmt, above in shared_statements(function.body, self.active_threads)
         ]
 
+    @cached_property
+    def users(self) -> dict[Buffer, list[TileNest]]:
+        """The operations that use each fragment."""
+        found: dict[Buffer, list[TileNest]] = {}
+        for operation in self.operations:
+            for buffer in dict.fromkeys(use.buffer.storage for use in operation.fragments):
+                found.setdefault(buffer, []).append(operation)
+        return found
+
     def scalar_uses(self) -> list[MemoryAccess]:
         """Return the accesses to fragments outside the operations."""
         shared = {operation.stmt for operation in self.operations}

@@ -59,7 +59,7 @@ from irtool.ir.nodes import (
     View,
     While,
 )
-from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substituted, uses, walk
+from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substituted, walk
 from irtool.ir.types import INT32
 from irtool.passes.memory.padding import PADDING, padded_strides, paddings_in
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
@@ -75,11 +75,8 @@ def compact_buffers(function: Function, target: Target) -> Function:
         return type(stmt) is Alloc and stmt.buffer.space != "global" and stmt.buffer not in viewed
 
     outside = [stmt for stmt in host_statements(function.body) if isinstance(stmt, Alloc) and is_movable(stmt)]
-    users = (
-        Counter(alloc for kernel in kernels(function.body) for alloc in outside if alloc.buffer in kernel.uses)
-        if outside
-        else {}
-    )
+    found = kernels(function.body) if outside else []
+    users = Counter(alloc for kernel in found for alloc in outside if alloc.buffer in kernel.uses)
 
     def compact(kernel: Kernel) -> Body:
         nest, body = require_thread_nest(kernel)
@@ -144,22 +141,13 @@ class _Compactor:
 
         def statement(stmt: Stmt) -> Body:
             def expression(expr: Expr) -> Expr:
-                return (
-                    expr
-                    if changed.isdisjoint(expr.uses)
-                    else map_operands(self.accesses.get((stmt, expr), expr), expression)
-                )
+                if changed.isdisjoint(expr.uses):
+                    return expr
+                return map_operands(self.accesses.get((stmt, expr), expr), expression)
 
-            if stmt in self.allocs:
-                return (self.allocs[stmt],)
-            if changed.isdisjoint(uses(stmt)):
-                return (map_parts(stmt, None, inside) if stmt.BODIES else stmt,)
-            return (map_parts(stmt, expression, inside),)
+            return (self.allocs.get(stmt) or map_parts(stmt, expression, lambda body: map_body(body, statement)),)
 
-        def inside(body: Body) -> Body:
-            return map_body(body, statement)
-
-        return inside(self.body) if changed else self.body
+        return map_body(self.body, statement) if changed else self.body
 
     def _choose_regions(self, refs: list[MemoryAccess], alloc_depth: int) -> list[Region | None]:
         """Fix as many of the loops around all accesses as can be. The first `alloc_depth` enclose the allocation."""

@@ -115,7 +115,7 @@ def _with_barriers(placer: BarrierPlacer, nest: Sequence[For], body: Body) -> Bo
         return build.guarded(test, (made,), stmt.span)
 
     def statement(stmt: Stmt) -> Body:
-        new = map_parts(stmt, None, inside) if stmt.BODIES else stmt
+        new = map_parts(stmt, None, inside)
         if isinstance(new, While) and (stmt, "end") in barriers:
             new = replace(new, body=new.body + barrier(stmt, "end"))
         if between := barrier(stmt, "store"):

@@ -68,7 +68,7 @@ from irtool.ir.traverse import (
 from irtool.ops.composite import empty_result
 from irtool.ops.tile import FILL, TileOp
 from irtool.passes.reducing.blocks import rewrite_reductions
-from irtool.passes.reducing.folding import assign, fold_into
+from irtool.passes.reducing.folding import assign, updated
 from irtool.passes.reducing.outputs import Outputs
 from irtool.passes.reducing.splitting import split_among_threads
 from irtool.passes.reducing.staging import stage
@@ -179,7 +179,7 @@ def _in_buffers(body: Body, destinations: Destinations, staged: set[Stmt], in_in
         if call := composite_call(stmt):
             fold, state = destinations.fold(target, [(call, build.TRUE)]), destinations.state_of(target)
             result = build.cast(finished(fold, (), state)[0], target.dtype)
-            return (*fold_into(fold.updater, state, fold.operands, span), Store(target, result, span))
+            return (*updated(fold, state, span), Store(target, result, span))
         is_init = isinstance(stmt, Store) and target.buffer in (in_init or ())
         first = Store(target, empty_result(target.dtype), span) if is_init else stmt
         return (first, *(start for each in stored for start in _restart(stmt, each, destinations)))

@@ -59,12 +59,12 @@ from irtool.ir.traverse import (
     walk,
 )
 from irtool.passes.scheduling.fusion import fused, goes_before
-from irtool.passes.scheduling.kernel_builder import KernelBuilder
+from irtool.passes.scheduling.kernel_builder import build_kernels
 from irtool.passes.scheduling.launch_config import LaunchConfig, LaunchHeuristic, ScheduleOptions, ragged_length
 from irtool.passes.scheduling.nests import NestAnalysis, buffers_in, with_workspaces
 from irtool.passes.scheduling.normalization import in_global_memory, normalized_loops
 from irtool.passes.scheduling.online import merge_passes
-from irtool.passes.scheduling.row_accesses import RowAccess, find_row_accesses, recomputed
+from irtool.passes.scheduling.row_accesses import AnalyzedProgram, find_row_accesses, recomputed
 from irtool.passes.scheduling.row_programs import RowProgram, RowStage, count_of, program_of
 from irtool.passes.simplify import simplify
 from irtool.reduction.destinations import live_states
@@ -142,70 +142,51 @@ class _Scheduler:
     def _is_regular(self, nest: LoopNest) -> bool:
         return self._program(with_workspaces(nest)[0], set()) is not None
 
-    def _refs(self, program: RowProgram) -> list[RowAccess]:
-        return find_row_accesses(program, self.nests.analyzer, self.nests.fixed | self.nests.inputs)
+    def _analyzed(self, program: RowProgram, private: Set[Buffer]) -> AnalyzedProgram:
+        refs = find_row_accesses(program, self.nests.analyzer, self.nests.fixed | self.nests.inputs)
+        return AnalyzedProgram(program, refs, private, self.nests.analyzer)
 
     def _program(self, nest: LoopNest, private: set[Buffer]) -> RowProgram | None:
         program = program_of(nest, self.nests, private, self.live)
-        if program and program.is_ragged and not ragged_length(program, self._refs(program), self.nests.analyzer):
+        if program and program.is_ragged and not ragged_length(self._analyzed(program, private)):
             return None
         return program
 
     def _kernels(self, nest: LoopNest, private: set[Buffer]) -> Body:
-        spread, own = with_workspaces(nest)
+        expanded, own = with_workspaces(nest)
         private = (private & buffers_in(nest)) | set(own)
-        program = self._program(spread, private)
-        if program is None or (not program.rows and (build.int_value(count_of(program.inner_nest)) or 2) < 2):
+        program = self._program(expanded, private)
+        if program is None or (not program.rows and (build.int_value(program.length) or 2) < 2):
             if (rows := build.int_value(count_of(nest.loops)) or _FEW_ROWS) < _FEW_ROWS:
                 hosted = unless_same(statements := nest.statements, [self._on_host(each, rows) for each in statements])
                 if hosted is not statements or not nest.loops:
                     return hosted
-            spread, own = with_workspaces(nest, only_large=True)
-            program = RowProgram((), nest.loops, (), ((RowStage(spread.body),),))
+            expanded, own = with_workspaces(nest, only_large=True)
+            program = RowProgram((), nest.loops, (), ((RowStage(expanded.body),),))
         program = self._in_memory_order(program)
-        span, builder, body = (
-            nest.statements[-1].span,
-            KernelBuilder(self.nests.analyzer, self.target.warp_size),
-            Body(),
-        )
-        for version, refs, config in reversed(self._versions(program, private)):
-            self.depends_on_target |= config.cache_scope == "shared" or any(
-                row_pass[0].is_scan for row_pass in version.passes
-            )
-            made = builder.write(version, refs, config, private, span)
-            body = (
-                (If(build.binary("<=", count_of(program.inner_nest), config.bound), made, body, span),)
-                if config.bound
-                else made
-            )
-        declared: Body = (*(Alloc(each, span) for each in own), *(View(each, span) for each in builder.views.values()))
+        span, views, body = nest.statements[-1].span, dict[Buffer, Buffer](), Body()
+        for version, config in reversed(self._versions(program, private)):
+            self.depends_on_target |= config.cache_scope == "shared" or version.program.has_scan
+            made = build_kernels(version, config, views, self.target.warp_size, span)
+            body = (If(build.binary("<=", program.length, config.bound), made, body, span),) if config.bound else made
+        declared: Body = (*(Alloc(each, span) for each in own), *(View(each, span) for each in views.values()))
         return build.guarded(_reaches_divisions(nest), (*declared, *body), span)
 
-    def _versions(
-        self, program: RowProgram, private: set[Buffer]
-    ) -> list[tuple[RowProgram, list[RowAccess], LaunchConfig]]:
+    def _versions(self, program: RowProgram, private: set[Buffer]) -> list[tuple[AnalyzedProgram, LaunchConfig]]:
         """A row that does not stay in registers gets as few passes, and as little to keep, as it can."""
-
-        def analysed(version: RowProgram) -> tuple[list[RowAccess], LaunchHeuristic]:
-            refs = self._refs(version)
-            return refs, LaunchHeuristic(version, refs, private, self.options, self.target, self.nests.analyzer)
-
-        refs, heuristic = analysed(program)
-        lean = recomputed(program, private)
-        lean = lean if heuristic.is_across else merge_passes(lean)
-        lean_refs, lean_heuristic = (refs, heuristic) if lean.items == program.items else analysed(lean)
+        full = lean = LaunchHeuristic(self._analyzed(program, private), self.options, self.target)
+        shorter = recomputed(program, private)
+        shorter = shorter if full.is_across else merge_passes(shorter)
+        if shorter.items != program.items:
+            lean = LaunchHeuristic(self._analyzed(shorter, private), self.options, self.target)
         made = []
-        for bound in (*heuristic.bounds(lean_heuristic), 0):
-            config = heuristic.choose(bound)
-            made.append(
-                (program, refs, config)
-                if config.cache_scope == "local"
-                else (lean, lean_refs, lean_heuristic.choose(bound))
-            )
+        for bound in (*full.bounds(lean), 0):
+            heuristic = full if full.choose(bound).cache_scope == "local" else lean
+            made.append((heuristic.analyzed, heuristic.choose(bound)))
         return made
 
     def _on_host(self, stmt: Stmt, least: int) -> Stmt:
-        """Schedule what is inside a serial loop or a branch, if the host can run that and it gives more threads than `least`."""
+        """Schedule what is inside a serial loop or a branch, if the host can run it and that gives over `least` threads."""
         if not isinstance(stmt, (For, If)) or not all(each.uses <= self.nests.fixed for each in expressions(stmt)):
             return stmt
         if _work(children(stmt)) < _LEAST_WORK:
@@ -228,9 +209,9 @@ class _Scheduler:
 
     def _in_memory_order(self, program: RowProgram) -> RowProgram:
         """Put last the row, or if there is none the loop of a map, that goes through neighbouring elements."""
-        if not program.rows and any(each.fold for row_pass in program.passes for each in row_pass):
+        if not program.rows and program.has_folds:
             return program
-        refs = self._refs(program)
+        refs = self._analyzed(program, set()).refs
 
         def weight(loop: For) -> int:
             return sum(2 + bool(each.stored_in) for each in refs if each.is_contiguous_in(loop.var))

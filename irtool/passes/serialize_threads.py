@@ -68,7 +68,6 @@ from irtool.ir.traverse import (
     expressions,
     map_parts,
     paths,
-    reads_memory,
     replace,
     rewrite,
     subexpressions,
@@ -226,7 +225,7 @@ class _BarrierFission:
 
     def _shortens(self, loops: dict[Var, For], test: Expr) -> bool:
         """Make a test such as `tx == 0` or `k * 32 + tx < n` the end of a thread's loop, if it can be."""
-        if type(test) is not Call or reads_memory(test) or not (gap := self.analyzer.gap(test)):
+        if type(test) is not Call or not (gap := self.analyzer.gap(test)):
             return False
         if any(
             type(each) is Call and each.op in build.DIVISIONS and each.args[1].uses for each in subexpressions(test)

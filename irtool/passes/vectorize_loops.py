@@ -25,6 +25,7 @@ from typing import Final
 from irtool.analysis.accesses import written
 from irtool.analysis.dependence import paired_with_first
 from irtool.analysis.effects import may_fault
+from irtool.arith.linear import Linear
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
@@ -98,21 +99,20 @@ class _Vectorizer:
     def _varies(self, expr: Expr) -> bool:
         return self.var in expr.uses or not self.vectors.keys().isdisjoint(expr.uses)
 
+    def _inequality(self, test: Expr) -> tuple[str, Linear] | None:
+        """Return the operator of a test that orders two indices, and its left side less its right."""
+        if isinstance(test, Call) and test.op not in ("==", "!=") and (gap := self.analyzer.gap(test)):
+            return test.op, gap
+        return None
+
     def _is_uniform(self, test: Expr) -> bool:
         """Tell whether a test comes out the same in all lanes, as `i * 4 + lane < 100` does."""
         if not self._varies(test):
             return True
-        if not self.vectors.keys().isdisjoint(test.uses):
+        if not self.vectors.keys().isdisjoint(test.uses) or not (found := self._inequality(test)):
             return False
-        gap = (
-            self.analyzer.gap(test)
-            if isinstance(test, Call) and test.op[0] in "<>" and not reads_memory(test)
-            else None
-        )
-        if gap is None or not isinstance(test, Call):
-            return False
-        gap = gap if test.op in ("<", ">=") else gap.shifted(-1)
-        digits = self.analyzer.digits(gap, self.lanes)
+        op, gap = found
+        digits = self.analyzer.digits(gap if op in ("<", ">=") else gap.shifted(-1), self.lanes)
         return digits is not None and not any(map(self._varies, digits[0].terms))
 
     def _uniform(self, test: Expr) -> Expr:
@@ -124,15 +124,11 @@ class _Vectorizer:
     def _in_every_lane(self, test: Expr) -> Expr:
         if self._is_uniform(test):
             return self._uniform(test)
-        if (
-            isinstance(test, Call)
-            and test.op[0] in "<>"
-            and not reads_memory(test)
-            and (gap := self.analyzer.gap(test))
-        ):
+        if found := self._inequality(test):
+            op, gap = found
             for sign in (1, -1):
                 if self.analyzer.grows_with(gap, {self.var}, sign):
-                    hardest = self.lanes - 1 if (sign > 0) == (test.op[0] == "<") else 0
+                    hardest = self.lanes - 1 if (sign > 0) == (op in ("<", "<=")) else 0
                     return self.analyzer.simplify(self._at(test, hardest))
         raise _Scalar
 
@@ -145,14 +141,8 @@ class _Vectorizer:
                     raise _Scalar
                 made.append(Store(target, self._vector(substitute(stmt.value, self.lets)), stmt.span))
             elif isinstance(stmt, If):
-                made.append(
-                    If(
-                        self._uniform(substitute(stmt.condition, self.lets)),
-                        self._body(stmt.body),
-                        self._body(stmt.orelse),
-                        stmt.span,
-                    )
-                )
+                test = self._uniform(substitute(stmt.condition, self.lets))
+                made.append(If(test, self._body(stmt.body), self._body(stmt.orelse), stmt.span))
             elif not isinstance(stmt, Let):
                 raise _Scalar
             elif not self._varies(value := substitute(stmt.value, self.lets)):

@@ -3,10 +3,11 @@
 from collections.abc import Set
 from math import lcm
 
-from irtool.analysis.effects import accesses_in
+from irtool.analysis.effects import accesses_in, declared_variables
 from irtool.analysis.limits import require_known_size
 from irtool.ir import build
 from irtool.ir.addressing import flat_index, footprint
+from irtool.ir.loops import fused_index
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Let, Stmt, Store, Var, View
 from irtool.ir.traverse import map_operands, map_parts, rewrite, walk
 from irtool.ir.types import INT32, INT64, DType
@@ -21,12 +22,10 @@ class ThreadStorage:
 
     def __init__(self, threads: list[For], body: Body, live_across: Set[Var | Buffer]) -> None:
         self.span = threads[0].span
-        self.thread: Expr = build.ZERO
-        for loop in threads:
-            self.thread = build.add(build.mul(self.thread, build.cast(loop.stop, INT32)), build.cast(loop.var, INT32))
+        self.thread = fused_index(threads, INT32)
         self.count = build.product(build.cast(loop.stop, INT32) for loop in threads)
         statements = walk(body)
-        self.inner = {stmt.var for stmt in (*threads, *statements) if isinstance(stmt, (For, Let))}
+        self.inner = {loop.var for loop in threads} | declared_variables(body)
         self.views = {stmt.buffer for stmt in statements if type(stmt) is View}
         self.lets = {
             stmt.var: build.register(stmt.var.name, stmt.var.dtype)

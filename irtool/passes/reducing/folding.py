@@ -30,6 +30,10 @@ def started(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:
     return assign(state, fold.reducer.identity, span)
 
 
+def updated(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:
+    return build.guarded(fold.condition, fold_into(fold.updater, state, fold.operands, span), span)
+
+
 def allreduce_of(states: Mapping[Fold, tuple[Access, ...]], threads: tuple[Expr, ...], span: Span | None) -> Allreduce:
     """Return the one allreduce that joins several folds' states, in place."""
     cells = tuple(cell for state in states.values() for cell in state)

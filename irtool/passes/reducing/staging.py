@@ -9,7 +9,7 @@ from irtool.ir.loops import enclose, perfect_nest, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Allreduce, Axis, Block, Body, Buffer, Expr, For, Stmt, Store, Var
 from irtool.ir.traverse import replace, splice, uses
 from irtool.passes.reducing.blocks import without_init
-from irtool.passes.reducing.folding import fold_into, results_of, started
+from irtool.passes.reducing.folding import results_of, started, updated
 from irtool.passes.reducing.outputs import Outputs
 from irtool.reduction.blocks import Reduction
 from irtool.reduction.reducers import Fold, with_flag
@@ -94,7 +94,7 @@ def _update(block: Block, fold: Fold, partials: list[Buffer], slot: tuple[Expr, 
             axes.append(Axis(var, "opaque", build.ZERO, size, index, block.span))
     state = tuple(Access(buffer, tuple(indices), span) for buffer in partials)
     fields = len(fold.operands)
-    body = build.guarded(fold.condition, fold_into(fold.updater, state[:fields], fold.operands, span), span)
+    body = updated(fold, state[:fields], span)
     body += tuple(Store(has_run, build.TRUE, span) for has_run in state[fields:])
     return replace(without_init(block, body), axes=tuple(axes))
 

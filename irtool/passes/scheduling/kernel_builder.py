@@ -4,85 +4,72 @@ If a row is split among blocks, each pass is a kernel that leaves its partial re
 reduces those again, in the same order, and so computes the same registers.
 """
 
-from collections.abc import Callable, Set
+from collections.abc import Callable
 from itertools import chain
 from typing import TypeAlias
 
 from irtool.analysis.thread_groups import Digit, ThreadGroup
-from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, Var
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32, DType
-from irtool.passes.reducing.folding import allreduce_of, assign, fold_into, results_of, started
+from irtool.passes.reducing.folding import allreduce_of, assign, fold_into, results_of, started, updated
 from irtool.passes.scheduling.launch_config import LaunchConfig
 from irtool.passes.scheduling.register_staging import RegisterStaging
-from irtool.passes.scheduling.row_accesses import RowAccess
-from irtool.passes.scheduling.row_programs import RowProgram, RowStage, count_of
+from irtool.passes.scheduling.row_accesses import AnalyzedProgram
+from irtool.passes.scheduling.row_programs import RowStage, count_of
 from irtool.passes.scheduling.thread_mapping import GridSplit, Segment, ThreadMapping
-from irtool.passes.warps.participants import Participants
+from irtool.passes.warps.participants import all_threads_of
 from irtool.passes.warps.scans import ScanBuilder
 from irtool.reduction.reducers import Fold, finished
 
+_Workspaces: TypeAlias = dict[Fold, tuple[Buffer, ...]]
 _States: TypeAlias = dict[Fold, tuple[Access, ...]]
 
 
-class KernelBuilder:
+def build_kernels(
+    analyzed: AnalyzedProgram, config: LaunchConfig, views: dict[Buffer, Buffer], warp_size: int, span: Span | None
+) -> Body:
     """`views` gathers what must be declared before the kernels."""
+    program = analyzed.program
+    grid_split, workspaces = GridSplit(program, config, span), _Workspaces()
 
-    def __init__(self, analyzer: Simplifier, warp_size: int) -> None:
-        self.analyzer = analyzer
-        self.warp_size = warp_size
-        self.workspaces: dict[Fold, tuple[Buffer, ...]] = {}
-        self.views: dict[Buffer, Buffer] = {}
+    def kernel(config: LaunchConfig, is_split: bool) -> _Kernel:
+        mapping = ThreadMapping(program, config, grid_split, analyzed.analyzer, is_split)
+        return _Kernel(analyzed, mapping, views, workspaces, warp_size)
 
-    def write(
-        self,
-        program: RowProgram,
-        refs: list[RowAccess],
-        config: LaunchConfig,
-        private: Set[Buffer],
-        span: Span | None,
-    ) -> Body:
-        grid_split, self.workspaces = GridSplit(program, config, span), {}
-
-        def kernel(config: LaunchConfig, is_split: bool) -> _Kernel:
-            mapping = ThreadMapping(program, config, grid_split, self.analyzer, is_split)
-            stagings = {
-                each: RegisterStaging(program, refs, mapping, each, private, self.analyzer, self.views)
-                for each in mapping.segments
-            }
-            return _Kernel(self, program, mapping, stagings)
-
-        if config.parts == 1:
-            return kernel(config, False).build()
-        made: Body = ()
-        for number, row_pass in enumerate(program.passes):
-            made += kernel(config, True).build(number)
-            made += kernel(config, True).build(number, is_scan=True) if row_pass[0].is_scan else ()
-        if program.results:  # no other kernel reduces the parts of a lone pass, so this one may do it in its own order
-            is_alone = len(program.passes) == 1 and not program.passes[0][0].is_scan
-            made += kernel(config.for_final_kernel() if is_alone else config, False).build(len(program.passes))
-        return (*grid_split.lets, *(Alloc(each, span) for own in self.workspaces.values() for each in own), *made)
+    if config.parts == 1:
+        return kernel(config, False).build()
+    made: Body = ()
+    for number, row_pass in enumerate(program.passes):
+        made += kernel(config, True).build(number)
+        made += kernel(config, True).build(number, is_scan=True) if row_pass[0].is_scan else ()
+    if program.results:  # no other kernel reduces the parts of a lone pass, so this one may do it in its own order
+        is_alone = len(program.passes) == 1 and not program.has_scan
+        made += kernel(config.for_final_kernel() if is_alone else config, False).build(len(program.passes))
+    return (*grid_split.lets, *(Alloc(each, span) for own in workspaces.values() for each in own), *made)
 
 
 class _Kernel:
     def __init__(
         self,
-        builder: KernelBuilder,
-        program: RowProgram,
+        analyzed: AnalyzedProgram,
         mapping: ThreadMapping,
-        stagings: dict[Segment, RegisterStaging],
+        views: dict[Buffer, Buffer],
+        workspaces: _Workspaces,
+        warp_size: int,
     ) -> None:
-        self.builder = builder
-        self.program = program
+        self.program, self.analyzer = analyzed.program, analyzed.analyzer
         self.mapping = mapping
-        self.stagings = stagings
+        self.config = mapping.config
+        self.workspaces = workspaces
+        self.warp_size = warp_size
+        self.stagings = {each: RegisterStaging(analyzed, mapping, each, views) for each in mapping.segments}
         self.span = mapping.span
-        self.own = [buffer for each in stagings.values() for buffer in each.buffers]
-        self.registers = {each: self._register(each.name, each) for each in program.registers}
+        self.own = [buffer for each in self.stagings.values() for buffer in each.buffers]
+        self.registers = {each: self._register(each.name, each) for each in self.program.registers}
         self.is_first = build.binary("==", mapping.thread, 0)
 
     def _array(self, name: str, dtype: DType, size: int) -> Buffer:
@@ -91,12 +78,8 @@ class _Kernel:
 
     def _register(self, name: str, like: Buffer | Var) -> Access:
         """Return a thread's register for one value of each of its rows."""
-        config = self.mapping.config
-        return Access(
-            self._array(name, like.dtype, config.across),
-            (self.mapping.lane if config.is_across else build.ZERO,),
-            self.span,
-        )
+        index = self.mapping.lane if self.config.is_across else build.ZERO
+        return Access(self._array(name, like.dtype, self.config.across), (index,), self.span)
 
     def _named(self, body: Body) -> Body:
         return rewrite_accesses(body, self.registers, lambda access: self.registers[access.buffer])
@@ -136,9 +119,8 @@ class _Kernel:
     def _partial_results(self, row_pass: tuple[RowStage, ...], number: int, states: _States) -> Body:
         """Reduce this block's part of a row into the workspace."""
         is_scan = row_pass[0].is_scan
-        body = self._run_pass(
-            (RowStage(fold=row_pass[0].fold),) if is_scan else row_pass, number, states, stores=not is_scan
-        )
+        stages = (RowStage(fold=row_pass[0].fold),) if is_scan else row_pass
+        body = self._run_pass(stages, number, states, stores=not is_scan)
         for fold, state in states.items():
             body += self._by_first(assign(self._parts(fold, self.mapping.part), state, self.span))
         return body
@@ -157,7 +139,7 @@ class _Kernel:
         states = {}
         for fold in (each.fold for each in row_pass if each.fold):
             states[fold] = tuple(self._register(f"{name}_total", var) for name, var in _fields(fold))
-            body += self.mapping.over_lanes(started(fold, states[fold], self.span), self.mapping.config.across)
+            body += self.mapping.over_lanes(started(fold, states[fold], self.span), self.config.across)
         return states
 
     def _along_row(
@@ -176,7 +158,7 @@ class _Kernel:
         main = self.stagings[mapping.main].scoped(main + rest[mapping.main])
         # The copy for full chunks loses its guards, behind which loads would wait for each other.
         # A scan needs all of a block's threads in the same copy.
-        if mapping.config.unroll > 1 and (not is_scan or mapping.config.rows == 1):
+        if self.config.unroll > 1 and (not is_scan or self.config.rows == 1):
             main = (If(build.all_of([mapping.is_row, mapping.is_full]), main, with_own_definitions(main), self.span),)
         rest[mapping.main] = mapping.over_chunks(main)
         order = sorted(rest, key=lambda segment: not is_scan and segment is not mapping.main)
@@ -197,19 +179,17 @@ class _Kernel:
                     lanes = [Access(terms, (build.const(at, INT32),)) for at in range(segment.lanes)]
                     after += fold_into(fold.reducer, states[fold], each.summary(lanes, after), span)
                 elif fold:
-                    body += build.guarded(
-                        fold.condition, fold_into(fold.updater, states[fold], fold.operands, span), span
-                    )
+                    body += updated(fold, states[fold], span)
                 body += each.body
             return (*self._at_elements(segment, body, number), *build.guarded(segment.is_in_bounds, tuple(after), span))
 
         return (*self._along_row(number, work, stores=stores), *self._allreduce(states))
 
     def _allreduce(self, states: _States) -> Body:
-        if not states or self.mapping.config.threads == 1:
+        if not states or self.config.threads == 1:
             return ()
         allreduce = allreduce_of(states, (self.mapping.thread,), self.span)
-        return self.mapping.over_lanes((allreduce,), self.mapping.config.across)
+        return self.mapping.over_lanes((allreduce,), self.config.across)
 
     def _finish(self, states: _States) -> Body:
         body: list[Stmt] = []
@@ -222,21 +202,21 @@ class _Kernel:
         """Return one part's cells in a fold's workspace. Neighbouring threads use neighbouring cells."""
         mapping, rows, parts = self.mapping, build.binary("max", count_of(self.program.rows), 0), self.mapping.parts
         shape, at = (
-            ((parts, rows), (part, mapping.row)) if mapping.config.is_across else ((rows, parts), (mapping.row, part))
+            ((parts, rows), (part, mapping.row)) if self.config.is_across else ((rows, parts), (mapping.row, part))
         )
         new = tuple(Buffer(f"{name}_parts", var.dtype, shape) for name, var in _fields(fold))
-        return tuple(Access(each, at, self.span) for each in self.builder.workspaces.setdefault(fold, new))
+        return tuple(Access(each, at, self.span) for each in self.workspaces.setdefault(fold, new))
 
     def _reduce_parts(self, states: _States, end: Expr) -> Body:
         """Fold the parts below `end` into the states."""
         mapping, turn = self.mapping, Var("turn", INT32)
-        part = build.add(build.mul(turn, mapping.config.threads), mapping.thread)
+        part = build.add(build.mul(turn, self.config.threads), mapping.thread)
         body = tuple(
             stmt
             for fold, state in states.items()
             for stmt in fold_into(fold.reducer, state, self._parts(fold, part), self.span)
         )
-        turns = build.ceil_div(mapping.parts, mapping.config.threads)
+        turns = build.ceil_div(mapping.parts, self.config.threads)
         loop = build.loop(turn, turns, mapping.in_rows(body, build.binary("<", part, end)), self.span)
         return (loop, *self._allreduce(states)) if states else ()
 
@@ -253,23 +233,19 @@ class _Kernel:
             add, keep = Store(total, build.add(total, term), span), Store(cell, total, span)
             return (add, keep) if scan.is_inclusive else (keep, add)
 
-        if mapping.config.is_across or mapping.config.threads == 1:
+        if self.config.is_across or self.config.threads == 1:
             own = self._register("running", carry.buffer)
             body = (*summed(carry, own), *mapped(own))
             return self._along_row(number, lambda segment: self._at_elements(segment, body, number), is_scan=True)
         name, config = carry.buffer.name.removesuffix("_total"), mapping.config
         total, before = (self._register(f"{name}_{suffix}", carry.buffer) for suffix in ("run", "before"))
         cell = Access(self._array(f"{name}_sums", carry.dtype, config.along), (mapping.lane,), span)
-        count, setup = config.threads * config.rows, list[Stmt]()
-        participants = Participants(
-            ThreadGroup(count, (Digit(1, config.threads),), self.builder.warp_size),
-            substitute(mapping.rank, mapping.absent),
-            build.const(count, INT32),
-        )
-        self.builder.analyzer.learn(*mapping.loops)
+        group = ThreadGroup(config.threads * config.rows, (Digit(1, config.threads),), self.warp_size)
+        participants, setup = all_threads_of(group, substitute(mapping.rank, mapping.absent)), list[Stmt]()
+        self.analyzer.learn(*mapping.loops)
 
         def work(segment: Segment) -> Body:
-            across = ScanBuilder(participants, self.builder.analyzer, span, is_backwards=False)
+            across = ScanBuilder(participants, self.analyzer, span, is_backwards=False)
             scanning = across.build(total, before, carry, keeps_carry=True)
             setup.extend(across.setup)
             return (

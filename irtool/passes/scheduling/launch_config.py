@@ -1,17 +1,15 @@
 """Chooses a row program's launch configuration: threads, vector width, unrolling and blocks, tuned for an H100."""
 
-from collections.abc import Set
 from math import gcd, isqrt
 from typing import Final, Literal, NamedTuple
 
 from irtool.arith.linear import Linear
-from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, footprint
-from irtool.ir.nodes import Buffer, For
+from irtool.ir.nodes import For
 from irtool.ir.types import ceil_div
-from irtool.passes.scheduling.row_accesses import RowAccess, divisor_of
-from irtool.passes.scheduling.row_programs import RowProgram, count_of
+from irtool.passes.scheduling.row_accesses import AnalyzedProgram, divisor_of
+from irtool.passes.scheduling.row_programs import count_of
 from irtool.target.devices import MAX_THREADS, Target
 
 _BLOCK: Final = 256
@@ -82,37 +80,29 @@ def _power(count: int) -> int:
     return 1 << max(0, count - 1).bit_length()
 
 
-def ragged_length(program: RowProgram, refs: list[RowAccess], analyzer: Simplifier) -> int:
+def ragged_length(analyzed: AnalyzedProgram) -> int:
     """Guess the mean length of ragged rows. Return 0 if they are too short to share, or do not lie along memory."""
+    program, refs, _, analyzer = analyzed
     along = [each.access.buffer for each in refs if each.base and each.base.terms]
     count, sizes = build.int_value(count_of(program.rows)), (build.int_value(footprint(each)) for each in along)
-    longest = analyzer.bounds(analyzer.form(count_of(program.inner_nest)))[1]
+    longest = analyzer.bounds(analyzer.form(program.length))[1]
     lengths = [size // count // 2 for size in sizes if size and count] or [_RAGGED_GUESS]
     guess = int(min(longest, *lengths)) if along else 0
     return guess if guess >= _MIN_ITERATIONS else 0
 
 
 class LaunchHeuristic:
-    def __init__(
-        self,
-        program: RowProgram,
-        refs: list[RowAccess],
-        private: Set[Buffer],
-        options: ScheduleOptions,
-        target: Target,
-        analyzer: Simplifier,
-    ) -> None:
+    def __init__(self, analyzed: AnalyzedProgram, options: ScheduleOptions, target: Target) -> None:
+        program, refs, private, _ = self.analyzed = analyzed
         self.program = program
         self.options = options
         self.target = target
         self.count = build.int_value(count_of(program.rows))
-        self.length = build.int_value(count_of(program.inner_nest))
-        self.guess = ragged_length(program, refs, analyzer) if program.is_ragged else _UNKNOWN
-        self.is_scan = any(each.is_scan for row_pass in program.passes for each in row_pass)
-        self.has_folds = any(each.fold for row_pass in program.passes for each in row_pass)
+        self.length = build.int_value(program.length)
+        self.guess = ragged_length(analyzed) if program.is_ragged else _UNKNOWN
+        self.is_scan, self.has_folds = program.has_scan, program.has_folds
         in_memory = [each for each in refs if each.access.buffer not in private]
-        rows = {loop.var for loop in program.rows}
-        self.main = [each for each in in_memory if rows & each.offset.uses()] or in_memory
+        self.main = [each for each in in_memory if program.row_vars & each.offset.uses()] or in_memory
         self.is_across = bool(program.rows) and not program.is_ragged and self._goes_across()
         self.kept_sizes = [each.access.dtype.bytes for each in in_memory if len(each.used_in) > 1]
         self.kept_bytes = sum(each.access.dtype.bytes for each in refs if len(each.used_in) > 1)

@@ -20,7 +20,7 @@ from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For,
 from irtool.ir.traverse import is_larger, map_parts, replace, substitute
 from irtool.ir.types import FLOAT32, FLOAT64
 from irtool.passes.reducing.folding import emit_let
-from irtool.passes.scheduling.row_programs import RowProgram, RowStage, RowStmt, count_of, registers_set, statements_of
+from irtool.passes.scheduling.row_programs import RowProgram, RowStage, RowStmt, registers_set, statements_of
 from irtool.reduction.composites import VARIANCE, merging_fold, state_types
 from irtool.reduction.reducers import Fold, fresh_fields, plain_operators
 from irtool.reduction.symbolic_update import SymbolicUpdate
@@ -54,7 +54,7 @@ class _Merger:
     """
 
     def __init__(self, program: RowProgram, earlier: tuple[RowStage, ...], between: Sequence[RowStmt]) -> None:
-        self.length = count_of(program.inner_nest)
+        self.length = program.length
         self.late = registers_set(earlier).union(*map(registers_set, between))
         self.between = between
         self.start = {loop.var: loop.start for loop in program.inner_nest}

@@ -1,8 +1,5 @@
 """Stages a thread's elements of one segment in registers, with vector loads and stores."""
 
-from collections.abc import Set
-
-from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import footprint, index_type
 from irtool.ir.equal import same_expr
@@ -10,8 +7,7 @@ from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Store
 from irtool.ir.traverse import body_uses, rewrite_accesses
 from irtool.ir.types import INT32, INT64
-from irtool.passes.scheduling.row_accesses import RowAccess, divisor_of
-from irtool.passes.scheduling.row_programs import RowProgram, count_of
+from irtool.passes.scheduling.row_accesses import AnalyzedProgram, RowAccess, divisor_of
 from irtool.passes.scheduling.thread_mapping import Segment, ThreadMapping
 
 
@@ -22,22 +18,14 @@ class RegisterStaging:
     """
 
     def __init__(
-        self,
-        program: RowProgram,
-        refs: list[RowAccess],
-        mapping: ThreadMapping,
-        segment: Segment,
-        private: Set[Buffer],
-        analyzer: Simplifier,
-        views: dict[Buffer, Buffer],
+        self, analyzed: AnalyzedProgram, mapping: ThreadMapping, segment: Segment, views: dict[Buffer, Buffer]
     ) -> None:
+        program, refs, self.private, self.analyzer = analyzed
         self.mapping = mapping
         self.segment = segment
-        self.private = private
-        self.analyzer = analyzer
         self.views = views
         self.is_flat = len(program.inner_nest) > 1
-        rows, config = {loop.var for loop in program.rows}, mapping.config
+        rows, config = program.row_vars, mapping.config
         # What all rows have in common is in the cache, and need not take up registers while it is on its way.
         self.common = {each for each in refs if rows and not rows & each.offset.uses()}
         by_lane = program.rows[-1].var if config.is_across else None
@@ -46,7 +34,7 @@ class RegisterStaging:
             each for each in self.refs if config.cache_scope and len(each.used_in) > 1 and each not in self.common
         }
         is_shared = config.cache_scope == "shared" and segment is mapping.main
-        size = build.mul(build.binary("//", count_of(program.inner_nest), config.lanes), config.lanes)
+        size = build.mul(build.binary("//", program.length, config.lanes), config.lanes)
         slot = build.add(build.mul(segment.vector, config.lanes), mapping.lane)
         self.slots = {
             each: Access(Buffer(f"{each.access.buffer.stem}_kept", each.access.dtype, (size,), "shared"), (slot,))

@@ -3,11 +3,10 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import groupby, takewhile
 from math import gcd
-from typing import Final
+from typing import Final, NamedTuple
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses, written
 from irtool.analysis.effects import may_fault
-from irtool.arith.analyzer import Facts
 from irtool.arith.linear import Linear
 from irtool.arith.regions import in_bounds
 from irtool.arith.simplifier import Simplifier
@@ -61,6 +60,15 @@ class RowAccess:
         return divisor_of(self.offset.plus(Linear({var: 1}), -1))
 
 
+class AnalyzedProgram(NamedTuple):
+    """A row program with its accesses. Nothing else uses the `private` buffers."""
+
+    program: RowProgram
+    refs: list[RowAccess]
+    private: Set[Buffer]
+    analyzer: Simplifier
+
+
 def divisor_of(form: Linear) -> int:
     return gcd(1 << 30, form.constant, *form.terms.values())
 
@@ -88,7 +96,8 @@ def find_row_accesses(program: RowProgram, analyzer: Simplifier, fixed: Set[obje
             is_staged = ref and number in ref.used_in and not is_store and guards[ref] is build.TRUE
             guard: Expr | None = build.TRUE if is_staged or tests == [] else None
             if guard is None and tests and storage not in stored:
-                guard = _load_guard(access, tests, known, inner_vars, analyzer, ranges)
+                with analyzer.scope(ranges):
+                    guard = _load_guard(access, tests, known, inner_vars, analyzer)
             if not (guard and is_plain and _is_regular(access.indices, known, inner_vars) and inner_vars & access.uses):
                 irregular.add(storage)
                 unstaged.append(access)
@@ -124,12 +133,7 @@ def _either(a: Expr, b: Expr) -> Expr:
 
 
 def _load_guard(
-    access: Access,
-    clauses: list[Expr],
-    known: Set[object],
-    inner_vars: Set[Var],
-    analyzer: Simplifier,
-    ranges: Facts,
+    access: Access, clauses: list[Expr], known: Set[object], inner_vars: Set[Var], analyzer: Simplifier
 ) -> Expr | None:
     """Return the test under which a masked load can be made early.
 
@@ -139,10 +143,8 @@ def _load_guard(
     early = list(takewhile(lambda clause: _is_regular([clause], known, inner_vars), clauses))
     if early != clauses and (access.buffer.base or any(map(may_fault, access.indices))):
         return None
-    guard = build.all_of(early)
-    with analyzer.scope(ranges):
-        analyzer.assume(guard)
-        return guard if early == clauses or analyzer.proves(in_bounds(access)) else None
+    analyzer.assume(guard := build.all_of(early))
+    return guard if early == clauses or analyzer.proves(in_bounds(access)) else None
 
 
 def _accesses(body: Body) -> Iterator[tuple[MemoryAccess, list[Expr] | None]]:

@@ -15,10 +15,11 @@ from irtool.arith.analyzer import INDEX_TYPES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.loops import LoopNest, extent_of, is_normalized, rectangular_nest
-from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, node
+from irtool.ir.loops import LoopNest, extent_of, fused_index, is_normalized, rectangular_nest
+from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, Var, node
 from irtool.ir.traverse import (
     Substitution,
+    body_uses,
     children,
     map_parts,
     reads_memory,
@@ -85,10 +86,25 @@ class RowProgram:
         return [item for item in self.items if isinstance(item, tuple)]
 
     @property
+    def has_folds(self) -> bool:
+        return any(each.fold for row_pass in self.passes for each in row_pass)
+
+    @property
+    def has_scan(self) -> bool:
+        return any(each.is_scan for row_pass in self.passes for each in row_pass)
+
+    @property
+    def row_vars(self) -> set[Var]:
+        return {loop.var for loop in self.rows}
+
+    @property
+    def length(self) -> Expr:
+        return count_of(self.inner_nest)
+
+    @property
     def is_ragged(self) -> bool:
         """Whether only the device can know a row's length, which may then differ from row to row."""
-        rows = {loop.var for loop in self.rows}
-        return any(reads_memory(loop.stop) or rows & loop.stop.uses for loop in self.inner_nest)
+        return any(reads_memory(loop.stop) or self.row_vars & loop.stop.uses for loop in self.inner_nest)
 
 
 def statements_of(row_pass: tuple[RowStage, ...]) -> Body:
@@ -103,22 +119,15 @@ def registers_set(item: RowStmt) -> set[Buffer]:
 
 def count_of(loops: tuple[For, ...]) -> Expr:
     """Return the trip count of a nest, in a type that holds it when rounded up to whole blocks."""
-    if (
-        len(loops) == 1
-        and loops[0].stop.dtype in INDEX_TYPES
-        and (build.int_value(loops[0].stop) or 0) < INT32.highest // 2
-    ):
-        return loops[0].stop
+    stop = loops[0].stop if len(loops) == 1 else None
+    if stop and stop.dtype in INDEX_TYPES and (build.int_value(stop) or 0) < INT32.highest // 2:
+        return stop
     count = build.product(build.cast(extent_of(loop), INT64) for loop in loops)
     return build.cast(count, INT32) if 0 <= (build.int_value(count) or -1) < INT32.highest // 2 else count
 
 
 def position_in(loops: tuple[For, ...]) -> Expr:
-    dtype = count_of(loops).dtype
-    position: Expr = build.const(0, dtype)
-    for loop in loops:
-        position = build.add(build.mul(position, build.cast(loop.stop, dtype)), build.cast(loop.var, dtype))
-    return position
+    return fused_index(loops, count_of(loops).dtype)
 
 
 def program_of(nest: LoopNest, nests: NestAnalysis, private: Set[Buffer], live: Set[Buffer]) -> RowProgram | None:
@@ -300,11 +309,10 @@ class _Recognizer:
         """The stages of one loop stay in one pass, since they may share its variables."""
         last = self.items[-1] if self.items else None
         if isinstance(last, tuple) and not any(each.is_scan for each in (*last, *new)):
-            unfinished = {target.buffer for each in last if each.fold for target in each.fold.targets}
-            needed = {used for each in new for stmt in each.statements for used in uses(stmt)}
+            needed = set(body_uses(statements_of(tuple(new))))
             for fold in (each.fold for each in new if each.fold):
                 needed.update(used for expr in (*fold.targets, *fold.initial) for used in expr.uses)
-            if not unfinished & needed:
+            if not registers_set(last) & needed:
                 self.items[-1] = (*last, *new)
                 return
         self.items.append(tuple(new))

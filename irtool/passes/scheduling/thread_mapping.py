@@ -60,7 +60,7 @@ class GridSplit:
 
     def __init__(self, program: RowProgram, config: LaunchConfig, span: Span | None) -> None:
         self.span, self.lets = span, list[Stmt]()
-        length = count_of(program.inner_nest)
+        length = program.length
         longest = build.const(config.bound, INT32) if config.bound and config.cache_scope == "local" else length
         self.chunks = build.ceil_div(build.binary("//", longest, config.along), config.threads * config.unroll)
         self.parts: Expr = build.ONE

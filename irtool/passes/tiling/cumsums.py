@@ -11,10 +11,9 @@ from irtool.ir.bounds import padded, within_bounds
 from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Intrinsic, Stmt, Store
 from irtool.ir.traverse import substituted
-from irtool.ir.types import INT32
 from irtool.ops.tile import TileScan
 from irtool.passes.tiling.tile_loops import TileLoops, vectorized
-from irtool.passes.warps.participants import Participants
+from irtool.passes.warps.participants import all_threads_of
 from irtool.passes.warps.scans import ScanBuilder
 
 
@@ -48,23 +47,17 @@ def scan_tile(tile: Intrinsic[TileScan], nest: TileLoops, analyzer: Simplifier, 
     across: Body = (Store(before, carry, span), Store(carry, build.add(carry, total), span))
     setup: list[Stmt] = [Alloc(each, span) for each in (sums, total.buffer, before.buffer, carry.buffer)]
     if split:
-        participants = Participants(
-            ThreadGroup(nest.count, (split.of_thread,), lanes),
-            nest.rank,
-            build.const(nest.count, INT32),
-        )
+        participants = all_threads_of(ThreadGroup(nest.count, (split.of_thread,), lanes), nest.rank)
         scan = ScanBuilder(participants, analyzer, span, is_reversed)
         across = scan.build(total, before, carry, bool(rounds))
         setup += scan.setup
+    stores = within_bounds(nest.store(store, nest.is_first(nest.loop_layout.copies)))
     each_round = (
         *over_run((load,), is_wide=True),
         Store(total, zero, span),
         *in_order(run, (Store(total, build.add(total, cell), span), Store(cell, total, span))),
         *across,
-        *over_run(
-            build.guarded(guard, within_bounds(nest.store(store, nest.is_first(nest.loop_layout.copies))), span),
-            True,
-        ),
+        *over_run(build.guarded(guard, stores, span), is_wide=True),
     )
     others = [loop for axis in nest.axes if axis is not scanned for loop in axis.loops]
     return (*setup, *enclose(others, (Store(carry, zero, span), *in_order(rounds, each_round))))

@@ -35,10 +35,7 @@ def reduce_tile(tile: Intrinsic[TileReduction], nest: TileLoops) -> Body:
         ):
             together.insert(0, loops.pop())
 
-    is_kept, writers = (
-        build.all_of(axis.guard for axis in kept),
-        nest.is_first([*digits, *nest.loop_layout.copies]),
-    )
+    is_kept, writers = (build.all_of(axis.guard for axis in kept), nest.is_first([*digits, *nest.loop_layout.copies]))
     states, start, finish = dict[Fold, tuple[Access, ...]](), list[Stmt](), list[Stmt]()
     for row in product(*(range(build.int_value(loop.stop) or 0) for loop in together)):
         at_row: Substitution = {

@@ -38,12 +38,9 @@ MAX_SLOTS: Final = 256
 
 def narrowed(program: TileProgram) -> Body:
     """Leave an operation that only sets a fragment up to the narrower range of threads that does the rest with it."""
-    body, users = program.function.body, dict[Buffer, list[TileNest]]()
-    for operation in program.operations:
-        for buffer in dict.fromkeys(use.buffer.storage for use in operation.fragments):
-            users.setdefault(buffer, []).append(operation)
+    body = program.function.body
     changes: dict[Stmt, Body] = {}
-    for buffer, operations in users.items():
+    for buffer, operations in program.users.items():
         active = min((each.active for each in operations), key=lambda each: each.mask.bit_count())
         wider = [each for each in operations if each.active.mask != active.mask]
         size = prod(build.int_value(each) or 0 for each in buffer.shape)

@@ -59,10 +59,8 @@ class TileLoops:
         ]
         levels.append((span, build.ceil_div(mapping.size, span)))
         # A run of neighbours that is longer than a vector is taken a vector at a time.
-        run, is_last = (
-            build.int_value(levels[0][1]) or 1,
-            mapping.var is next(reversed(self.operation.extents), mapping),
-        )
+        run = build.int_value(levels[0][1]) or 1
+        is_last = mapping.var is next(reversed(self.operation.extents), mapping)
         if levels[0][0] == 1 and is_last and 1 < (lanes := gcd(run, self.operation.vector)) < run:
             levels[:1] = [(1, build.const(lanes, INT32)), (lanes, build.const(run // lanes, INT32))]
         position: Expr = build.ZERO
@@ -75,21 +73,11 @@ class TileLoops:
                     count <= _MAX_UNROLLED or stride == 1 < span or self.operation.fragments
                 )
                 kind: LoopKind = "unroll" if is_short else "serial"
-                loops.append(
-                    build.loop(
-                        Var(f"{name}_lane" if stride == 1 < len(levels) else name, extent.dtype),
-                        extent,
-                        (),
-                        self.span,
-                        kind,
-                    )
-                )
-                position = build.add(position, build.mul(loops[-1].var, stride))
-                lane = (
-                    loops[-1]
-                    if stride == 1 and is_last and (count or 0) in range(2, self.operation.vector + 1)
-                    else None
-                )
+                var = Var(f"{name}_lane" if stride == 1 < len(levels) else name, extent.dtype)
+                loops.append(build.loop(var, extent, (), self.span, kind))
+                position = build.add(position, build.mul(var, stride))
+                is_vector = stride == 1 and is_last and (count or 0) in range(2, self.operation.vector + 1)
+                lane = loops[-1] if is_vector else None
         if mapping.var is None:
             return AxisLoops(mapping, loops, None, build.binary("==", position, mapping.offset))
         iteration = self.values[mapping.var] = build.cast(build.sub(position, mapping.offset), mapping.var.dtype)
@@ -107,11 +95,7 @@ class TileLoops:
         operation, is_first = self.operation, self.is_first(self.loop_layout.copies)
         body, guards = within_bounds(body), [axis.guard for axis in self.axes]
         if any(use.is_store for use in operation.fragments):
-
-            def change(stmt: Stmt) -> Body | None:
-                return self.store(stmt, is_first) if targets(stmt) else None
-
-            body = rewrite(body, change)
+            body = rewrite(body, lambda stmt: self.store(stmt, is_first) if targets(stmt) else None)
         else:
             guards.insert(0, is_first)
         lanes = [axis.lanes for axis in self.axes if axis.lanes]

@@ -59,11 +59,8 @@ class WarpBuilder:
                 is_full = self.analyzer.simplify(build.binary("<", participants.thread, full * self.warp))
                 mask = build.select(is_full, everyone, Const((1 << left_over) - 1, dtype)) if left_over else everyone
             else:
-                absent = build.binary(
-                    "max",
-                    build.sub(build.add(build.sub(participants.thread, self.lane), self.warp), participants.count),
-                    0,
-                )
+                end = build.add(build.sub(participants.thread, self.lane), self.warp)
+                absent = build.binary("max", build.sub(end, participants.count), 0)
                 mask = build.binary(">>", everyone, build.cast(self.simple(absent), dtype))
             self._named_mask = mask if isinstance(mask, Const) else emit_let("mask", mask, self.code, self.span)
         return self._named_mask

@@ -34,6 +34,10 @@ class Participants:
     barrier: Stmt = field(default_factory=BLOCK_BARRIER)
 
 
+def all_threads_of(group: ThreadGroup, thread: Expr, subset: ThreadSet | None = None) -> Participants:
+    return Participants(group, thread, build.const(group.threads, INT32), subset=subset)
+
+
 class ParticipantFinder:
     def __init__(self, kernel: Kernel, stmt: Allreduce, above: Body, warp_size: int) -> None:
         self.kernel = kernel
@@ -83,9 +87,7 @@ class ParticipantFinder:
         group = group_in_part(self.stmt, active, warp)
         if not group or Uniformity(self.kernel.body, active.decided).of(*active.others):
             return None
-        return Participants(
-            group, build.sub(active.number, threads.start), build.const(len(threads), INT32), subset=active
-        )
+        return all_threads_of(group, build.sub(active.number, threads.start), active)
 
     def _narrowed_by(self, test: Expr) -> dict[str, Expr] | None:
         if not self.extents or not all(isinstance(thread, Var) for thread in self.stmt.threads):
