@@ -3,7 +3,7 @@
 Only a race that can be exhibited is reported. What depends on data, or on large sizes, is left to `check`.
 """
 
-from collections.abc import Iterator, Set
+from collections.abc import Collection, Iterator, Set
 from itertools import islice, product
 from typing import Final, TypeAlias
 
@@ -90,7 +90,7 @@ def refuse_racing_update(analyzer: Analyzer, update: MemoryAccess, uniform: Set[
         raise Diagnostic("race", message, update.stmt.span, help=advice)
 
 
-def refuse_carried_values(body: Body, parallel: Set[Var]) -> None:
+def refuse_carried_values(body: Body, parallel: Collection[Var]) -> None:
     """Refuse private memory that is live between iterations, and a sum that all iterations of a loop add to."""
     changed = {each.buffer for stmt in walk(body) for each in targets(stmt) if is_private(each.buffer)}
     for stmt, above in paths(body):
@@ -100,8 +100,8 @@ def refuse_carried_values(body: Body, parallel: Set[Var]) -> None:
         changed -= {each.buffer for each in targets(stmt)}
         if isinstance(stmt, Store) and any(same_expr(stmt.target, load) for load in loads(stmt.value)):
             deciding = [*stmt.target.indices, *(test for outer in above for test in tests_of(outer))]
-            named = {symbol for expr in deciding for symbol in expr.uses}
-            for var in parallel - _backward_slice(body, named) if not is_private(stmt.target.buffer) else ():
+            named = _backward_slice(body, {symbol for expr in deciding for symbol in expr.uses})
+            for var in (var for var in parallel if var not in named and not is_private(stmt.target.buffer)):
                 message = f"all iterations over `{var.name}` update one element of `{stmt.target.buffer.name}` at once"
                 raise Diagnostic("race", message, stmt.span, help="use T.reduce, or make that loop serial")
 

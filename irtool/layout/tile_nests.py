@@ -62,7 +62,7 @@ class TileNest:
         """Whether an iteration can run in only one thread, since it gets a value from an atomic."""
         self.fragments = [use for use in self.uses if is_fragment(use.buffer)]
         if isinstance(stmt, For):
-            refuse_carried_values(self.body, set(self.extents))
+            refuse_carried_values(self.body, self.extents)
         if not has_independent_iterations(stmt):
             parallel = {var for var in self.extents if not self.reduces or var is not self.along}
             refuse_dependent_iterations(self.body, self.extents, parallel, analyzer)
