@@ -12,6 +12,7 @@ BLOCK_BARRIERS = {
     "argmax_logits": 1,
     "column_sum": 1,
     "layer_norm_one_pass": 1,
+    "tile_gemm": 2,
     "tile_pipeline": 2,
     "tile_softmax": 0,
     "gemv_float16": 1,

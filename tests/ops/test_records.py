@@ -32,7 +32,7 @@ def test_the_manuals_new_operation_changes_one_file(tmp_path, emu, c):
     shutil.copytree(ROOT / "irtool", tmp_path / "irtool")
     shutil.copytree(ROOT / "formats", tmp_path / "irtool" / "formats")
     family = tmp_path / "irtool" / "ops" / "math.py"
-    family.write_text(family.read_text().replace("OPERATIONS: Final = (\n", f"OPERATIONS: Final = (\n{record}"))
+    family.write_text(family.read_text().replace("OPERATIONS: Final = (\n", f"OPERATIONS: Final = (\n{record},"))
     text = kernel(nest([("tx", 8, "threadIdx.x")], "B[tx] = T.softplus(A[tx])"), A=(8,), B=(8,))
     (tmp_path / "new.tir").write_text(text)
     np.savez(tmp_path / "in.npz", A=(a := np.linspace(-4, 3, 8, dtype="float32")))

@@ -197,7 +197,7 @@ def test_written_layouts_that_conflict_are_both_shown():
 @pytest.mark.parametrize(
     ("statement", "code", "place"),
     [
-        ("T.gemm(x, x, x)", "unsupported", "T.gemm"),
+        ("T.wgmma_gemm(x, x, x)", "unsupported", "T.wgmma_gemm"),
         ("T.tma_load(x, A)", "unsupported", "T.tma_load"),
         ('T.reduce(x, y, "bitor", 1)', "type", 'T.reduce(x, y, "bitor", 1)'),
         ('T.reduce(x, y, "sum", 2)', "type", 'T.reduce(x, y, "sum", 2)'),
