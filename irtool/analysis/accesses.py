@@ -54,7 +54,8 @@ def collect_accesses(
         for stmt in body:
             if storages is None or type(stmt) is Let or not storages.isdisjoint(uses(stmt)):
                 for expr in inputs(stmt):
-                    for load, guards in guarded_loads(expr):
+                    is_wanted = storages is None or not storages.isdisjoint(expr.uses)
+                    for load, guards in guarded_loads(expr) if is_wanted else ():
                         add(load, False, stmt, above, guards)
                 for target in targets(stmt):
                     add(target, True, stmt, above)

@@ -120,6 +120,8 @@ class _Solver:
 
     def _on_both(self, query: Callable[[_A], _R], first: _A, second: _A) -> tuple[_R, _R]:
         """Ask something of each side, under the facts that hold at its access."""
+        if self.accesses[0].facts is self.accesses[1].facts is self.analyzer.facts:
+            return query(first), query(second)
         with self.analyzer.scope(self.accesses[0].facts):
             answer = query(first)
         with self.analyzer.scope(self.accesses[1].facts):

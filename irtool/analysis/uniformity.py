@@ -8,6 +8,7 @@ from irtool.analysis.effects import inputs, tests_of
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.ir import build
 from irtool.ir.nodes import (
+    Access,
     Allreduce,
     Axis,
     Body,
@@ -91,12 +92,13 @@ class Uniformity:
         else:
             for target in targets(stmt):
                 if is_private(target.buffer) if type(stmt) is Intrinsic else target.buffer.space == "local":
-                    self._store(stmt, target.buffer, control | self._stored(stmt) | self._known(*target.indices))
+                    self._store(stmt, target.buffer, control | self._stored(stmt, target))
 
-    def _stored(self, stmt: Stmt) -> Axes:
+    def _stored(self, stmt: Stmt, target: Access) -> Axes:
+        """Return the axes along which a stored value, or the element that gets it, may differ."""
         if type(stmt) is Allreduce:
             reduced = self._known(*(each for each in stmt.threads if isinstance(each, Var)))
-            return self._known(stmt.predicate, *stmt.values) - reduced
+            return (self._known(stmt.predicate, *stmt.values) - reduced) | self._known(*target.indices)
         return _DIVERGENT if type(stmt) is Intrinsic and stmt.op.has_result else self._known(*inputs(stmt))
 
     def _store(self, stmt: Stmt, buffer: Buffer, axes: Axes) -> None:

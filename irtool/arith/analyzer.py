@@ -131,27 +131,29 @@ class Analyzer:
     def descend(self, stmt: _S, on_body: Callable[[Body], Body]) -> _S:
         """Learn from a statement, and rewrite its bodies with the facts that hold in each."""
         facts = self._facts
-
-        def side(test: Expr, body: Body) -> Body:
-            self.assume(test)
-            body, self._facts = on_body(body), facts
-            return body
-
         if isinstance(stmt, If):
-            body = side(stmt.condition, stmt.body)
-            return replace(stmt, body=body, orelse=stmt.orelse and side(build.negate(stmt.condition), stmt.orelse))
-        self.learn(stmt)
-        if stmt.BODIES:
-            stmt = map_parts(stmt, None, on_body)
+            self.assume(stmt.condition)
+            body, orelse = on_body(stmt.body), stmt.orelse
+            if orelse:
+                self._facts = facts
+                self.assume(build.negate(stmt.condition))
+                orelse = on_body(orelse)
+            stmt = replace(stmt, body=body, orelse=orelse)
+        else:
+            self.learn(stmt)
+            stmt = map_parts(stmt, None, on_body) if stmt.BODIES else stmt
         self._facts = facts
         return stmt
 
     def _enter(self, loop: For) -> None:
-        start, stop = self.form(loop.start), self.form(loop.stop)
-        low, high = self.bounds(start)[0], self.bounds(stop)[1] - 1
-        if stop.terms:
-            self._facts += (Fact(Linear({loop.var: 1}).plus(Linear(stop.terms), -1), -inf, stop.constant - 1),)
-            high = inf if high >= INT32.highest - 1 else high
+        if type(loop.start) is Const and type(loop.stop) is Const:  # as most loops are
+            low, high = loop.start.value, loop.stop.value - 1
+        else:
+            stop = self.form(loop.stop)
+            low, high = self.bounds(self.form(loop.start))[0], self.bounds(stop)[1] - 1
+            if stop.terms:
+                self._facts += (Fact(Linear({loop.var: 1}).plus(Linear(stop.terms), -1), -inf, stop.constant - 1),)
+                high = inf if high >= INT32.highest - 1 else high
         self.limit(loop.var, -inf if low <= INT32.lowest else low, max(low, high))
 
     def limit(self, var: Var, low: float, high: float) -> None:
@@ -416,7 +418,9 @@ class Analyzer:
 
     def expr(self, form: Linear, dtype: DType) -> Expr:
         """Write a form as a person would: large strides first, then what is subtracted, then the constant."""
-        terms = sorted(form.terms.items(), key=lambda term: (term[1] < 0, not _is_product(term[0]), -abs(term[1])))
+        terms = list(form.terms.items())
+        if len(terms) > 1:
+            terms.sort(key=lambda term: (term[1] < 0, not _is_product(term[0]), -abs(term[1])))
         constant = dtype.wrap(form.constant)
         total: Expr | None = None
         if not terms or terms[0][1] < 0:

@@ -59,7 +59,7 @@ from irtool.ir.nodes import (
     View,
     While,
 )
-from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substituted, walk
+from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substituted, uses, walk
 from irtool.ir.types import INT32
 from irtool.passes.memory.padding import PADDING, padded_strides, paddings_in
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
@@ -145,7 +145,8 @@ class _Compactor:
                     return expr
                 return map_operands(self.accesses.get((stmt, expr), expr), expression)
 
-            return (self.allocs.get(stmt) or map_parts(stmt, expression, lambda body: map_body(body, statement)),)
+            on_expr = None if changed.isdisjoint(uses(stmt)) else expression
+            return (self.allocs.get(stmt) or map_parts(stmt, on_expr, lambda body: map_body(body, statement)),)
 
         return map_body(self.body, statement) if changed else self.body
 
