@@ -11,7 +11,7 @@ from irtool.arith.evaluate import NotEvaluable, Points
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.nodes import NOTHING, Access, Axis, Block, Body, Buffer, Expr, For, If, Let, Stmt, Store, Symbols, Var
-from irtool.ir.traverse import body_of, expressions, map_operands, paths, targets, uses, walk
+from irtool.ir.traverse import body_of, expressions, has_warp_call, map_operands, paths, targets, uses, walk
 from irtool.ir.types import INT32
 from irtool.target.devices import MAX_THREADS
 
@@ -55,7 +55,7 @@ class ActiveThreads:
         """The threads' variables, and those computed from them."""
         self._masks: dict[Expr, int | None] = {}
         self._from_private: set[Var] = set()
-        """The variables that are computed from private memory."""
+        """The variables that are computed from private memory, or from a warp's lanes."""
         self._flows: dict[tuple[Stmt, int], FlowUniformity] = {}
         for stmt in walk(body):
             if isinstance(stmt, (Let, Axis)):
@@ -64,14 +64,18 @@ class ActiveThreads:
                 is_own = isinstance(stmt, For) and is_thread_loop(stmt) and build.int_value(stmt.stop) != 1
                 if is_own or any(self.varying & expr.uses for expr in expressions(stmt)):
                     self.varying.add(stmt.var)
-                if any(self._reads_private(expr.uses) for expr in expressions(stmt)):
+                if self._may_diverge(*expressions(stmt)):
                     self._from_private.add(stmt.var)
+
+    def _may_diverge(self, *exprs: Expr) -> bool:
+        """Tell whether values come from private memory or from a warp's lanes."""
+        return any(self._reads_private(expr.uses) for expr in exprs) or has_warp_call(*exprs)
 
     def _reads_private(self, symbols: Symbols) -> bool:
         return not self._from_private.isdisjoint(symbols) or any(map(is_private, symbols))
 
     def may_vary(self, expr: Expr) -> bool:
-        return bool(self.varying & expr.uses) or self._reads_private(expr.uses)
+        return bool(self.varying & expr.uses) or self._may_diverge(expr)
 
     def _uniformity(self, stmt: Stmt, above: Body) -> FlowUniformity:
         """Return the uniformity among the threads that reach a statement."""
@@ -90,9 +94,9 @@ class ActiveThreads:
 
     def is_fixed(self, stmt: Stmt, above: Body) -> bool:
         """Tell whether either all of a statement's active threads reach it, or none."""
-        tests = NOTHING.union(*(test.uses for test in self.of(stmt, above).others))
-        is_divergent = self._reads_private(tests) and stmt in self._uniformity(stmt, above).divergent
-        return not self.varying & tests and not is_divergent
+        tests = self.of(stmt, above).others
+        is_divergent = self._may_diverge(*tests) and stmt in self._uniformity(stmt, above).divergent
+        return not is_divergent and not any(self.varying & test.uses for test in tests)
 
     def of(self, stmt: Stmt, above: Body) -> ThreadSet:
         """`above` holds the statements around it, outermost first."""

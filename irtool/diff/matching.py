@@ -1,4 +1,4 @@
-"""The longest common subsequence of two lists, in time and memory that stay near their length."""
+"""Finds the longest common subsequence of two lists, in near-linear time and memory."""
 
 from bisect import bisect_left
 from collections import Counter

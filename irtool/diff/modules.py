@@ -1,4 +1,4 @@
-"""Two modules as lines to compare, with what does not count taken out of the second."""
+"""Prints two modules for comparison, with the differences that do not count taken out of the second."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple

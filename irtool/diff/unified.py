@@ -1,4 +1,4 @@
-"""The plain unified diff that `patch` takes."""
+"""Writes the plain unified diff that `patch` takes."""
 
 from collections.abc import Sequence
 

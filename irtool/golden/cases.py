@@ -1,4 +1,4 @@
-"""A file's cases, from its header lines. A header is only ever parsed: it has no option that writes or loads."""
+"""Parses a file's cases from its header lines, which have no option that writes or loads anything."""
 
 import re
 import shlex

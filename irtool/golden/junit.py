@@ -1,4 +1,4 @@
-"""Outcomes as JUnit's XML, which CI services show."""
+"""Writes results as JUnit's XML, which CI services show."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

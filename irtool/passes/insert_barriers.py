@@ -49,7 +49,7 @@ from irtool.ir.operation import is_op
 from irtool.ir.traverse import map_body, map_inputs, map_parts, reads_memory, replace, walk
 from irtool.ops.atomic import AtomicOp
 from irtool.passes.order import require_allreduces_lowered, require_thread_nest
-from irtool.passes.reducing.folding import emit_let
+from irtool.passes.statements import emit_let
 from irtool.passes.warps.hoisting import Hoister
 from irtool.target.devices import Target, with_target
 

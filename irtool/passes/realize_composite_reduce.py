@@ -68,10 +68,11 @@ from irtool.ir.traverse import (
 from irtool.ops.composite import empty_result
 from irtool.ops.tile import FILL, TileOp
 from irtool.passes.reducing.blocks import rewrite_reductions
-from irtool.passes.reducing.folding import assign, updated
+from irtool.passes.reducing.folding import updated
 from irtool.passes.reducing.outputs import Outputs
 from irtool.passes.reducing.splitting import split_among_threads
 from irtool.passes.reducing.staging import stage
+from irtool.passes.statements import assign
 from irtool.reduction.blocks import Reduction
 from irtool.reduction.composites import updates_in
 from irtool.reduction.destinations import Destinations, composite_call, destinations_in

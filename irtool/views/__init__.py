@@ -1,1 +1,1 @@
-"""What people look at: code, diffs, diagnostics and tables."""
+"""Formats results for people: code, diffs, diagnostics and tables."""

@@ -1,4 +1,4 @@
-"""Syntax colours for printed IR and CUDA. They are the terminal's own, so they suit light and dark themes."""
+"""Highlights printed IR and CUDA, in the terminal's own colours, which suit light and dark themes."""
 
 import re
 from functools import cache

@@ -1,4 +1,4 @@
-"""The pages of a lowering and of a check."""
+"""Builds the HTML report of a lowering or of a check."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 def _emitted(functions: Sequence[Function], target: Target, source: Source | None) -> list[StageView]:
-    """Return the last sheet, unless the passes stopped short of what can be emitted."""
+    """Return the last stage, unless the passes stopped short of what can be emitted."""
     try:
         for function in functions:
             require_lowered(function, target)

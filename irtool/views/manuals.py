@@ -1,4 +1,4 @@
-"""The list of the passes, and each one's manual."""
+"""Formats the list of the passes, and each one's manual."""
 
 from textwrap import fill, indent
 from typing import Final

@@ -1,4 +1,4 @@
-"""One offline HTML file that shows every stage. The script in it lays out what this module works out."""
+"""Writes one offline HTML file that shows every stage, with the data that the script in it lays out."""
 
 import json
 import re
@@ -25,7 +25,7 @@ _LINKS: Final = {"same": 0, "indented": 0, "renamed": 1, "changed": 2}
 class StageView(NamedTuple):
     """One stage. Its spans are in `source`. `result` is a check's verdict, and `note` says more.
 
-    One that `is_start` begins another function, and so owes nothing to the sheet before it.
+    One that `is_start` begins another function, and so owes nothing to the stage before it.
     """
 
     name: str

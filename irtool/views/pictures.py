@@ -1,4 +1,4 @@
-"""Grids of coloured cells for the page: which threads reduce together, and which hold each element of a fragment."""
+"""Draws the HTML report's grids: the threads that reduce together, and those that hold a fragment's elements."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress

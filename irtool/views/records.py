@@ -1,4 +1,4 @@
-"""Diagnostics for programs: as JSON, and as GitHub's annotations."""
+"""Formats diagnostics for programs: as JSON, and as GitHub's annotations."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""Diagnostics, laid out as rustc's are."""
+"""Formats diagnostics for a terminal, as rustc does."""
 
 from itertools import groupby
 from typing import Final

@@ -1,4 +1,4 @@
-"""Text with styles, which becomes plain text or terminal colours. rich is imported only where it is needed."""
+"""Renders styled text as plain text or with terminal colours. rich is imported only where it is needed."""
 
 from bisect import bisect_right
 from collections.abc import Iterable, Sequence

@@ -1,4 +1,4 @@
-"""The stages of a lowering, as diffs."""
+"""Shows the stages of a lowering as diffs."""
 
 from collections.abc import Sequence
 from functools import lru_cache

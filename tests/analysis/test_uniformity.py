@@ -4,7 +4,7 @@ from itertools import product
 from textwrap import dedent
 
 import pytest
-from helpers import kernel, tiles
+from helpers import fault, kernel, tiles
 
 from irtool import api
 from irtool.analysis.active_threads import ActiveThreads
@@ -63,6 +63,14 @@ def test_threads_share_a_parallel_loop_just_if_they_agree_on_what_it_reads(befor
     text = f"{REGISTERS}{before}\nif {guard}:\n  for i in T.parallel(64):\n    B[i] = p[0]"
     body = api.parse(tiles(text, **PARAMS)).functions[0].body
     assert len(list(shared_statements(body, ActiveThreads(body)))) == is_shared
+
+
+@pytest.mark.parametrize("test", ["T.ptx_elect_sync(T.uint32(4294967295))", "elected", "p[0] == 1"])
+def test_a_tile_operation_under_a_divergent_test_is_refused(test):
+    elect = "elected: T.let[T.bool] = T.ptx_elect_sync(T.uint32(4294967295))\nif elected:\n  p[0] = 1"
+    module = api.parse(tiles(f"{REGISTERS}{elect}\nif {test}:\n  T.copy(A[0:64], B[0:64])", **PARAMS))
+    _, message, _ = fault(api.lower, module, None, "cuda:sm_90")
+    assert message == "the threads that reach this tile operation must be one fixed range"
 
 
 @pytest.mark.parametrize(

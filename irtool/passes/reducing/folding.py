@@ -1,29 +1,19 @@
 """Emits a fold's code in one thread: initialization, update, allreduce and results."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import Final
 
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
-from irtool.ir.nodes import Access, Allreduce, Body, Call, Expr, Let, Reducer, Stmt, Store, Var
+from irtool.ir.nodes import Access, Allreduce, Body, Call, Expr, Let, Reducer, Stmt, Var
 from irtool.ir.traverse import has_warp_call, reads_memory, subexpressions
+from irtool.passes.statements import assign, emit_let
 from irtool.reduction.reducers import Fold, combine, finished, joined
 
 _MAX_FIELDS: Final = 8  # in which common parts are looked for
-
-
-def assign(cells: Iterable[Access], values: Iterable[Expr], span: Span | None) -> Body:
-    """Store each value in its cell, in that cell's type."""
-    return tuple(Store(cell, build.cast(value, cell.dtype), span) for cell, value in zip(cells, values, strict=True))
-
-
-def emit_let(name: str, value: Expr, body: list[Stmt], span: Span | None) -> Var:
-    """Append a let to a body, and return its variable."""
-    body.append(let := Let(Var(name, value.dtype), value, span))
-    return let.var
 
 
 def started(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:

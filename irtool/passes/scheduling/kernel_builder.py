@@ -15,12 +15,13 @@ from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, Var
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32, DType
-from irtool.passes.reducing.folding import allreduce_of, assign, fold_into, results_of, started, updated
+from irtool.passes.reducing.folding import allreduce_of, fold_into, results_of, started, updated
 from irtool.passes.scheduling.launch_config import LaunchConfig
 from irtool.passes.scheduling.register_staging import RegisterStaging
 from irtool.passes.scheduling.row_accesses import AnalyzedProgram
 from irtool.passes.scheduling.row_programs import RowStage, count_of
 from irtool.passes.scheduling.thread_mapping import GridSplit, Segment, ThreadMapping
+from irtool.passes.statements import assign
 from irtool.passes.warps.participants import all_threads_of
 from irtool.passes.warps.scans import ScanBuilder
 from irtool.reduction.reducers import Fold, finished

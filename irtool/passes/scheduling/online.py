@@ -19,8 +19,8 @@ from irtool.ir.equal import abstracted, same_expr
 from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For, Let, Reducer, Stmt, Store, Var
 from irtool.ir.traverse import is_larger, map_parts, replace, substitute
 from irtool.ir.types import FLOAT32, FLOAT64
-from irtool.passes.reducing.folding import emit_let
 from irtool.passes.scheduling.row_programs import RowProgram, RowStage, RowStmt, registers_set, statements_of
+from irtool.passes.statements import emit_let
 from irtool.reduction.composites import VARIANCE, merging_fold, state_types
 from irtool.reduction.reducers import Fold, fresh_fields, plain_operators
 from irtool.reduction.symbolic_update import SymbolicUpdate

@@ -15,10 +15,10 @@ from irtool.ir.loops import enclose, repeat_loops, with_own_definitions
 from irtool.ir.nodes import SELF_SYNCHRONIZED, Attr, Body, Expr, For, LoopKind, Stmt, Var, node
 from irtool.ir.traverse import Substitution, replace, substitute, substituted
 from irtool.ir.types import INT32, INT64, ceil_div
-from irtool.passes.reducing.folding import emit_let
 from irtool.passes.scheduling.launch_config import LaunchConfig
 from irtool.passes.scheduling.row_accesses import divisor_of
 from irtool.passes.scheduling.row_programs import RowProgram, count_of
+from irtool.passes.statements import emit_let
 
 
 def _digits(loops: tuple[For, ...], number: Expr) -> Substitution:

@@ -26,7 +26,8 @@ from irtool.ir.operation import operator
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT32, UINT32, ceil_div
 from irtool.ops.warp import REDUCTION_WITH
-from irtool.passes.reducing.folding import assign, emit_let, fold_into
+from irtool.passes.reducing.folding import fold_into
+from irtool.passes.statements import assign, emit_let
 from irtool.passes.warps.lanes import WarpBuilder
 from irtool.passes.warps.participants import Participants
 from irtool.reduction.reducers import plain_operators, plain_reducer

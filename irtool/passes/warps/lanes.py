@@ -8,7 +8,7 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, LoopKind, Stmt, Var
 from irtool.ir.types import INT32, UINT32, UINT64
-from irtool.passes.reducing.folding import emit_let
+from irtool.passes.statements import emit_let
 from irtool.passes.warps.participants import Participants
 
 

@@ -11,7 +11,7 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
 from irtool.ir.types import INT32
-from irtool.passes.reducing.folding import emit_let
+from irtool.passes.statements import emit_let
 from irtool.passes.warps.lanes import WarpBuilder
 from irtool.passes.warps.participants import Participants
 
