@@ -21,6 +21,7 @@ from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Body, Expr, For, If, Stmt, Var, While
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import children
+from irtool.ops.atomic import AtomicOp
 from irtool.ops.barrier import BLOCK_BARRIER, WARP_BARRIER, BarrierOp
 
 _MAX_PENDING: Final = 128  # comparing each access with more would take quadratic time, so then a barrier goes in
@@ -57,7 +58,9 @@ def _past(accesses: _Exposed, level: Level) -> _Exposed:
 
 
 def is_update(load: MemoryAccess, store: MemoryAccess) -> bool:
-    return load.stmt is store.stmt and store.is_store and not load.is_store and same_expr(load.access, store.access)
+    """An atomic is none: threads may meet at it, so a plain load of its element needs a barrier first."""
+    is_pair = load.stmt is store.stmt and store.is_store and not load.is_store
+    return is_pair and not is_op(store.stmt, AtomicOp) and same_expr(load.access, store.access)
 
 
 class BarrierPlacer:
