@@ -297,6 +297,7 @@ def bench(
     """Time a module's function on the GPU. Unless `check` is false, its result must first match the source's."""
     from irtool.check.compare import Tolerance
     from irtool.check.experiment import Experiment
+    from irtool.check.questions import Questions
     from irtool.check.runners import on_backend
     from irtool.check.trials import one_trial
     from irtool.runtime.timing import time_job
@@ -307,7 +308,7 @@ def bench(
         if check:
             experiment = Experiment(_entry(module), arguments, one_trial(arguments), job.target, max_work=max_work)
             runner = on_backend(gpu, job.target, time_limit)
-            for mismatch in experiment.run(job.function, runner, Tolerance(), is_compiled=True).findings:
+            if mismatch := Questions(experiment, Tolerance()).ask(job.function, runner, is_compiled=True).finding:
                 raise mismatch
         return time_job(job, arguments.chosen, check)
 

@@ -1,6 +1,6 @@
-"""Compares a stage's outputs with the source's, and takes samples of the source's own errors until those explain it."""
+"""Measures how far a stage's outputs are from the source's, and how far they may be."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from math import inf
 from typing import Final, NamedTuple, TypeAlias
@@ -13,7 +13,10 @@ from irtool.interp.numerics import Array, differs, element_name
 from irtool.ir.nodes import Buffer
 
 _MARGIN: Final = 4  # how many times as far as any sample is "far further"
+_PATIENCE: Final = 5  # samples that explain little, before a difference is a finding
+_PATIENCE_WITH_JUMPS: Final = 16  # each sample tips a tie only about every other time
 _MOST_SAMPLES: Final = 64
+_GROSS: Final = 1000  # times the allowance, which no further sample of a continuous function will explain
 _POOLED: Final = 1024  # elements of a trial that stand for all of it
 
 Arrays: TypeAlias = dict[Buffer, Array]
@@ -40,7 +43,7 @@ class Expected:
         self.is_written = is_written
         self.is_input = is_input
 
-    def at(self, trials: slice | list[int]) -> "Expected":
+    def at(self, trials: int | slice | list[int]) -> "Expected":
         return Expected(self.value[trials], self.is_written[trials], self.is_input)
 
     @cached_property
@@ -49,9 +52,16 @@ class Expected:
         size: Array = np.abs(self.value, dtype=np.float64)
         return size if np.isfinite(size).all() else np.where(np.isfinite(size), size, 0)
 
+    @cached_property
+    def scale(self) -> Array:
+        """Each value's size, or its trial's usual one if that is more, since it may be a difference of those."""
+        scale: Array = np.maximum(self.size, _typical(self.size))
+        return scale
+
     def distance(self, got: Contents, tells_specials: bool = True) -> Array:
         """Return how far off each element is. Unless it `tells_specials`, an infinity is as good as a NaN."""
-        (values, unwritten), want = got, self.value
+        (values, unwritten), trials = got, slice(len(got.values))
+        want, is_written = self.value[trials], self.is_written[trials]
         with np.errstate(all="ignore"):
             error = np.abs(np.subtract(values, want, dtype=np.float64))
         if want.dtype.kind != "f":  # in floats, a difference of large integers could vanish
@@ -59,15 +69,14 @@ class Expected:
         elif (is_special := ~np.isfinite(error)).any():
             is_other = differs(values, want) & (tells_specials | np.isfinite(values) | np.isfinite(want))
             error = np.where(is_special, np.where(is_other, np.inf, 0), error)
-        if unwritten.any() or not self.is_written.all():
+        if unwritten.any() or not is_written.all():
             # What the source leaves alone must keep what it held: its input, or nothing.
             is_spoiled = ~unwritten & ((error > 0) | (not self.is_input))
-            error = np.where(np.where(self.is_written, unwritten, is_spoiled), np.inf, error * self.is_written)
-            error[np.isnan(error)] = 0
+            error = np.where(np.where(is_written, unwritten, is_spoiled), np.inf, np.where(is_written, error, 0))
         return np.asarray(error)
 
 
-def typical(sizes: Array) -> Array:
+def _typical(sizes: Array) -> Array:
     """Return, for each trial, the median of its sizes that are finite and above 0."""
     rows = sizes.reshape(len(sizes), -1)
     rows = np.sort(rows[:, :: max(1, rows.shape[1] // _POOLED) | 1], axis=1)
@@ -76,20 +85,22 @@ def typical(sizes: Array) -> Array:
     return np.where(high > low, middle, 0).reshape(-1, *[1] * (sizes.ndim - 1))
 
 
-Sampler: TypeAlias = Callable[[int, list[int]], Arrays]
-"""Runs a function with the errors of some seed on some trials, and returns how far that moves its outputs."""
+Seed: TypeAlias = tuple[int, int]
+"""How many samples have been taken in all, and how many for the difference at hand."""
+Sampler: TypeAlias = Callable[[Seed, list[int]], list[Arrays]]
+"""Runs functions with random errors on some trials, and returns how far that moves their outputs."""
 
 
 class Allowance:
-    """How far off each element may be. It starts at a `floor`, and grows with the samples that `samplers` take.
+    """How far off each element may be. It starts at a `floor`, and grows with the samples that `sampler` takes.
 
     If it `pools` them, an element that a sample has moved at all may move as far as its trial's elements usually do.
     """
 
-    def __init__(self, floor: Arrays, samplers: Sequence[Sampler] = (), patience: int = 0, pools: bool = False) -> None:
+    def __init__(self, floor: Arrays, sampler: Sampler | None, has_jumps: bool, pools: bool = False) -> None:
         self.allowed = floor
-        self._samplers = samplers
-        self._patience = patience
+        self._sampler = sampler
+        self._has_jumps = has_jumps
         self._pools = pools
         self._samples = 0
 
@@ -97,7 +108,7 @@ class Allowance:
         for param in self.allowed.keys() & moved.keys():
             spread = moved[param] if param.dtype.is_float else np.where(moved[param] > 0, np.inf, 0)
             if self._pools:
-                spread = np.where(spread > 0, np.maximum(spread, typical(spread)), 0)
+                spread = np.where(spread > 0, np.maximum(spread, _typical(spread)), 0)
             with np.errstate(over="ignore"):
                 self.allowed[param][trials] = np.maximum(self.allowed[param][trials], _MARGIN * spread)
 
@@ -113,12 +124,20 @@ class Allowance:
                 focus, least, taken, fruitless = failing[0], counts[failing[0]], 0, 0
             elif 2 * counts[focus] <= least:
                 least, fruitless = counts[focus], 0
-            if fruitless >= self._patience or taken >= _MOST_SAMPLES:
+            patience = _PATIENCE_WITH_JUMPS if self._has_jumps else _PATIENCE
+            if not self._sampler or fruitless >= patience or taken >= _MOST_SAMPLES:
+                return focus
+            if taken >= 2 and not self._has_jumps and self._is_gross(errors, focus):
                 return focus
             trials = failing if fruitless < 2 else [focus]
-            for sampler in self._samplers:
-                self.widen(sampler(self._samples, trials), trials)
+            for moved in self._sampler((self._samples, taken), trials):
+                self.widen(moved, trials)
             self._samples, taken, fruitless = self._samples + 1, taken + 1, fruitless + 1
+
+    def _is_gross(self, errors: Arrays, trial: int) -> bool:
+        """An infinity may yet be explained: the source may be about to overflow too."""
+        pairs = ((error[trial], self.allowed[param][trial]) for param, error in errors.items())
+        return any(((error / _GROSS > allowed) & (error < inf)).any() for error, allowed in pairs)
 
 
 class Errors(NamedTuple):

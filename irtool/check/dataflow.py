@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from irtool.diagnostics import Span
-from irtool.ir.nodes import Axis, Body, Buffer, Expr, For, Let, Var
+from irtool.ir.nodes import Axis, Body, Buffer, Expr, For, Intrinsic, Let, Var
 from irtool.ir.traverse import own_expressions, paths, targets
 
 
@@ -32,7 +32,9 @@ class Dataflow:
         while known < len(found):
             known = len(found)
             for stmt, above in self.places:
-                exprs = (expr for each in (*above, stmt) for expr in own_expressions(each))
-                if targets(stmt) and not found.isdisjoint(self.sources(*exprs)):
-                    found |= {target.buffer.storage for target in targets(stmt)}
+                for target in targets(stmt):
+                    operands = stmt.inputs if isinstance(stmt, Intrinsic) else own_expressions(stmt)
+                    tests = (test for each in above for test in own_expressions(each))
+                    if not found.isdisjoint(self.sources(target, *operands, *tests)):
+                        found.add(target.buffer.storage)
         return found

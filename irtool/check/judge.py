@@ -6,6 +6,7 @@ from typing import Final
 from irtool.analysis.pending import is_unscheduled, needs_lowering
 from irtool.check.experiment import Experiment
 from irtool.check.preparation import Setup
+from irtool.check.questions import Questions
 from irtool.check.runners import interpreter, on_backend
 from irtool.check.settings import Settings
 from irtool.check.sizes import Sizes
@@ -65,7 +66,7 @@ class _Run:
         self.stages: list[Stage] = []
         self.skipped: list[tuple[int, Diagnostic]] = []
         self.deferred: list[tuple[int, Function]] = []
-        """The stages that gave the very bits of the one before, and so have not yet run in wide arithmetic."""
+        """The stages that have not been asked the first question, since the last one that was."""
 
     def _lay_out(self, arguments: Arguments) -> None:
         stages, backend = self.stages_at(arguments.scalars), self.settings.backend
@@ -80,15 +81,15 @@ class _Run:
         verdict = self.verdict
         self._lay_out(arguments)
         try:
-            with part(0, len(self.stages) + 1, "reference"):
+            with part(0, len(self.stages) + 1, "source"):
                 experiment = self.setup.experiment(arguments)
         except Diagnostic as fault:
             if isinstance(fault, TooLarge) and verdict.sizes:  # irtool chose these sizes, and has checked others
                 fault.is_warning, fault.help = True, ""
                 fault.message = f"{' '.join(self.setup.options())} is left out: {fault.message}"
                 verdict.warn(verdict.rows[0], [fault])
-            elif min(arguments.chosen.values(), default=0) >= 0:  # a step or a scale need not suit a negative value
-                self._blame_source(fault)
+            elif min(arguments.chosen.values(), default=0) >= 0 or fault.code not in ("out-of-bounds", "limit", "race"):
+                self._blame_source(fault)  # a stride or a scale need not suit a negative value
             return
         if self.setup.arguments is not arguments:
             self._lay_out(self.setup.arguments)
@@ -103,11 +104,12 @@ class _Run:
             return
         verdict.sizes.append(experiment.chosen)
         verdict.trials += len(experiment.patterns)
-        self._stages(experiment)
+        questions = Questions(experiment, self.settings.tolerance)
+        self._stages(questions)
         if not verdict.error:
             self._require_a_stage()
         if not (verdict.error or experiment.rejection):
-            verdict.warn(verdict.rows[0], experiment.gaps())
+            verdict.warn(verdict.rows[0], questions.gaps())
 
     def _require_a_stage(self) -> None:
         """A check that had to skip all that the compiler changed has shown nothing."""
@@ -135,9 +137,9 @@ class _Run:
             row.stage = stage
         verdict.rows[at + 1 :] = [Row(row.stage) for row in verdict.rows[at + 1 :]]
 
-    def _stages(self, experiment: Experiment) -> None:
-        stages, rows = self.stages, self.verdict.rows
-        # The source needs no run of its own if a later stage vouches for it. Before it is lowered, that is slow.
+    def _stages(self, questions: Questions) -> None:
+        stages, rows, experiment = self.stages, self.verdict.rows, questions.experiment
+        # The source needs no run in its declared types if a later stage vouches for it.
         runnable = [stage.function for stage in stages if isinstance(stage.function, Function)]
         is_source = needs_lowering(self.function) or is_unscheduled(self.function)
         is_vouched_for = is_source and runnable[-1] is not runnable[0] and not experiment.rejection
@@ -156,18 +158,18 @@ class _Run:
                 rows[0].status = "source"
                 continue
             with part(at + 1, len(stages) + 1, stage.name):
-                finding = self._stage(at, experiment)
-            if finding and self._catch_up(experiment, is_suspect=finding.code == "mismatch"):
+                finding = self._stage(at, questions)
+            if finding and self._catch_up(questions, is_suspect=finding.code == "mismatch"):
                 return
             if finding:
                 # A right stage vouches for the source's values. A race in it shows later, or a pass refuses it.
                 is_suspect = is_vouched_for and (not last or finding.code in ("race", "unsupported"))
-                earlier = self._stage(0, experiment) if is_suspect and not isinstance(finding, TooLarge) else None
+                earlier = self._stage(0, questions) if is_suspect and not isinstance(finding, TooLarge) else None
                 is_inherited = earlier and self._is_inherited(finding, earlier)
                 self._conclude(*((0, earlier) if earlier and is_inherited else (at, finding)), experiment)
                 return
             last = stage if rows[at].status == "ok" else last
-        self._catch_up(experiment, is_suspect=False)
+        self._catch_up(questions, is_suspect=False)
 
     def _is_inherited(self, finding: Diagnostic, of_source: Diagnostic) -> bool:
         """Before it is lowered, a sum rounds more, and so may miss the user's tolerance for a reason of its own."""
@@ -177,7 +179,7 @@ class _Run:
         is_lowered = isinstance(stage.function, Function) and not needs_lowering(stage.function)
         return stage.is_compiled or (stage.judges_races > before.judges_races and is_lowered)
 
-    def _stage(self, at: int, experiment: Experiment) -> Diagnostic | None:
+    def _stage(self, at: int, questions: Questions) -> Diagnostic | None:
         """Run one stage, fill in its row, and return what is wrong with it."""
         stage, row, settings = self.stages[at], self.verdict.rows[at], self.settings
         if stage.is_compiled:
@@ -189,9 +191,7 @@ class _Run:
         try:
             if isinstance(stage.function, Diagnostic):
                 raise stage.function
-            errors, findings, is_deferred = experiment.run(
-                stage.function, runner, settings.tolerance, stage.is_compiled
-            )
+            errors, finding, warnings, is_deferred = questions.ask(stage.function, runner, stage.is_compiled)
         except Diagnostic as fault:
             if not (stage.is_optional and (fault.code in _CANNOT_RUN or fault is stage.function)):
                 return fault
@@ -200,26 +200,26 @@ class _Run:
             return None
         row.status, row.errors = "ok", errors.joined(row.errors or errors)
         row.is_race_free = stage.judges_races and not stage.is_compiled and not needs_lowering(stage.function)
-        finding = self._sort_out(row, findings)
+        self.verdict.warn(row, warnings)
         if is_deferred:
             self.deferred.append((at, stage.function))
         elif at and not (finding or stage.is_compiled):
             self.deferred.clear()
         return finding
 
-    def _sort_out(self, row: Row, findings: list[Diagnostic]) -> Diagnostic | None:
-        self.verdict.warn(row, [each for each in findings if each.is_warning])
-        return next((each for each in findings if not each.is_warning), None)
-
-    def _catch_up(self, experiment: Experiment, is_suspect: bool) -> bool:
+    def _catch_up(self, questions: Questions, is_suspect: bool) -> bool:
         """Ask the first question of the last stage that was spared it, and if there is cause, of each in turn."""
 
         def ask(at: int, function: Function) -> Diagnostic | None:
-            return self._sort_out(self.verdict.rows[at], experiment.same_function(function, self.settings.tolerance)[1])
+            (errors, finding, warnings, _), row = questions.same_function(function), self.verdict.rows[at]
+            self.verdict.warn(row, warnings)
+            row.errors = errors if finding else row.errors
+            return finding
 
-        for at, function in self.deferred if self.deferred and (is_suspect or ask(*self.deferred[-1])) else ():
-            if finding := ask(at, function):
-                self._conclude(at, finding, experiment)
+        last = ask(*self.deferred[-1]) if self.deferred else None
+        for at, function in self.deferred if last or is_suspect else ():
+            if finding := last if at == self.deferred[-1][0] else ask(at, function):
+                self._conclude(at, finding, questions.experiment)
                 return True
         return False
 

@@ -11,6 +11,7 @@ from typing import Final
 
 import numpy as np
 
+from irtool.check.compare import Seed
 from irtool.interp.arithmetic import ArrayFunction, Wide, scattered
 from irtool.interp.numerics import Array, bits_of, convert
 from irtool.interp.program import Program
@@ -139,7 +140,7 @@ class Reordering(_Noise):
     rounds = False
     spares_exact = True
 
-    def __init__(self, seed: int, constants: Set[float]) -> None:
+    def __init__(self, seed: Seed, constants: Set[float]) -> None:
         self._salt = np.random.default_rng(seed).integers(1 << 63, dtype=np.uint64)
         self._constants = constants
 
@@ -188,7 +189,7 @@ class Rounding(_Noise):
 
     rounds = True
 
-    def __init__(self, seed: int, margin: float, spares_exact: bool) -> None:
+    def __init__(self, seed: Seed, margin: float, spares_exact: bool) -> None:
         self._generator = np.random.default_rng(seed)
         self._margin = margin
         self.spares_exact = spares_exact

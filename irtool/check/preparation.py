@@ -87,7 +87,7 @@ class Setup:
             experiment = self._experiment(self.trials)
             if self.drawn and experiment.rejection and reaches:
                 draw = draw._replace(reach=reaches.pop(0))
-            elif experiment.overflows and widths:
+            elif experiment.reference.overflows and widths:
                 draw = draw._replace(width=widths.pop(0))
             else:
                 return experiment

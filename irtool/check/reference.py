@@ -8,6 +8,7 @@ from irtool.analysis.accesses import written
 from irtool.check.compare import Expected
 from irtool.check.dataflow import Dataflow
 from irtool.check.observers import AtomicOrder, Drawn, EmptyReductions, FirstReads, Preconditions
+from irtool.check.runners import alone
 from irtool.diagnostics import Diagnostic, Span
 from irtool.interp.budget import Budget, TooLarge, global_sizes
 from irtool.interp.interpreter import Options, interpret
@@ -65,6 +66,14 @@ def run_source(
     budget = Budget(options.max_work)
     for storage, (count, span) in global_sizes(source, scalars).items():
         budget.hold(storage, count * trials * (_READ_BYTES if storage in params - stored else _STORED_BYTES), span)
+
+    def run_one(trial: int) -> None:
+        given, own = (
+            {param: array[trial, None] for param, array in arrays.items()},
+            [WriteConflicts(program.statements)],
+        )
+        interpret(program, target, scalars, given, 1, options._replace(observers=own))
+
     while kept:
         reads, preconditions = FirstReads(stored), Preconditions(dataflow, drawn or Drawn())
         empty, order = EmptyReductions(program, dataflow), AtomicOrder(program)
@@ -77,7 +86,7 @@ def run_source(
             is_excused = fault.trial in preconditions.broken and not isinstance(fault, TooLarge)
             if not (is_excused or (empty.found and fault.code == "uninitialized")):
                 fault.trial = kept[fault.trial]
-                raise
+                raise alone(fault, len(kept), run_one) from None
             outcome = None
         overflows |= preconditions.overflows
         dropped |= {kept[at]: why for at, why in preconditions.broken.items()}

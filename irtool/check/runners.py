@@ -22,6 +22,17 @@ class Runner(NamedTuple):
     most: int | None = None
 
 
+def alone(fault: Diagnostic, trials: int, run: Callable[[int], object]) -> Diagnostic:
+    """Return a fault as its trial shows it by itself, as `irtool run` would."""
+    try:
+        if trials > 1 and fault.code != "limit":
+            run(fault.trial)
+    except Diagnostic as own:
+        own.trial = fault.trial
+        return own
+    return fault
+
+
 def interpreter(target: Target, options: Options) -> Runner:
     def run(function: Function, scalars: Mapping[Var, float], arrays: Mapping[Buffer, Array], trials: int) -> Outcome:
         return interpret(program_of(function), target, scalars, arrays, trials, options)

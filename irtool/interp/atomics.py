@@ -6,8 +6,8 @@ from irtool.interp import accesses
 from irtool.interp.expressions import Translator
 from irtool.interp.numerics import Array, ranks
 from irtool.interp.points import Action, Points, Values
+from irtool.interp.update_forms import Fold
 from irtool.interp.updates import chains, element_key, folder
-from irtool.interp.vectorization import Fold
 from irtool.ir.nodes import Access, Const, Intrinsic, Var
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT64

@@ -22,7 +22,7 @@ from irtool.interp.numerics import Array, run_starts
 from irtool.interp.points import Action, Points, Values
 from irtool.interp.poison import or_clean, unless_clean, worst
 from irtool.interp.state import State
-from irtool.interp.vectorization import Fold, as_folds, is_plain_store, orders_itself, parts
+from irtool.interp.update_forms import Fold, as_folds, is_plain_store, orders_itself, parts
 from irtool.ir.nodes import Access, Body, Store, Var
 from irtool.ir.traverse import walk
 from irtool.ir.types import INT64

@@ -1,0 +1,189 @@
+"""Asks a stage the two questions that decide whether its values are right.
+
+1. Is it the same function? In wide arithmetic, it may differ from the source only as reordering and folding explain.
+2. Does it round as well? In the declared types, it may not be far further from the wide result than the source can be.
+"""
+
+from typing import Final, NamedTuple
+
+import numpy as np
+
+from irtool.check.compare import Allowance, Arrays, Errors, Expected, Seed, Tolerance, mismatch, summary
+from irtool.check.dataflow import Dataflow
+from irtool.check.experiment import Experiment, Outputs, last_store, unordered
+from irtool.check.noise import Reordering, Rounding, folded_constants, has_jumps, least_error, unit
+from irtool.check.observers import AtomicOrder
+from irtool.check.runners import Runner
+from irtool.diagnostics import Diagnostic, count
+from irtool.interp.arithmetic import DECLARED
+from irtool.interp.interpreter import Contents
+from irtool.interp.numerics import Array, differs
+from irtool.interp.program import program_of
+from irtool.ir.nodes import Buffer, Function
+
+_SAME: Final = 2.0**-40  # a relative difference in wide arithmetic that needs no explanation
+_NEAR: Final = 32  # roundings of a float32 or a float64 that need none, once the function is known to be the same
+
+
+class Answer(NamedTuple):
+    """A stage `is_deferred` if it came so close in the declared types that the first question has been put off."""
+
+    errors: Errors
+    finding: Diagnostic | None
+    warnings: list[Diagnostic]
+    is_deferred: bool = False
+
+
+class Questions:
+    """With the user's own tolerance, floats answer to that alone."""
+
+    def __init__(self, experiment: Experiment, tolerance: Tolerance) -> None:
+        self.experiment, self.expected = experiment, experiment.expected
+        self.tolerance = None if tolerance == Tolerance() else tolerance
+        self._allowances: dict[tuple[bool, frozenset[Buffer]], Allowance] = {}
+        self._passed: tuple[Outputs, Errors] | None = None
+        """What the last stage gave in the declared types."""
+        self._excused: dict[Buffer, int] = {}
+
+    def ask(self, stage: Function, runner: Runner, is_compiled: bool = False) -> Answer:
+        """Raise the stage's fault, if it has one. Compiled code can answer only the second question."""
+        got, warnings = self.experiment.run(stage, runner)
+        if self._passed and _are_alike(got, self._passed[0]):
+            return Answer(self._passed[1], None, warnings, is_deferred=not is_compiled)
+        errors = {param: self.expected[param].distance(each, tells_specials=False) for param, each in got.items()}
+        is_strict = is_compiled or not self.experiment.options.arithmetic.is_wide
+        is_deferred = not is_strict and self._is_near(errors)
+        if not (is_strict or is_deferred):
+            first = self.same_function(stage, got)
+            warnings, is_strict = warnings + first.warnings, first.is_deferred
+            if first.finding:
+                return first._replace(warnings=warnings)
+        allowance = self._rounding(is_strict, frozenset(got))
+        if stage is self.experiment.source and not self.tolerance:
+            allowance.widen(errors, list(range(len(self.experiment.patterns))))
+        if finding := self._judge(stage, got, errors, allowance, states_tolerance=True):
+            if is_deferred and (first := self.same_function(stage, got)).finding:
+                return first._replace(warnings=warnings)
+            finding.notes += ["it is the same function, but rounds far worse"] * (not (is_strict or self.tolerance))
+        elif is_strict:
+            self._note_excused(errors, allowance)
+        found = summary(errors, allowance.allowed)
+        self._passed = None if finding else (got, found)
+        return Answer(found, finding, warnings, is_deferred and not finding)
+
+    def _is_near(self, errors: Arrays) -> bool:
+        """Tell whether only the last bits of a float32 differ, so that no other function is likely to hide in them."""
+        return all(
+            not param.dtype.is_half and (error <= self.expected[param].scale * _last_bits(param)).all()
+            for param, error in errors.items()
+        )
+
+    def same_function(self, stage: Function, declared: Outputs | None = None) -> Answer:
+        """Ask the first question. It stays deferred if the stage runs only in its declared types."""
+        experiment, outputs = self.experiment, self.experiment.outputs(stage)
+        asked = [param for param in outputs if not (self.tolerance and param.dtype.is_float)]
+        if stage is experiment.source or not asked or not experiment.options.arithmetic.is_wide:
+            return Answer(Errors(), None, [])
+        ours, theirs = program_of(experiment.source), program_of(stage)
+        order = AtomicOrder(theirs)
+        if theirs.has_floats or order.has_atomics:
+            try:
+                got = experiment.values(stage, experiment.options._replace(observers=[order]))
+            except Diagnostic:
+                message = "this stage runs only in its declared types, so it cannot be compared in wide arithmetic"
+                return Answer(Errors(), None, [Diagnostic("limit", message, stage.span, is_warning=True)], True)
+        elif not (got := declared or {}):  # its one kind of arithmetic has been judged
+            return Answer(Errors(), None, [])
+        causes = Dataflow(theirs.body).blamed(order.found) if order.found else {}
+        warnings = [
+            unordered(f"`{own.name}` is compared for only one order", causes[own])
+            for own in outputs.values()
+            if own in causes
+        ]
+        errors = {param: self.expected[param].distance(got[param]) for param in asked}
+        if not any(error.any() for error in errors.values()):
+            return Answer(Errors(), None, warnings)
+
+        def sample(seed: Seed, trials: list[int]) -> list[Arrays]:
+            """Either function may be the one that has a tie, or a folded constant."""
+            arithmetic = Reordering(seed, folded_constants(ours, theirs))
+            own = {
+                each: Expected(got[each].values, ~got[each].unwritten, self.expected[each].is_input) for each in asked
+            }
+            sides = ((ours, {each: self.expected[each] for each in asked}), (theirs, own))
+            return [experiment.sample(side.function, at, arithmetic, trials) for side, at in sides if side.has_floats]
+
+        floor = {param: self.expected[param].scale * (_SAME * param.dtype.is_float) for param in asked}
+        allowance = Allowance(floor, sample, has_jumps(ours) or has_jumps(theirs))
+        if finding := self._judge(stage, got, errors, allowance, states_tolerance=False):
+            is_rounded = not declared or not _are_alike(got, declared, finding.trial)
+            finding.notes += ["both values are in wide arithmetic, in which nothing is rounded"] * is_rounded
+        self._note_excused(errors, allowance)
+        return Answer(summary(errors, allowance.allowed), finding, warnings)
+
+    def _rounding(self, is_strict: bool, params: frozenset[Buffer]) -> Allowance:
+        """Return the allowance for the second question. If it `is_strict`, it must stand in for the first as well."""
+        experiment, tolerance = self.experiment, self.tolerance
+
+        def floor(param: Buffer) -> Array:
+            want, dtype = self.expected[param], param.dtype
+            if not dtype.is_float:
+                return np.zeros(want.value.shape)
+            if tolerance:
+                return (tolerance.atol or 0) + (tolerance.rtol or 0) * want.size
+            near = want.size * (2 * unit(dtype) if is_strict else _last_bits(param)) + least_error(dtype)
+            return near * (want.value != np.rint(want.value)) if is_strict else near
+
+        def sample(seed: Seed, trials: list[int]) -> list[Arrays]:
+            """The source's own rounding is one sample. The others are what luck, or another order, might make of it."""
+            arithmetic = DECLARED if seed[1] == 1 else Rounding(seed, 2 if is_strict else 8, spares_exact=is_strict)
+            return [experiment.sample(experiment.source, sampled, arithmetic, trials)]
+
+        sampled = {param: self.expected[param] for param in params if not (tolerance and param.dtype.is_float)}
+        if (is_strict, params) not in self._allowances:
+            source, floors = program_of(experiment.source), {param: floor(param) for param in params}
+            sampler = sample if sampled and source.has_floats else None
+            self._allowances[is_strict, params] = Allowance(floors, sampler, has_jumps(source), pools=True)
+        return self._allowances[is_strict, params]
+
+    def _judge(
+        self, stage: Function, got: Outputs, errors: Arrays, allowance: Allowance, states_tolerance: bool
+    ) -> Diagnostic | None:
+        if (trial := allowance.first_wrong(errors)) is None:
+            return None
+        bounds = {param: allowance.allowed[param][trial] for param in errors}
+        param = next(each for each in errors if (errors[each][trial] > bounds[each]).any())
+        wrong, span = errors[param][trial] > bounds[param], last_store(stage, self.experiment.outputs(stage)[param])
+        own = Contents(*(array[trial] for array in got[param]))
+        finding = mismatch(param, own, self.expected[param].at(trial), wrong, span)
+        bound, error = (np.asarray(each)[wrong][0] for each in (bounds[param], errors[param][trial]))
+        finding.message += f", to within {bound:.2g}" * bool(states_tolerance and bound and error < np.inf)
+        finding.trial = trial
+        return finding
+
+    def _note_excused(self, errors: Arrays, allowance: Allowance) -> None:
+        for param, error in errors.items():
+            is_blind = np.isinf(allowance.allowed[param][: len(error)]).all(axis=0) & error.any(axis=0)
+            if is_blind.any():
+                self._excused[param] = max(int(is_blind.sum()), self._excused.get(param, 0))
+
+    def gaps(self) -> list[Diagnostic]:
+        """Return warnings of what these questions cannot vouch for."""
+        found = self.experiment.gaps()
+        for param, blind in self._excused.items():
+            elements, span = count(blind, "element"), last_store(self.experiment.source, param)
+            message = f"{elements} of `{param.name}` cannot be compared: rounding could make them anything"
+            found.append(Diagnostic("limit", message, span, help="choose the data with --inputs", is_warning=True))
+        return found
+
+
+def _last_bits(param: Buffer) -> float:
+    dtype = param.dtype
+    return unit(dtype) * (2 if dtype.is_half else _NEAR) if dtype.is_float else 0
+
+
+def _are_alike(a: Outputs, b: Outputs, trial: int | None = None) -> bool:
+    """Tell whether a run gave the same as another, in one trial or in all of its own."""
+    pairs = ((x, y[: len(x)]) for param in a for x, y in zip(a[param], b[param], strict=True))
+    chosen = slice(None) if trial is None else trial
+    return a.keys() == b.keys() and not any(differs(x[chosen], y[chosen]).any() for x, y in pairs)
