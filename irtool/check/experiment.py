@@ -134,18 +134,11 @@ class Experiment:
             message = "this function runs only in its declared types, so it cannot be compared in wide arithmetic"
             found.append(Diagnostic("limit", message, self.source.span, is_warning=True))
         for param, want in () if self.reference.empty else self.reference.expected.items():
-            if param in self.reference.unordered:
-                found.append(unordered(f"`{param.name}` is not compared", self.reference.unordered[param]))
-            elif missing := int((~want.is_written.max(axis=0)).sum()) * (param not in self.inputs):
+            if missing := int((~want.is_written.max(axis=0)).sum()) * (param not in self.inputs):
                 elements = count(want.value[0].size, "element")
                 message = f"{missing:,} of the {elements} of `{param.name}` are never written"
                 found.append(Diagnostic("uninitialized", message, last_store(self.source, param), is_warning=True))
         return found
-
-
-def unordered(consequence: str, span: Span | None) -> Diagnostic:
-    message = f"{consequence}: it may depend on the order in which threads run this atomic"
-    return Diagnostic("limit", message, span, is_warning=True)
 
 
 def last_store(function: Function, param: Buffer) -> Span | None:

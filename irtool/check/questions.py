@@ -10,11 +10,11 @@ import numpy as np
 
 from irtool.check.compare import Allowance, Arrays, Errors, Expected, Seed, Tolerance, mismatch, summary
 from irtool.check.dataflow import Dataflow
-from irtool.check.experiment import Experiment, Outputs, last_store, unordered
+from irtool.check.experiment import Experiment, Outputs, last_store
 from irtool.check.noise import Reordering, Rounding, folded_constants, has_jumps, least_error, unit
 from irtool.check.observers import AtomicOrder
 from irtool.check.runners import Runner
-from irtool.diagnostics import Diagnostic, count
+from irtool.diagnostics import Diagnostic, Span, count
 from irtool.interp.arithmetic import DECLARED
 from irtool.interp.interpreter import Contents
 from irtool.interp.numerics import Array, differs
@@ -44,10 +44,15 @@ class Questions:
         self._passed: tuple[Outputs, Errors] | None = None
         """What the last stage gave in the declared types."""
         self._excused: dict[Buffer, int] = {}
+        self._reordered: set[Buffer] = set()
+        """The outputs that turn on the order of atomics, and that some stage has given other values."""
 
     def ask(self, stage: Function, runner: Runner, is_compiled: bool = False) -> Answer:
         """Raise the stage's fault, if it has one. Compiled code can answer only the second question."""
         got, warnings = self.experiment.run(stage, runner)
+        for param in got.keys() & self.experiment.reference.unordered.keys():
+            if not self._is_near({param: self.expected[param].distance(got.pop(param))}):
+                self._reordered.add(param)
         if self._passed and _are_alike(got, self._passed[0]):
             return Answer(self._passed[1], None, warnings, is_deferred=not is_compiled)
         errors = {param: self.expected[param].distance(each, tells_specials=False) for param, each in got.items()}
@@ -81,7 +86,8 @@ class Questions:
     def same_function(self, stage: Function, declared: Outputs | None = None) -> Answer:
         """Ask the first question. It stays deferred if the stage runs only in its declared types."""
         experiment, outputs = self.experiment, self.experiment.outputs(stage)
-        asked = [param for param in outputs if not (self.tolerance and param.dtype.is_float)]
+        asked = [param for param in outputs if param not in experiment.reference.unordered]
+        asked = [param for param in asked if not (self.tolerance and param.dtype.is_float)]
         if stage is experiment.source or not asked or not experiment.options.arithmetic.is_wide:
             return Answer(Errors(), None, [])
         ours, theirs = program_of(experiment.source), program_of(stage)
@@ -95,11 +101,7 @@ class Questions:
         elif not (got := declared or {}):  # its one kind of arithmetic has been judged
             return Answer(Errors(), None, [])
         causes = Dataflow(theirs.body).blamed(order.found) if order.found else {}
-        warnings = [
-            unordered(f"`{own.name}` is compared for only one order", causes[own])
-            for own in outputs.values()
-            if own in causes
-        ]
+        warnings = [_unordered(outputs[param], causes[outputs[param]]) for param in asked if outputs[param] in causes]
         errors = {param: self.expected[param].distance(got[param]) for param in asked}
         if not any(error.any() for error in errors.values()):
             return Answer(Errors(), None, warnings)
@@ -116,7 +118,7 @@ class Questions:
         floor = {param: self.expected[param].scale * (_SAME * param.dtype.is_float) for param in asked}
         allowance = Allowance(floor, sample, has_jumps(ours) or has_jumps(theirs))
         if finding := self._judge(stage, got, errors, allowance, states_tolerance=False):
-            is_rounded = not declared or not _are_alike(got, declared, finding.trial)
+            is_rounded = not (declared and _are_alike(declared, {each: got[each] for each in declared}, finding.trial))
             finding.notes += ["both values are in wide arithmetic, in which nothing is rounded"] * is_rounded
         self._note_excused(errors, allowance)
         return Answer(summary(errors, allowance.allowed), finding, warnings)
@@ -169,12 +171,20 @@ class Questions:
 
     def gaps(self) -> list[Diagnostic]:
         """Return warnings of what these questions cannot vouch for."""
-        found = self.experiment.gaps()
+        found, unordered = self.experiment.gaps(), self.experiment.reference.unordered
+        for param in self.experiment.reference.expected:
+            found += [_unordered(param, unordered[param], param not in self._reordered)] if param in unordered else []
         for param, blind in self._excused.items():
             elements, span = count(blind, "element"), last_store(self.experiment.source, param)
             message = f"{elements} of `{param.name}` cannot be compared: rounding could make them anything"
             found.append(Diagnostic("limit", message, span, help="choose the data with --inputs", is_warning=True))
         return found
+
+
+def _unordered(param: Buffer, span: Span | None, has_agreed: bool = True) -> Diagnostic:
+    outcome = "is compared for only one order" if has_agreed else "is not compared"
+    message = f"`{param.name}` {outcome}: it may depend on the order in which threads run this atomic"
+    return Diagnostic("limit", message, span, is_warning=True)
 
 
 def _last_bits(param: Buffer) -> float:

@@ -28,8 +28,8 @@ class Reference(NamedTuple):
     """`expected` holds the parameters that the source stores to, in the trials that are `kept`.
 
     `dropped` gives, for each other trial, where and why the source cannot take its inputs. The source reads the first
-    contents of `inputs`. It leaves those of `unsettled` open: the `empty` reductions may start or not, and `unordered`
-    holds what turns on the order of some atomic.
+    contents of `inputs`. It leaves those of `unsettled` open, since the `empty` reductions may start or not. Those of
+    `unordered` may turn on the order of some atomic.
     """
 
     expected: dict[Buffer, Expected]
@@ -102,6 +102,6 @@ def run_source(
             if param in stored
         }
         unordered = dataflow.blamed(order.found)
-        unsettled = dataflow.affected(each for block in empty.found for each in written(block.init)) | unordered.keys()
+        unsettled = dataflow.affected(each for block in empty.found for each in written(block.init))
         return Reference(expected, kept, dropped, inputs, unsettled, empty.found, unordered, overflows, outcome.work)
     return Reference({}, [], dropped, set(arrays), params, [], {}, overflows, 0)

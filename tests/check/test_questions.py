@@ -184,6 +184,11 @@ def test_what_turns_on_the_order_of_atomics_is_neither_blamed_nor_passed_in_sile
     assert (found.error, [each.message for each in found.warnings]) == (None, messages)
 
 
+def test_values_that_agree_in_one_order_are_not_passed_in_silence_either():
+    source = atomics(f"O[tx] = {DRAW.format(0)}")
+    assert [each.message[:34] for each in verdict(source, source).warnings] == ["`O` is compared for only one order"]
+
+
 def test_a_counter_is_compared_although_its_tickets_are_not():
     source = atomics(f"O[tx] = {DRAW.format(0)}")
     assert "`N[0]`" in verdict(source.replace("3), 1)", "3), 2)"), source).error.message
