@@ -145,7 +145,8 @@ class Questions:
         if (is_strict, params) not in self._allowances:
             source, floors = program_of(experiment.source), {param: floor(param) for param in params}
             sampler = sample if sampled and source.has_floats else None
-            self._allowances[is_strict, params] = Allowance(floors, sampler, has_jumps(source), pools=True)
+            # At this size of error, even a softmax of large scores jumps.
+            self._allowances[is_strict, params] = Allowance(floors, sampler, has_jumps=True, pools=True)
         return self._allowances[is_strict, params]
 
     def _judge(

@@ -13,6 +13,7 @@ from irtool.ops.arithmetic import Combiner, Elementwise
 ArrayFunction: TypeAlias = Callable[..., Array]
 
 _FLOAT64: Final = np.dtype(np.float64)
+_WORTH_A_CALL: Final = 512  # elements
 
 
 class Arithmetic:
@@ -99,9 +100,14 @@ WIDE: Final = Wide()
 def scattered(ufunc: np.ufunc, starts: Array, groups: Array, terms: Array, keeps_order: bool = False) -> Array:
     """Return some starts, with each term combined into the one that its group names."""
     groups = groups.reshape((1,) * (terms.ndim - groups.ndim) + groups.shape)
+    folded, totals = [axis for axis in range(terms.ndim) if groups.shape[axis] == 1], starts.copy()
     if not keeps_order:
-        for axis in (axis for axis in range(terms.ndim) if groups.shape[axis] == 1 < terms.shape[axis]):
-            terms = ufunc.reduce(terms, axis, terms.dtype, keepdims=True)
-    totals = starts.copy()
-    ufunc.at(totals, np.broadcast_to(groups, terms.shape).ravel(), terms.ravel())
+        terms = ufunc.reduce(terms, tuple(folded), terms.dtype, keepdims=True)
+    if len(totals) >= _WORTH_A_CALL and np.array_equal(groups.ravel(), np.arange(len(totals))):
+        terms = np.moveaxis(terms, folded, range(len(folded)))
+        row = totals.reshape(terms.shape[len(folded) :])
+        for position in np.ndindex(terms.shape[: len(folded)]):
+            ufunc(row, terms[position], out=row)
+    else:
+        ufunc.at(totals, np.broadcast_to(groups, terms.shape).ravel(), terms.ravel())
     return totals

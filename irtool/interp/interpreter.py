@@ -26,8 +26,9 @@ from irtool.interp.observers import Observer
 from irtool.interp.phases import Phases
 from irtool.interp.points import BLOCK, POSITIONS, THREAD, Action, Points
 from irtool.interp.program import Program
-from irtool.interp.races import SHADOW_BYTES, RaceDetector
+from irtool.interp.races import RaceDetector
 from irtool.interp.scheduler import Scheduler
+from irtool.interp.shadow import SHADOW_BYTES
 from irtool.interp.statements import Statements
 from irtool.ir.nodes import Alloc, Buffer, Let, Var
 from irtool.ir.operation import is_op

@@ -41,6 +41,9 @@ class Memory:
         self.owner = owner
         self.data = data
         self.poison = None if is_given else np.full(self.length, UNWRITTEN, np.uint32)
+        self._is_clean = False
+        """Whether it is known to hold no poison. Looking costs as much as loading it all, so that is done as rarely."""
+        self._loaded = 0
         self.states: States | None = None
         self.is_as_given: Array | None = None
         """In a parameter, if that is tracked, the units that have not been stored to."""
@@ -65,16 +68,22 @@ class Memory:
     def forget(self, points: Points) -> None:
         """Make some points' copies unwritten again."""
         if self.poison is not None and self.copies:
-            self.poison.reshape(self.copies, -1)[points.values[self.owner][0]] = UNWRITTEN
+            is_all = points.is_everyone and self.copies == points.size
+            self._by_copy(self.poison)[slice(None) if is_all else points.values[self.owner][0]] = UNWRITTEN
+            self._is_clean, self._loaded = False, 0
+
+    def _by_copy(self, units: Array) -> Array:
+        return units.reshape(self.copies, -1)
 
     def load(self, elements: Elements, dtype: DType) -> Array:
         return self.data[elements].copy() if isinstance(elements, slice) else self.data.take(elements)
 
     def poison_at(self, elements: Elements, dtype: DType) -> Array | None:
-        if self.poison is None:
+        if self.poison is None or self._is_clean:
             return None
-        if not isinstance(elements, slice) and elements.size > len(self.poison) and not self.poison.any():
-            return None
+        self._loaded += self.copies if isinstance(elements, slice) else elements.size
+        if self._loaded > len(self.poison):
+            self._is_clean, self._loaded = not np.count_nonzero(self.poison), 0
         if dtype.bits > self.unit:
             return unless_clean(self.poison[self.units(elements, dtype)].max(axis=0))
         poison = unless_clean(self.poison[elements])
@@ -103,7 +112,8 @@ class Memory:
             self.is_as_given[self.units(elements, dtype)] = False
         if poison is not None and self.poison is None:
             self.poison = np.zeros(self.length, np.uint32)
-        if self.poison is not None:
+        self._is_clean &= poison is None
+        if self.poison is not None and not self._is_clean:
             units = elements if dtype.bits == self.unit else self.units(elements, dtype)
             self.poison[units] = 0 if poison is None else poison
 
@@ -184,14 +194,12 @@ class Registers(Memory):
         if not (slots := self._slot_of[distances]).all():
             new = np.unique(distances[slots == 0])
             self._slot_of[new] = self._slots + 1 + np.arange(len(new))
-            self._slots += len(new)
+            self._slots, self._is_clean = self._slots + len(new), False
             self._require(needed := self._slots * self.copies)
             if needed > self.length and self.poison is not None:
                 self.data, self.poison = grown(self.data, 2 * needed), grown(self.poison, 2 * needed, UNWRITTEN)
             slots = self._slot_of[distances]
         return np.asarray(slots, np.int64) - 1
 
-    def forget(self, points: Points) -> None:
-        if self.poison is not None:
-            owners = slice(None) if points.is_everyone else points.values[self.owner][0]
-            self.poison.reshape(-1, self.copies)[:, owners] = UNWRITTEN
+    def _by_copy(self, units: Array) -> Array:
+        return units.reshape(-1, self.copies).T

@@ -8,9 +8,11 @@ remembered as reads are, and race with every access but each other.
 
 A store of the value that an element already holds changes nothing, whatever its order. It counts as a read, and what
 would otherwise be a race is a warning.
+
+Most loads of shared memory lie between two barriers of the whole block, with no store beside them. So such loads are
+only listed, and the second barrier drops the list.
 """
 
-from collections import deque
 from collections.abc import Callable
 from typing import Final, NamedTuple
 
@@ -31,44 +33,20 @@ from irtool.interp.numerics import Array, bits_of
 from irtool.interp.observers import Observer
 from irtool.interp.phases import Phases
 from irtool.interp.points import Points
+from irtool.interp.shadow import TICK, TICK_BITS, Shadow, Visitors
 from irtool.interp.vectorization import Plan
 from irtool.ir.nodes import Access, Buffer, For, Stmt
 from irtool.ir.traverse import paths
 
-SHADOW_BYTES: Final = 24
-"""For each unit of the memory that a kernel stores to."""
-
-_TICK_BITS: Final = 32
-_TICK: Final = (1 << _TICK_BITS) - 1
-_KEPT: Final = 64
+_MOST_PENDING: Final = 1 << 23  # units
 _VERBS: Final = ("reads", "writes", "updates")
 _READS, _WRITES, _UPDATES = range(3)
-
-
-class _Visitors:
-    """The accesses of one kind to each unit. A record is a thread's number and a tick, or 0 for none."""
-
-    def __init__(self, size: int) -> None:
-        self.low, self.high = np.zeros(size, np.int64), np.zeros(size, np.int64)
-        self.latest: deque[tuple[Array, Array]] = deque(maxlen=_KEPT)
-        """Their places and records."""
-
-
-class _Shadow:
-    """The history of one buffer's memory."""
-
-    def __init__(self, size: int) -> None:
-        self.writer = np.zeros(size, np.int64)
-        self.visitors: dict[int, _Visitors] = {}
-        self.echoes: deque[tuple[Array, Array]] = deque(maxlen=_KEPT)
-        """The latest stores that repeated another thread's, and so may be read back as well."""
-        self.has_idle_stores = False
 
 
 class _Touch(NamedTuple):
     """One access, as flat arrays: each unit of memory, the thread that touches it, and the record of that."""
 
-    shadow: _Shadow
+    shadow: Shadow
     places: Array
     ids: Array
     own: Array
@@ -86,7 +64,7 @@ class RaceDetector(Observer):
         self._joins_some_warps = joins_some_warps(kernel.body)
         joins_some_lanes = any(waits(stmt) == "warp" and controls(above) for stmt, above in paths(kernel.body))
         self._keeps_latest = joins_some_lanes or self._joins_some_warps
-        self._shadows: dict[Buffer, _Shadow] = {}
+        self._shadows: dict[Buffer, Shadow] = {}
         self._spans: list[Span | None] = [None]
         """Of each tick's access, as are `_kinds`."""
         self._kinds = bytearray(1)
@@ -104,6 +82,8 @@ class RaceDetector(Observer):
         self._grid = grid
         self._clocks = Clocks(grid, grid.block_size if self._joins_some_warps else grid.warp_size, self._spans)
         self._shadows = {storage: shadow for storage, shadow in self._shadows.items() if storage.space == "global"}
+        self._settled = 0
+        """The tick at which all threads last passed their blocks' barrier together."""
         self._last_met: dict[int, Array] = {}
         """For each named barrier and each block, the record of a thread that was last there."""
 
@@ -113,8 +93,10 @@ class RaceDetector(Observer):
     # Synchronization
 
     def barrier(self, stmt: Stmt, points: Points) -> None:
+        self._enter_pending(drops=waits(stmt) == "block" and points.is_everyone)
         if waits(stmt) == "block":
             self._clocks.join_blocks(points)
+            self._settled = len(self._spans) if points.is_everyone else self._settled
         elif waits(stmt) == "warp":
             self._clocks.join(points, points.warps)
         else:
@@ -124,6 +106,7 @@ class RaceDetector(Observer):
         self._clocks.release(phases, at, points, has_ended)
 
     def acquire(self, phases: Phases, at: Array, points: Points) -> None:
+        self._enter_pending()
         self._clocks.acquire(phases, at, points)
 
     def _named_barrier(self, number: int, points: Points, span: Span | None) -> None:
@@ -138,30 +121,51 @@ class RaceDetector(Observer):
                 span,
                 early,
                 "{} waits here",
-                also=[(self._spans[other & _TICK], f"{self._grid.describe(other >> _TICK_BITS)} waits here")],
+                also=[(self._spans[other & TICK], f"{self._grid.describe(other >> TICK_BITS)} waits here")],
                 help="give each group a number of its own",
             )
             self._findings.add(finding)
-        last[points.blocks] = self._records(points.ids, span, _READS)
+        last[points.blocks] = self._records(points.ids, self._tick(span, _READS))
         self._clocks.join(points, points.blocks)
 
-    def _is_before(self, records: Array, ids: Array) -> Array:
-        others = (records >> _TICK_BITS) - self._grid.start
-        ordered: Array = (others == ids) | (records == 0)
-        return ordered if ordered.all() else ordered | self._clocks.has_seen(ids, others, records & _TICK)
+    def _enter_pending(self, *shadows: Shadow, drops: bool = False) -> None:
+        """Remember the listed loads of some memory, by default of all, before the clocks move on."""
+        for shadow in shadows or self._shadows.values():
+            for units, threads, tick in () if drops else shadow.pending:
+                places, ids = (each.ravel() for each in np.broadcast_arrays(units, threads))
+                self._remember(shadow, _READS, places, ids, self._records(ids, tick))
+            shadow.pending, shadow.pending_size = [], 0
 
-    def _records(self, ids: Array, span: Span | None, kind: int) -> Array:
+    def _is_before(self, records: Array, ids: Array) -> Array:
+        others = (records >> TICK_BITS) - self._grid.start
+        ordered: Array = (others == ids) | (records == 0)
+        return ordered if ordered.all() else ordered | self._clocks.has_seen(ids, others, records & TICK)
+
+    def _tick(self, span: Span | None, kind: int) -> int:
         self._spans.append(span)
         self._kinds.append(kind)
-        records: Array = (ids + self._grid.start) << _TICK_BITS | len(self._spans) - 1
+        return len(self._spans) - 1
+
+    def _records(self, ids: Array, tick: int) -> Array:
+        records: Array = (ids + self._grid.start) << TICK_BITS | tick
         return records
 
     # Accesses
 
+    def _shadow(self, address: Address) -> Shadow:
+        if (storage := address.access.buffer.storage) not in self._shadows:
+            self._shadows[storage] = Shadow(address.memory.length)
+        return self._shadows[storage]
+
     def _touch(self, address: Address, kind: int) -> _Touch:
-        access, points, storage = address.access, address.points, address.access.buffer.storage
-        if storage not in self._shadows:
-            self._shadows[storage] = _Shadow(address.memory.length)
+        access, points, shadow, tick = (
+            address.access,
+            address.points,
+            self._shadow(address),
+            self._tick(address.span, kind),
+        )
+        self._enter_pending(shadow)
+        shadow.changed = shadow.changed if kind == _READS else tick
         elements = points.each(listed(address.elements))
         units = address.memory.units(elements, access.dtype)
 
@@ -174,15 +178,21 @@ class RaceDetector(Observer):
             return f"`{address.name((lane // access.buffer.dtype.lanes, *place))}`"
 
         ids = flat(points.ids)
-        return _Touch(self._shadows[storage], units.ravel(), ids, self._records(ids, address.span, kind), name, flat)
+        return _Touch(shadow, units.ravel(), ids, self._records(ids, tick), name, flat)
 
     def load(self, address: Address) -> bool:
+        access, points, shadow = address.access, address.points, self._shadow(address)
+        if access.buffer.space == "shared" and shadow.changed < self._settled and shadow.pending_size < _MOST_PENDING:
+            units = address.memory.units(points.each(listed(address.elements)), access.dtype)
+            shadow.pending.append((units, points.ids, self._tick(address.span, _READS)))
+            shadow.pending_size += units.size
+            return False
         touch = self._touch(address, _READS)
         shadow, places, ids, *_ = touch
         is_racing = self._follow_writer(touch) | self._follow(touch, _UPDATES)
         visitors = shadow.visitors.get(_READS) if shadow.has_idle_stores else None
         for records in (visitors.low[places], visitors.high[places]) if visitors else ():
-            are_stores = np.frombuffer(self._kinds, np.uint8)[records & _TICK] == _WRITES
+            are_stores = np.frombuffer(self._kinds, np.uint8)[records & TICK] == _WRITES
             self._report(are_stores & ~self._is_before(records, ids), records, touch, is_idle=True)
         self._remember(shadow, _READS, places, ids, touch.own)
         return is_racing
@@ -248,7 +258,7 @@ class RaceDetector(Observer):
                 return True
         return bool(visitors.latest) and self._follow_latest(touch, visitors, np.ones(len(touch.ids), np.bool_))
 
-    def _follow_latest(self, touch: _Touch, visitors: _Visitors, matters: Array) -> bool:
+    def _follow_latest(self, touch: _Touch, visitors: Visitors, matters: Array) -> bool:
         places, records = map(np.concatenate, zip(*visitors.latest, strict=True))
         position = np.full(len(touch.shadow.writer), -1, np.int32)
         position[touch.places[matters]] = np.flatnonzero(matters)
@@ -258,21 +268,21 @@ class RaceDetector(Observer):
         self._report(racing, records, touch._replace(own=touch.own[at], name=lambda each: touch.name(int(at[each]))))
         return bool(racing.any())
 
-    def _follows_echo(self, shadow: _Shadow, places: Array, ids: Array, writers: Array) -> Array:
+    def _follows_echo(self, shadow: Shadow, places: Array, ids: Array, writers: Array) -> Array:
         """Tell which readers come after some other store of the value that they read."""
         follows = np.zeros(len(places), np.bool_)
         for stored, records in shadow.echoes:  # sorted by place, then by thread
-            keys, wanted = stored << _TICK_BITS | records >> _TICK_BITS, places << _TICK_BITS | ids + self._grid.start
+            keys, wanted = stored << TICK_BITS | records >> TICK_BITS, places << TICK_BITS | ids + self._grid.start
             for back in (0, 1):  # the threads nearest to the reader are the likeliest to be ordered with it
                 at = np.clip(np.searchsorted(keys, wanted) - back, 0, len(keys) - 1)
-                is_current = (stored[at] == places) & (records[at] & _TICK >= writers & _TICK)
+                is_current = (stored[at] == places) & (records[at] & TICK >= writers & TICK)
                 follows |= is_current & self._is_before(records[at], ids)
         return follows
 
-    def _remember(self, shadow: _Shadow, kind: int, places: Array, ids: Array, own: Array) -> None:
+    def _remember(self, shadow: Shadow, kind: int, places: Array, ids: Array, own: Array) -> None:
         """A thread is forgotten only for one that comes after it, or lies further out."""
         if kind not in shadow.visitors:
-            shadow.visitors[kind] = _Visitors(len(shadow.writer))
+            shadow.visitors[kind] = Visitors(len(shadow.writer))
         visitors = shadow.visitors[kind]
         for records, further in ((visitors.low, np.minimum), (visitors.high, np.maximum)):
             known = records[places]
@@ -282,15 +292,15 @@ class RaceDetector(Observer):
             visitors.latest.append((places, own))
 
     def _label(self, record: int) -> tuple[Span | None, str]:
-        verb = _VERBS[self._kinds[record & _TICK]]
-        return self._spans[record & _TICK], f"{self._grid.describe(record >> _TICK_BITS)} {verb} it"
+        verb = _VERBS[self._kinds[record & TICK]]
+        return self._spans[record & TICK], f"{self._grid.describe(record >> TICK_BITS)} {verb} it"
 
     def _report(self, racing: Array, earlier: Array, touch: _Touch, is_idle: bool = False) -> None:
         """Report each statement that an access races with."""
         positions = np.flatnonzero(racing)
         if not positions.size:
             return
-        _, firsts, counts = np.unique(earlier[positions] & _TICK, return_index=True, return_counts=True)
+        _, firsts, counts = np.unique(earlier[positions] & TICK, return_index=True, return_counts=True)
         for at, times in zip(positions[firsts].tolist(), counts.tolist(), strict=True):
             records = int(earlier[at]), int(touch.own[at])
             first, second = map(self._label, records)
@@ -298,10 +308,10 @@ class RaceDetector(Observer):
             if is_idle:
                 message += ", though only to store the value that it holds"
                 advice = "no order of theirs changes the result, but one store would do"
-            elif len({(record >> _TICK_BITS) // self._grid.block_size for record in records}) > 1:
+            elif len({(record >> TICK_BITS) // self._grid.block_size for record in records}) > 1:
                 advice = "blocks run in no order, and no barrier joins them"
             finding = Diagnostic("race", message, *second, also=[first], help=advice, is_warning=is_idle)
-            self._findings.add(self._grid.blame(finding, records[1] >> _TICK_BITS), times)
+            self._findings.add(self._grid.blame(finding, records[1] >> TICK_BITS), times)
 
 
 def _agrees_with_last(places: Array, bits: Array) -> Array:

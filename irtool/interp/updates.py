@@ -106,6 +106,8 @@ def _is_contended(keys: Array, points: Points) -> bool:
 
 def _groups(keys: Array) -> Array:
     """Return, for each key, the flat position of one that stands for all its equals."""
+    if ((flat := keys.ravel())[1:] > flat[:-1]).all():
+        return np.arange(keys.size).reshape(keys.shape)
     keys = keys - keys.min()
     if (reach := int(keys.max()) + 1) > 64 * keys.size:
         _, firsts, inverse = np.unique(keys, return_index=True, return_inverse=True)

@@ -99,7 +99,9 @@ def _extreme(name: Literal["max", "min"]) -> Combiner:
 
     def array(np: Any, a: Any, b: Any) -> Any:
         best = getattr(np, ufunc)(a, b)
-        return np.where((a == 0) & (b == 0), a + b if sign > 0 else -(-a - b), best) if a.dtype.kind == "f" else best
+        if a.dtype.kind != "f" or np.count_nonzero(best == 0) == 0:
+            return best
+        return np.where((a == 0) & (b == 0), a + b if sign > 0 else -(-a - b), best)
 
     def worst(dtype: DType) -> float:
         return -sign * math.inf if dtype.is_float else dtype.lowest if sign > 0 else dtype.highest

@@ -172,7 +172,7 @@ def atomics(body, reverse=False):
         (f"O[tx] = {DRAW.format('tx')}", []),
         (f"O[tx] = {DRAW.format(0)}", ["O"]),
         (f"O[tx] = 0\nif {DRAW.format(0)} % 2 == 0:\n    O[tx] = 1", ["O"]),
-        (f"{ADD}\n{MAX}\nO[tx] = 0", ["N"]),
+        (f"if t < 32:\n    {ADD}\nelse:\n    {MAX}\nO[tx] = 0", ["N"]),
     ],
     ids=["sum", "own_counter", "ticket", "branch", "two_operators"],
 )
