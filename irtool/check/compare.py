@@ -88,7 +88,8 @@ def _typical(sizes: Array) -> Array:
 Seed: TypeAlias = tuple[int, int]
 """How many samples have been taken in all, and how many for the difference at hand."""
 Sampler: TypeAlias = Callable[[Seed, list[int]], list[Arrays]]
-"""Runs functions with random errors on some trials, and returns how far that moves their outputs."""
+"""Runs functions with random errors on some trials, and returns how far that moves their outputs. It returns
+nothing if all that they compute there is exact."""
 
 
 class Allowance:
@@ -130,7 +131,9 @@ class Allowance:
             if taken >= 2 and not self._has_jumps and self._is_gross(errors, focus):
                 return focus
             trials = failing if fruitless < 2 else [focus]
-            for moved in self._sampler((self._samples, taken), trials):
+            if not (samples := self._sampler((self._samples, taken), trials)):
+                return focus
+            for moved in samples:
                 self.widen(moved, trials)
             self._samples, taken, fruitless = self._samples + 1, taken + 1, fruitless + 1
 

@@ -93,9 +93,10 @@ class _Noise(Wide):
 
     def perturbed(self, values: Array, relative: float, dtype: DType) -> Array:
         """Move the values that a type does not hold as its rounding might."""
+        if (is_exact := convert(values, dtype) == values).all():
+            return values
         random = self.random(values)
-        moved = values * (1 + random * relative) + random * least_error(dtype)
-        return np.where(convert(values, dtype) == values, values, moved)
+        return np.where(is_exact, values, values * (1 + random * relative) + random * least_error(dtype))
 
     def before_rounding(self, values: Array, dtype: DType) -> Array:
         return self.perturbed(values, 2 * unit(dtype), dtype)
@@ -119,6 +120,8 @@ class _Noise(Wide):
             reach = ((mass := summed(np.abs)) + np.abs(totals)) / 2
             may_overflow = mass > highest
         is_exact = self.spares_exact & is_whole & (reach * unit(dtype if self.rounds else FLOAT64) <= 1)
+        if is_exact.all() and not may_overflow.any():
+            return totals
         moved = np.where(is_exact, totals, totals + self.random(totals) * spread * reach)
         return np.where(np.isfinite(totals), np.where(may_overflow, np.nan, moved), totals)
 
@@ -143,9 +146,10 @@ class Reordering(_Noise):
     def __init__(self, seed: Seed, constants: Set[float]) -> None:
         self._salt = np.random.default_rng(seed).integers(1 << 63, dtype=np.uint64)
         self._constants = constants
+        self.has_erred = False
 
     def random(self, values: Array) -> Array:
-        bits = bits_of(values) ^ self._salt
+        bits, self.has_erred = bits_of(values) ^ self._salt, True
         bits = (bits ^ bits >> np.uint64(32)) * _MIX
         mixed: Array = (bits ^ bits >> np.uint64(29)) * _MIX & _SIGN_AND_FRACTION | _HALF
         return mixed.view(np.float64)
@@ -167,14 +171,16 @@ class Reordering(_Noise):
 
         def noisy(*args: Array) -> Array:
             exact = function(*args)
-            random, is_kept = self.random(exact), exact.astype(np.float32) == exact
-            for arg in args:
-                is_kept = is_kept | (np.abs(exact) == np.abs(arg))
-            values = np.where(is_kept, exact, exact * (1 + random * _REORDERING))
+            values, is_kept = exact, exact.astype(np.float32) == exact
+            if not is_kept.all():
+                for arg in args:
+                    is_kept = is_kept | (np.abs(exact) == np.abs(arg))
+                values = np.where(is_kept, exact, exact * (1 + self.random(exact) * _REORDERING))
             if (is_lost := np.isinf(exact) | ((exact == 0) & can_underflow)).any():
                 for arg in args:  # even a float64 can go out of range, and another order need not
                     is_lost = is_lost & np.isfinite(arg) & (arg != 0)
-                edge = np.where(exact == 0, least_error(FLOAT64), FLOAT64.highest) * np.abs(random)
+            if is_lost.any():
+                edge = np.where(exact == 0, least_error(FLOAT64), FLOAT64.highest) * np.abs(self.random(exact))
                 values = np.where(is_lost, np.copysign(edge, exact), values)
             return values
 

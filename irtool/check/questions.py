@@ -113,7 +113,8 @@ class Questions:
                 each: Expected(got[each].values, ~got[each].unwritten, self.expected[each].is_input) for each in asked
             }
             sides = ((ours, {each: self.expected[each] for each in asked}), (theirs, own))
-            return [experiment.sample(side.function, at, arithmetic, trials) for side, at in sides if side.has_floats]
+            moved = [experiment.sample(side.function, at, arithmetic, trials) for side, at in sides if side.has_floats]
+            return moved if arithmetic.has_erred else []
 
         floor = {param: self.expected[param].scale * (_SAME * param.dtype.is_float) for param in asked}
         allowance = Allowance(floor, sample, has_jumps(ours) or has_jumps(theirs))

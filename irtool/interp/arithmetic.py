@@ -1,13 +1,14 @@
 """The two kinds of arithmetic: in the declared types, and wide. Integers are exact in both."""
 
 from collections.abc import Callable
+from functools import cache, lru_cache
 from typing import Any, Final, TypeAlias
 
 import numpy as np
 
 from irtool.interp.numerics import Array, convert, from_memory, from_scalar, memory_type, register_type, to_memory
 from irtool.ir.nodes import Call, Const
-from irtool.ir.types import DType
+from irtool.ir.types import FLOAT64, DType
 from irtool.ops.arithmetic import Combiner, Elementwise
 
 ArrayFunction: TypeAlias = Callable[..., Array]
@@ -31,19 +32,11 @@ class Arithmetic:
         return convert(values, dtype)
 
     def constant(self, const: Const) -> Array:
-        return from_scalar(const.value, const.dtype).astype(self.held(const.dtype), copy=False)
+        return _constant(const, self.held(const.dtype))
 
     def operator(self, call: Call, record: Elementwise) -> ArrayFunction:
-        function, dtype, held = record.on_arrays(np), call.dtype, self.held(call.dtype)
-        operand = self.held(call.args[0].dtype)
-        if operand == np.float16 or (operand == np.bool_ and record.domain == "numbers"):  # NumPy subtracts no bools
-            working = np.float32 if operand == np.float16 else np.int8
-            return lambda *args: convert(function(*[arg.astype(working) for arg in args]), dtype)
-        if dtype.kind == "bfloat":
-            return lambda *args: self.rounded(function(*args), dtype)
-        if isinstance(function, np.ufunc) and function.resolve_dtypes((*[operand] * function.nin, None))[-1] == held:
-            return function
-        return lambda *args: function(*args).astype(held, copy=False)
+        dtype = FLOAT64 if self.is_wide and call.dtype.is_float else call.dtype
+        return _operator(record, self.held(call.args[0].dtype), dtype)
 
     def cast(self, call: Call) -> ArrayFunction:
         return lambda values: self.rounded(values, call.dtype)
@@ -95,6 +88,24 @@ class Wide(Arithmetic):
 
 DECLARED: Final = Arithmetic()
 WIDE: Final = Wide()
+
+
+@lru_cache(maxsize=1 << 12)
+def _constant(const: Const, held: np.dtype[Any]) -> Array:
+    return from_scalar(const.value, const.dtype).astype(held, copy=False)
+
+
+@cache
+def _operator(record: Elementwise, operand: np.dtype[Any], dtype: DType) -> ArrayFunction:
+    function = record.on_arrays(np)
+    if operand == np.float16 or (operand == np.bool_ and record.domain == "numbers"):  # NumPy subtracts no bools
+        working = np.float32 if operand == np.float16 else np.int8
+        return lambda *args: convert(function(*[arg.astype(working) for arg in args]), dtype)
+    if isinstance(function, np.ufunc) and dtype.kind != "bfloat":
+        natural = function.resolve_dtypes((*[operand] * function.nin, None))[-1]
+        if natural == register_type(dtype):
+            return function
+    return lambda *args: convert(function(*args), dtype)
 
 
 def scattered(ufunc: np.ufunc, starts: Array, groups: Array, terms: Array, keeps_order: bool = False) -> Array:
