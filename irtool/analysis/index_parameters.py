@@ -6,7 +6,9 @@ from typing import NamedTuple
 from irtool.analysis.effects import accesses_in
 from irtool.ir import build
 from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Intrinsic, Let, Store, Var
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import operands, walk
+from irtool.ops.atomic import AtomicOp
 from irtool.ops.composite import is_composite
 from irtool.ops.tile import COPY
 
@@ -64,6 +66,9 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
         elif isinstance(stmt, Intrinsic) and stmt.op is COPY:
             holder = stmt.target.buffer.storage
             carried[holder] = _merged(carried.get(holder, {}), params_in(stmt.source))
+        elif is_op(stmt, AtomicOp):  # a counter's old value may be an index
+            for old in stmt.targets[1:]:
+                carried[old.buffer.storage] = _merged(carried.get(old.buffer.storage, {}), params_in(stmt.target))
         elif isinstance(stmt, For):
             carried[stmt.var] = params_in(stmt.start, stmt.stop)
     loops = [stmt for stmt in statements if isinstance(stmt, For)]

@@ -60,13 +60,15 @@ class Preconditions(Observer):
     def __init__(self, dataflow: Dataflow, drawn: Drawn) -> None:
         self._dataflow = dataflow
         self._drawn = drawn
+        counters = drawn.indices & {stmt.target.buffer.storage for stmt, _ in dataflow.places if is_op(stmt, AtomicOp)}
+        self._indices = drawn.indices | dataflow.affected(counters)
         self.broken: dict[int, tuple[Span | None, str]] = {}
         self.overflows = False
 
     def fault(self, cause: Access | Call | None, span: Span | None, points: Points, flags: Array) -> None:
         if cause is None:
             reason = "this assertion fails"
-        elif isinstance(cause, Access) and self._drawn.indices & self._dataflow.sources(*cause.indices):
+        elif isinstance(cause, Access) and self._indices & self._dataflow.sources(*cause.indices):
             reason = f"an index is outside `{cause.buffer.name}`"
         elif isinstance(cause, Call) and self._drawn.params & self._dataflow.sources(cause.args[1]):
             reason = "a divisor is 0"

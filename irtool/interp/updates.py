@@ -29,6 +29,7 @@ from irtool.ir.types import INT64
 from irtool.reduction.blocks import Reduction
 
 _MAX_TRIED: Final = 1 << 16
+_MAX_STALLS: Final = 4  # dry runs in a row that skip nothing of one chain, before they pause
 _NUMBER: Final = Var("number", INT64)
 
 
@@ -44,7 +45,10 @@ def in_order(translator: Translator, body: Body, actions: list[Action], crossing
 
 def _update(translator: Translator, update: Body, actions: list[Action], crossing: Reduction | None) -> Action:
     state, stored, translator.span = translator.state, written(update), update[0].span
-    target = next(stmt.target for stmt in walk(update) if isinstance(stmt, Store))
+    # The buffer that is declared first has the fewest copies, so points that share any element share one of its.
+    declared = {alloc.buffer: at for at, alloc in enumerate(state.program.allocations)}
+    stores = (stmt.target for stmt in walk(update) if isinstance(stmt, Store))
+    target = min(stores, key=lambda each: declared.get(each.buffer.storage, -1))
     key_of, folds = element_key(translator, target), as_folds(update)
     if folds and not all(state.arithmetic.can_fold(fold.target.dtype) for fold in folds):
         folds = None
@@ -142,7 +146,7 @@ def chains(state: State, points: Points, keys: Array, order: Sequence[Array], ac
     columns = [points.each(each).ravel() for each in (*reversed(order), keys)]
     by_chain = np.lexsort(columns)
     at = np.flatnonzero(run_starts(columns[-1][by_chain]))
-    ends, ahead, pause = np.append(at[1:], len(by_chain)), 1, 0
+    ends, stalls, ahead, pause = np.append(at[1:], len(by_chain)), np.zeros_like(at), 1, 0
     lined_up = points.take(by_chain)
     lined_up.carried = frozenset()
     while len(at):
@@ -152,8 +156,9 @@ def chains(state: State, points: Points, keys: Array, order: Sequence[Array], ac
             changes = _dry_run(state, lined_up.take(tried.ravel()), action).reshape(tried.shape)
             is_run = np.asarray(changes.any(axis=1))
             at = at + np.where(is_run, changes.argmax(axis=1), ahead - 1)
-            if changes[:, 0].all():  # nothing was skipped, so do not try again soon
-                ahead, pause = 1, 32
+            stalls = (stalls + 1) * changes[:, 0]
+            if stalls.max() > _MAX_STALLS:  # the busiest chain sets the pace
+                ahead, pause = 1, 8 * int(stalls.max())
             elif is_run.all():
                 ahead //= 2
         if (running := lined_up.take(at[is_run])).size:
@@ -163,7 +168,7 @@ def chains(state: State, points: Points, keys: Array, order: Sequence[Array], ac
         if may_skip and pause < 0:
             ahead = max(2, min(ahead * 2, _MAX_TRIED // len(at)))
         is_left = at + 1 < ends
-        at, ends = at[is_left] + 1, ends[is_left]
+        at, ends, stalls = at[is_left] + 1, ends[is_left], stalls[is_left]
 
 
 def _dry_run(state: State, points: Points, action: Callable[[Points], None]) -> Array:

@@ -32,6 +32,12 @@ UPDATES = [
     "if {x} > B[{i}]:\n    B[{i}] = {x}\n    C[{i}] = {y}",
     "if {x} > {y}:\n    B[{i}] = B[{i}] + {x}\nelse:\n    B[{i}] = B[{i}] * {y}",
     "own = {x}\nfor m in range(7):\n    own = own + A[m, 0]\nB[{i}] = B[{i}] + own",
+    "P[{k}] = {x}\nL[{k}] = L[{k}] + P[{k}]",
+    "P[{k}] = {x}\nL[{i}] = T.max(L[{i}], P[{k}])",
+    "L[{i}] = L[{i}] + {x}\nif {y} > 0:\n    L[{i}] = L[{i}] - {y}",
+    "L[{i}] = L[{i}] + {x}\nB[{j}] = L[{k}]",
+    "if {x} > 2:\n    B[{i}] = {y}\n    break",
+    "if {x} > 0:\n    continue\nL[{i}] = L[{i}] + {y}",
     "n = 0\nwhile n < {i} % 3:\n    n = n + 1\n    C[{j}] = C[{j}] + {x}",
     "B[{i}] = B[{i}] + T.if_then_else(a < 3 and {y} > 0, A[a + 9, b], {x})",
     'with T.sblock("B"):\n    vi = T.axis.spatial(12, a % 5)\n    vk = T.axis.reduce(12, b)\n'
@@ -43,21 +49,26 @@ def drawn_nest(seed):
     draw = random.Random(seed)
     dtype = draw.choice(["float32", "float16", "bfloat16", "int32"])
     indices = ["a", "b", "c", "0", "(a + b) % 12", "a // 2", "I[b]", "(b + t) % 12", "t"]
-    fields = {name: draw.choice(indices) for name in "ij"}
+    fields = {name: draw.choice(indices) for name in "ijk"}
     fields |= {name: f"A[{draw.choice(indices)}, {draw.choice(indices)}]" for name in "xy"}
     body = draw.choice(UPDATES).format(**fields)
+    owner = draw.choice("abc")
     for var, outer in (("c", "b"), ("b", "a"), ("a", "t")):
+        body = f'P = T.alloc_local((12,), "{dtype}")\n' * (var == owner and "P[" in body) + body
         if draw.random() < 0.25:
             body = f"if ({var} + {draw.choice([outer, 't', '0'])}) % 3 != 1:\n{indent(body)}"
         body = nest([(var, draw.choice([1, 3, 7, 12, f"{outer} + 1"]), "")], body)
+    each = nest([("m", 12, "")], "{}")
+    body = f'L = T.alloc_local((12,), "{dtype}")\n{each.format("L[m] = 1")}{body}{each.format("O[t, m] = L[m]")}'
     body = nest([("t", draw.choice([1, 4]), draw.choice(["", "threadIdx.x"]))], body)
     row, data = ((12,), dtype), np.random.default_rng(seed).standard_normal((14, 12)) * 3
     data = (data * (np.abs(data) > 0.5)).astype(dtype.replace("bfloat16", "float32"))
     inputs = {"A": data[2:], "B": data[0], "C": data[1], "I": whole_numbers(12, "int32", seed, 0, 11)}
-    return kernel(body, A=((12, 12), dtype), B=row, C=row, I=((12,), "int32")), inputs
+    inputs["O"] = np.zeros((4, 12), data.dtype)
+    return kernel(body, A=((12, 12), dtype), B=row, C=row, I=((12,), "int32"), O=((4, 12), dtype)), inputs
 
 
-@pytest.mark.parametrize("seed", seeds(300))
+@pytest.mark.parametrize("seed", seeds(400))
 def test_a_drawn_nest_gives_the_bits_of_its_serial_run(seed, monkeypatch):
     text, inputs = drawn_nest(seed)
     monkeypatch.setattr(loops, "_POINTS", (1 << 16, 100, 20)[seed % 3])
