@@ -112,6 +112,10 @@ class Vectorizer:
         for buffer in private:
             if not constant_length(buffer) or buffer in self._pinned or (has_threads and buffer.space != "local"):
                 return None
+        for reduction in (each for block, each in self._reductions.items() if private and block in statements):
+            is_whole = reduction.outermost in statements  # or else its outputs have started in earlier iterations
+            if not is_whole and any(target.buffer in private for target in reduction.targets):
+                return None
         carried = frozenset(self.stored(loop) - set(private) - _by_rows(loop, statements, loads(*exprs)))
         if INDEPENDENT in loop.annotations:
             carried = frozenset(storage for storage in carried if storage.space == "local")
