@@ -105,7 +105,7 @@ class Experiment:
         self, function: Function, centres: Mapping[Buffer, Expected], arithmetic: Arithmetic, trials: list[int]
     ) -> Arrays:
         """Return how far another arithmetic moves some outputs. Where it leads into a fault, they may be anything."""
-        work = min(self.options.max_work, WHILE_SHARE * (8 * self.reference.work + (1 << 24)))
+        work = min(self.options.max_work, WHILE_SHARE * (4 * self.reference.work + (1 << 22)))
         chosen = trials if len(trials) < len(self.patterns) else slice(None)
         try:
             got = self.values(function, self.options._replace(arithmetic=arithmetic, max_work=work), chosen)

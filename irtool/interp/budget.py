@@ -19,7 +19,7 @@ MAX_ELEMENTS: Final = 1 << 27
 """Of one simulated buffer."""
 RAISE_IT: Final = "if it only needs longer, raise --max-work"
 _OR_RAISE: Final = ", or raise --max-work"
-WHILE_SHARE: Final = 64  # of the budget: no one can tell beforehand that such a loop is too long
+WHILE_SHARE: Final = 128  # of the budget: no one can tell beforehand that such a loop is too long
 _OVERHEAD: Final = 1 << 11  # a statement's calls of NumPy take as long as its work for so many threads
 
 

@@ -1,5 +1,7 @@
 """Tests the condition of a `while`, and ends a loop whose state repeats or that has used up its share of the work."""
 
+from typing import Final
+
 from irtool.analysis.accesses import written
 from irtool.interp.budget import RAISE_IT
 from irtool.interp.expressions import Defined
@@ -8,6 +10,8 @@ from irtool.interp.points import Points
 from irtool.interp.state import State
 from irtool.ir.nodes import While
 from irtool.ir.traverse import loads
+
+_LEAST_ITERATIONS: Final = 256  # so that a loop over a few large tiles has the whole budget
 
 
 class Termination:
@@ -38,8 +42,9 @@ class Termination:
                 advice = "threads can wait for each other only at barriers"
                 raise points.fault("deadlock", message, span, goes_on, "{} spins here", help=advice)
             raise points.fault("limit", "this loop never ends: its iterations change nothing", span, goes_on)
-        if state.budget.spent > self._deadline:
-            work = f"{self._iterations:,} iterations and {state.budget.of_a_while:,} units of work"
-            raise points.fault("limit", f"this loop has not ended after {work}", span, goes_on, help=RAISE_IT)
+        if state.budget.spent > self._deadline and self._iterations >= _LEAST_ITERATIONS:
+            share = f"its share of {state.budget.of_a_while:,} units of work"
+            message = f"this loop has not ended after {self._iterations:,} iterations, and has used up {share}"
+            raise points.fault("limit", message, span, goes_on, help=RAISE_IT)
         self._iterations += 1
         return goes_on

@@ -167,7 +167,7 @@ def test_a_scale_that_must_be_positive_is_no_fault():
 )
 def test_an_endless_loop_is_reported(loop, expected):
     text = kernel(nest(THREADS, f"O[i] = A[i]\n{loop}"), A=INTS, O=INTS)
-    found = verdict(text, passes="none", trials=2, max_work=1 << 31)
+    found = verdict(text, passes="none", trials=2, max_work=1 << 32)
     assert (found.error and found.error.code, found.inputs is None) == (expected, expected is None)
 
 

@@ -68,8 +68,8 @@ def counting(test, step, wait):
     ids=["away", "round"],
 )
 def test_a_while_is_refused_once_it_has_used_its_share_of_the_work(run, test, step, wait):
-    code, message, where = fault(run, counting(test, step, wait), max_work=64 << 20)
-    assert (code, message.endswith("and 1,048,576 units of work"), where) == ("limit", True, f"while {test}")
+    code, message, where = fault(run, counting(test, step, wait), max_work=128 << 20)
+    assert (code, message.endswith("share of 1,048,576 units of work"), where) == ("limit", True, f"while {test}")
 
 
 @pytest.mark.parametrize("wait", WAITS)
@@ -81,6 +81,11 @@ def test_a_while_whose_state_repeats_is_refused_at_once(run, wait):
 @pytest.mark.parametrize("wait", WAITS)
 def test_a_while_that_first_moves_away_from_its_end_goes_on(run, wait):
     assert run(counting("B[tx] != 0", "B[tx] = (B[tx] + 1) % 3000", wait)) == [0] * 64
+
+
+def test_a_while_of_a_few_long_iterations_has_the_whole_budget(run):
+    text = counting("B[tx] < 2000", 'for k in range(100):\n    B[tx] += 1\n    T.tvm_storage_sync("warp")', "alone")
+    assert run(text, max_work=1 << 25) == [2001] * 64
 
 
 @pytest.mark.parametrize("command", ["run", "check"])
