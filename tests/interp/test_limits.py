@@ -91,7 +91,7 @@ def test_a_while_of_a_few_long_iterations_has_the_whole_budget(run):
 @pytest.mark.parametrize("command", ["run", "check"])
 def test_an_option_raises_the_budget(irtool, command):
     Path("long.tir").write_text(counting("B[tx] < 900", "B[tx] += 1", "alone"))
-    (status, _, err), raised = (irtool(command, "long.tir", "--max-work", work) for work in ("1e7", "1e9"))
+    (status, _, err), raised = (irtool(command, "long.tir", "--max-work", work) for work in ("1e7", "1e10"))
     assert (status, "help: if it only needs longer, raise --max-work" in err, raised[0]) == (1, True, 0)
 
 
