@@ -17,7 +17,7 @@ from irtool.analysis.effects import declared_variables
 from irtool.arith.analyzer import Analyzer
 from irtool.arith.linear import Linear
 from irtool.ir import build
-from irtool.ir.addressing import flat_index
+from irtool.ir.addressing import flat_index, may_alias_itself
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import parallel_nest
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Intrinsic, Var
@@ -71,7 +71,10 @@ def independent_loops(
 def has_independent_iterations(stmt: Intrinsic[TileOp] | For) -> bool:
     """Tell whether no iteration of a tile operation or a parallel nest can store to what another one touches."""
     if isinstance(stmt, Intrinsic):
-        return all(stmt.target.buffer.storage not in each.uses or same_expr(each, stmt.target) for each in stmt.inputs)
+        is_apart = all(
+            stmt.target.buffer.storage not in each.uses or same_expr(each, stmt.target) for each in stmt.inputs
+        )
+        return is_apart and not may_alias_itself(stmt.target.buffer)
     loops, stored = {loop.var for loop in parallel_nest(stmt).loops}, written((stmt,))
     fixed = {each for each in uses(stmt) if isinstance(each, Var)} - declared_variables((stmt,))
     analyzer = Analyzer(Function("", (), tuple(fixed), {}, {}, ()))
@@ -82,8 +85,13 @@ def has_independent_iterations(stmt: Intrinsic[TileOp] | For) -> bool:
 def may_overlap(a: Access, b: Access) -> bool:
     """Tell whether two accesses share memory, and no constant index keeps them apart."""
     pairs = [(build.int_value(x), build.int_value(y)) for x, y in zip(a.indices, b.indices, strict=False)]
-    is_apart = a.buffer is b.buffer and any(x != y and None not in (x, y) for x, y in pairs)
+    is_apart = _are_indexed_alike(a, b) and any(x != y and None not in (x, y) for x, y in pairs)
     return a.buffer.storage is b.buffer.storage and not is_apart
+
+
+def _are_indexed_alike(a: Access, b: Access) -> bool:
+    """Tell whether two accesses touch one element only if all their indices are equal."""
+    return a.buffer is b.buffer and not (a.buffer.strides and may_alias_itself(a.buffer))
 
 
 def paired_with_first(body: Body, storages: Set[Buffer]) -> Iterator[tuple[MemoryAccess, MemoryAccess]]:
@@ -138,7 +146,7 @@ class _Solver:
 
     def _equations(self) -> list[tuple[Linear, Linear]]:
         a, b = self.accesses
-        alike = a.access.buffer is b.access.buffer
+        alike = _are_indexed_alike(a.access, b.access)
         equations = list(zip(a.forms, b.forms, strict=True)) if alike else []
         # Offsets relate two views, and they join the digits that a fused loop spreads over dimensions.
         is_fused = any(self.analyzer.parts(atom).op for form in a.forms for atom in form.terms)

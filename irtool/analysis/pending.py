@@ -2,6 +2,7 @@
 
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_bound, is_launch
+from irtool.analysis.legalization import legalized
 from irtool.analysis.tile_statements import shared_statements
 from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Allreduce, Block, For, Function, Intrinsic, Stmt, Store
 from irtool.ir.operation import is_op
@@ -49,7 +50,8 @@ def is_unscheduled(function: Function) -> bool:
 
 def pending_passes(function: Function) -> set[str]:
     """Return the passes, of those that only some functions need, that have work."""
-    return {*front_ends(function), *["schedule-reductions"] * is_unscheduled(function)}
+    others = {"legalize-accesses": legalized(function) is not function, "schedule-reductions": is_unscheduled(function)}
+    return {*front_ends(function), *(name for name, has_work in others.items() if has_work)}
 
 
 def needs_lowering(function: Function) -> bool:

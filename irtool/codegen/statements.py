@@ -103,9 +103,9 @@ class StatementWriter(ExpressionWriter):
                 self.intrinsic(stmt)
             case ir.Alloc():
                 self.allocate(stmt)
-            case ir.Assert():
+            case ir.Assert() if not stmt.is_assumed:
                 self.assertion(stmt)
-            case ir.View():  # its accesses go through its base's pointer
+            case ir.View() | ir.Assert():  # a view's accesses go through its base's pointer
                 pass
             case ir.Block() | ir.Axis() | ir.Match() | ir.Allreduce():
                 raise not_lowered(stmt)

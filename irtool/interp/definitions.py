@@ -7,6 +7,7 @@ from typing import Final
 
 from irtool.analysis.accesses import is_fragment
 from irtool.analysis.active_threads import ActiveThreads
+from irtool.analysis.legalization import legalized
 from irtool.analysis.tile_statements import may_be_tile, shared_statements, threads_for
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
@@ -26,7 +27,7 @@ INDEPENDENT: Final = "irtool.independent"
 
 def defined(function: Function) -> Function:
     """Also expand jumps, resolve matched buffers, and let the init of a composite reduction store its empty result."""
-    body = _empty_inits(without_matches(with_own_fragments(without_jumps(function.body))))
+    body = _empty_inits(without_matches(with_own_fragments(without_jumps(legalized(function).body))))
     statements = walk(body)
     if any(map(may_be_tile, statements)):
         active = ActiveThreads(body)

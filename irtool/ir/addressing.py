@@ -1,11 +1,12 @@
 """Where a buffer's elements lie in its memory."""
 
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import Final
 
 from irtool.diagnostics import Span
 from irtool.ir import build
-from irtool.ir.equal import same_expr
+from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, Match, Stmt
 from irtool.ir.traverse import map_parts, replace, rewrite, rewrite_accesses, without_hints
 from irtool.ir.types import INT32, INT64, DType, ceil_div
@@ -20,6 +21,21 @@ def aligned(size: int) -> int:
 
 def strides_of(buffer: Buffer) -> tuple[Expr, ...]:
     return buffer.strides or tuple(build.product(buffer.shape[axis + 1 :]) for axis in range(len(buffer.shape)))
+
+
+def may_alias_itself(buffer: Buffer) -> bool:
+    """Tell whether strides may lead two indices to one element. A parameter's symbolic strides do not."""
+    axes = [
+        (stride, size) for stride, size in zip(buffer.strides, buffer.shape, strict=False) if build.int_value(size) != 1
+    ]
+    if any(build.int_value(stride) is None for stride, _ in axes):
+        return buffer.base is not None and not same_exprs(buffer.strides, strides_of(replace(buffer, strides=())))
+    reach: float = 0
+    for step, count in sorted((abs(build.int_value(a) or 0), build.int_value(n) or inf) for a, n in axes):
+        if step <= reach:
+            return True
+        reach += step * (count - 1)
+    return False
 
 
 def _widened(expr: Expr, dtype: DType) -> Expr:

@@ -1,5 +1,8 @@
 """Guards the accesses of a tile that hangs over the edge of global memory."""
 
+from collections.abc import Container
+from functools import partial
+
 from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Buffer, Expr, Stmt
 from irtool.ir.traverse import map_inputs, map_operands, rewrite, targets
@@ -13,19 +16,23 @@ def is_inside(access: Access) -> Expr:
     return build.all_of(test for at, size in sides for test in build.in_range(at, size))
 
 
-def padded(expr: Expr) -> Expr:
-    """Make the loads that leave global memory give 0."""
+def padded(expr: Expr, only: Container[Expr] | None = None) -> Expr:
+    """Make the loads that leave global memory give 0: all of them, or `only` some."""
     if not any(isinstance(symbol, Buffer) and symbol.space == "global" for symbol in expr.uses):
         return expr
-    expr = map_operands(expr, padded)
-    return build.if_then_else(is_inside(expr), expr, build.const(0, expr.dtype)) if isinstance(expr, Access) else expr
+    new = map_operands(expr, partial(padded, only=only))
+    if not isinstance(new, Access) or not (only is None or expr in only):
+        return new
+    return build.if_then_else(is_inside(new), new, build.const(0, new.dtype))
 
 
-def within_bounds(body: Body) -> Body:
+def within_bounds(body: Body, only: Container[Expr] | None = None) -> Body:
     """A tile may hang over the edge of global memory. There it reads 0, and its stores are dropped."""
 
     def change(stmt: Stmt) -> Body:
-        stmt = map_inputs(stmt, padded, within_bounds)
-        return build.guarded(build.all_of(map(is_inside, targets(stmt))), (stmt,), stmt.span)
+        new = map_inputs(stmt, partial(padded, only=only), partial(within_bounds, only=only))
+        pairs = zip(targets(stmt), targets(new), strict=True)
+        tests = (is_inside(target) for old, target in pairs if only is None or old in only)
+        return build.guarded(build.all_of(tests), (new,), stmt.span)
 
     return rewrite(body, change)

@@ -396,12 +396,13 @@ class Intrinsic(_Statement, Generic[_Op]):
 
 @node
 class Assert(_Statement):
-    """Stop unless the condition holds."""
+    """Stop unless the condition holds. One that `is_assumed` is a promise, which emitted code does not test."""
 
     EXPRS = ("condition",)
     condition: Expr
     message: Value
     span: Span | None = None
+    is_assumed: bool = False
 
 
 @node

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import assert_never
 
 from irtool.diagnostics import Diagnostic, Span, count, together
+from irtool.ir.addressing import may_alias_itself
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -189,6 +190,9 @@ def _check_statement(stmt: Stmt) -> None:
                     raise Diagnostic("type", f"the reducer combines {field.dtype}, not {value.dtype}", stmt.span)
             for thread in stmt.threads:
                 require_integer(thread, "a thread", stmt.span)
+        case Alloc(buffer) if len(buffer.strides) == len(buffer.shape) and may_alias_itself(buffer):
+            message = f"the strides of `{buffer.name}` make its elements overlap"
+            raise Diagnostic("unsupported", message, stmt.span, help="allocate it dense, and give a view those strides")
         case Alloc() | View() | Attr() | Evaluate():
             pass
         case _:

@@ -213,11 +213,14 @@ OPERATIONS: Final = (
     _reduction("bitor", "|"),
     _reduction("bitxor", "^"),
     *(_reduction(each.name.removeprefix("reduce_"), each.name) for each in COMPOSITES),
-    TileScan(
-        name="cumsum",
-        summary="Running sums along an axis",
-        parameters=(SOURCE, DESTINATION, Option("dim"), Option("reverse", False), HINTS),
-        combiner="+",
+    *(
+        TileScan(
+            name=f"cum{kind}",
+            summary="Running sums, or maxima, along an axis",
+            parameters=(SOURCE, DESTINATION, Option("dim"), Option("reverse", False), HINTS),
+            combiner=combiner,
+        )
+        for kind, combiner in (("sum", "+"), ("max", "max"))
     ),
 )
 

@@ -40,6 +40,7 @@ from irtool.analysis.uniformity import Uniformity
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.addressing import may_alias_itself
 from irtool.ir.equal import same_expr, surely
 from irtool.ir.loops import enclose, perfect_nest
 from irtool.ir.nodes import Allreduce, Attr, Body, Const, Expr, For, Function, LoopKind, Stmt, Var
@@ -182,7 +183,8 @@ def _require_independent_blocks(kernel: Kernel) -> None:
     stored = {buffer for buffer in written(kernel.body) if buffer.space == "global"}
     for first, other in paired_with_first(kernel.body, stored):
         axes, other_axes = ({loop.thread for loop in inner if loop in each.above} for each in (first, other))
-        if axes != other_axes or not same_expr(substitute(first.access, unified), substitute(other.access, unified)):
+        is_same = same_expr(substitute(first.access, unified), substitute(other.access, unified))
+        if axes != other_axes or not is_same or may_alias_itself(other.buffer):
             raise Diagnostic(
                 "unsupported",
                 f"blocks would have to wait for each other to share `{other.buffer.name}`",

@@ -66,9 +66,9 @@ from irtool.layout.tile_nests import TileNest, TileProgram
 from irtool.ops.matrix import MatrixProduct
 from irtool.ops.tile import TileReduction, TileScan, for_one_thread
 from irtool.passes.simplify import simplify
-from irtool.passes.tiling.cumsums import scan_tile
 from irtool.passes.tiling.gemm import multiply_tile
 from irtool.passes.tiling.reductions import reduce_tile
+from irtool.passes.tiling.scans import scan_tile
 from irtool.passes.tiling.tile_loops import TileLoops
 from irtool.passes.warps.partition_barriers import with_partition_barriers
 from irtool.target.devices import Target, with_target

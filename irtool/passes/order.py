@@ -33,8 +33,8 @@ def running(subject: str) -> Iterator[None]:
 def require_front_ends(pending: Mapping[str, Stmt], before: str | None = None) -> None:
     """`pending` holds those that have work. A user's own pass depends on none, and barrier buffers only on jumps."""
     if before is None or before in DEFAULT_CHAIN:
-        end = 1 if before == "lower-shared-barrier" else DEFAULT_CHAIN.index(before) if before else None
-        for name in DEFAULT_CHAIN[:end]:
+        earlier = DEFAULT_CHAIN[: DEFAULT_CHAIN.index(before) if before else None]
+        for name in ("lower-jumps",) if before == "lower-shared-barrier" else earlier:
             if name in pending:
                 raise TooEarly(name, pending[name].span, "this is left to it")
 

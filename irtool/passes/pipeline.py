@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from time import perf_counter
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
+from irtool.analysis.legalization import legalized
 from irtool.analysis.limits import check_limits, check_scopes
 from irtool.analysis.pending import front_ends, is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, InternalError, UsageError
@@ -15,6 +16,8 @@ from irtool.passes.plugins import user_failure
 from irtool.passes.registry import CPU_ONLY, FRONT_ENDS, Step
 from irtool.syntax.printer import print_function
 from irtool.target.devices import CPU, Target, target_of, with_target
+
+_FIND_THEIR_WORK: Final = ("legalize-accesses", "schedule-reductions")
 
 
 class Stage(NamedTuple):
@@ -78,9 +81,12 @@ def lowering(
     if steps:
         check_scopes(function)
     pending = front_ends(function) if steps else {}
+    first = next((step for step in steps if not step.what.is_loaded), None)
     for step in steps:
         start, name = perf_counter(), step.what.name
-        has_work = name not in FRONT_ENDS or FRONT_ENDS[name] in pending or name == "schedule-reductions"
+        if step is first and not step.is_default and name != "legalize-accesses":
+            function = legalized(function)  # every other pass would lose TileLang's meaning of an index
+        has_work = name not in FRONT_ENDS or FRONT_ENDS[name] in pending or name in _FIND_THEIR_WORK
         if step.suits(target) and (name in CPU_ONLY or not is_skipped) and has_work:
             with running(name):
                 require_front_ends(pending, name)

@@ -16,6 +16,7 @@ from irtool.ir.nodes import Function
 from irtool.target.devices import CPU, Target
 
 FRONT_ENDS: Final = {
+    "legalize-accesses": "legalize-accesses",
     "lower-jumps": "lower-jumps",
     "schedule-reductions": "schedule-reductions",
     "realize-composite-reduce": "realize-composite-reduce",

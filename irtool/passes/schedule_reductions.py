@@ -44,10 +44,10 @@ from typing import Annotated, Final
 
 from irtool.analysis.kernels import GPU_AXES, kernels
 from irtool.analysis.pending import is_unscheduled
-from irtool.diagnostics import UsageError
+from irtool.diagnostics import Span, UsageError
 from irtool.ir import build
 from irtool.ir.loops import LoopNest, rectangular_nest, trip_count
-from irtool.ir.nodes import NOTHING, Alloc, Body, Buffer, Call, Expr, For, Function, If, Let, Stmt, Symbols, View
+from irtool.ir.nodes import NOTHING, Alloc, Block, Body, Buffer, Call, Expr, For, Function, If, Let, Stmt, Symbols, View
 from irtool.ir.traverse import (
     body_uses,
     children,
@@ -93,7 +93,9 @@ def schedule_reductions(
     plain = normalized_loops(function, target) if is_unscheduled(function) else None
     if plain is None:
         return function
-    scheduler = _Scheduler(plain, target, options, fuse, set())
+    blocks = [stmt for stmt in walk(function.body) if isinstance(stmt, Block)]
+    updates = walk(stmt for block in blocks if any(axis.kind == "reduce" for axis in block.axes) for stmt in block.body)
+    scheduler = _Scheduler(plain, target, options, fuse, set(), {stmt.span for stmt in updates if stmt.span})
     body = scheduler.run()
     if not any(isinstance(stmt, For) and stmt.thread for stmt in walk(body)):
         return function
@@ -103,14 +105,20 @@ def schedule_reductions(
 
 class _Scheduler:
     def __init__(
-        self, function: Function, target: Target, options: ScheduleOptions, fuses: bool, live: Set[Buffer]
+        self,
+        function: Function,
+        target: Target,
+        options: ScheduleOptions,
+        fuses: bool,
+        live: Set[Buffer],
+        declared: Set[Span],
     ) -> None:
         self.function = function
         self.target = target
         self.options = options
         self.fuses = fuses
         self.live = {*live, *live_states(function.body)}  # of the code around it, and its own
-        self.nests = NestAnalysis(function)
+        self.nests = NestAnalysis(function, declared)
         self.temporaries = (
             {stmt.buffer for stmt in self.nests.body if isinstance(stmt, Alloc)} - self.nests.viewed - self.live
         )
@@ -198,7 +206,12 @@ class _Scheduler:
             if (body := in_global_memory(getattr(stmt, name))) is None:
                 return stmt
             inner = _Scheduler(
-                replace(self.function, sizes=sizes, body=body), self.target, self.options, self.fuses, self.live
+                replace(self.function, sizes=sizes, body=body),
+                self.target,
+                self.options,
+                self.fuses,
+                self.live,
+                self.nests.declared,
             )
             bodies[name] = inner.run()
             self.depends_on_target |= inner.depends_on_target

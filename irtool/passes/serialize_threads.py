@@ -77,6 +77,7 @@ from irtool.ir.traverse import (
 )
 from irtool.ir.types import INT64
 from irtool.ops.barrier import BarrierOp
+from irtool.ops.control import exit_flag
 from irtool.passes.lift_thread_binding import lift_thread_binding
 from irtool.passes.memory.thread_storage import ThreadStorage
 from irtool.passes.order import require_launches, require_thread_nest
@@ -160,7 +161,7 @@ class _BarrierFission:
     def _stays_outside(self, stmt: Stmt) -> bool:
         if not stmt.BODIES or self.uniformity.of(*tests_of(stmt)):
             return False
-        is_loop = isinstance(stmt, For) and stmt.kind != "vectorized"
+        is_loop = isinstance(stmt, For) and stmt.kind != "vectorized" and not exit_flag(stmt)
         if is_loop and any(isinstance(symbol, Buffer) and symbol.space == "global" for symbol in uses(stmt)):
             return True
         return any(is_op(inner, BarrierOp) or self._stays_outside(inner) for inner in children(stmt))

@@ -1,1 +1,1 @@
-"""Reducers: their recognition, their laws, and the composite ones."""
+"""Reducers: their recognition by form, and the composite ones."""

@@ -133,9 +133,4 @@ def _merged_moments(x: tuple[Var, ...], y: tuple[Var, ...]) -> tuple[Expr, ...]:
 def _wins(best: str, x: tuple[Var, ...], y: tuple[Var, ...]) -> Expr:
     """An empty state is the worst value at the highest index, so any element beats it."""
     (held, held_at), (offered, offered_at) = x, y
-    is_earlier = build.apply("<", offered_at, held_at)
-    wins = beats(">" if best == "max" else "<", offered, held, is_earlier)
-    if not held.dtype.is_float:
-        return wins
-    is_first_nan = build.apply("or", build.apply("==", held, held), is_earlier)
-    return build.apply("or", wins, build.all_of([build.apply("!=", offered, offered), is_first_nan]))
+    return beats(">" if best == "max" else "<", offered, held, build.apply("<", offered_at, held_at), nan_wins=True)

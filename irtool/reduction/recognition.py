@@ -1,32 +1,31 @@
 """Recognises the update in a reduction block as a reducer: a state, a combiner, and each iteration's operands.
 
-The usual operators are recognised by their shape, through chains such as `B + x + y`. Any other combiner is tested
-on seeded values, to see whether it may be reordered. An argmax or its like, which keeps the earlier or the later of
-equals, cannot be as written; it is given the position as one more field, and then can.
+An update is reordered only if its form proves that it may be: a chain of one operator, such as `B + x + y`, a
+selection, such as an argmax, or a norm or a log-add-exp.
 """
 
 from collections.abc import Callable
 from functools import partial, reduce
-from itertools import islice, product
-from typing import Final
 
 from irtool.analysis.sets import connected_components
 from irtool.ir import build
-from irtool.ir.equal import abstracted, same_expr, same_exprs
-from irtool.ir.nodes import NOTHING, Block, Call, Const, Expr, Reducer, Var
-from irtool.ir.traverse import replace, subexpressions, substitute
+from irtool.ir.equal import same_expr, same_exprs
+from irtool.ir.nodes import Block, Call, Expr, Reducer, Var
+from irtool.ir.traverse import replace
 from irtool.ops.arithmetic import combiner, identity_of
-from irtool.reduction.laws import ArgReducer, arg_reducer_of, has_symmetric_tests, laws_of
-from irtool.reduction.reducers import Fold, beats, fresh_fields, plain_reducer, selecting_reducer, tupled, with_flag
+from irtool.reduction.merges import as_merge
+from irtool.reduction.reducers import Fold, plain_reducer, tupled
+from irtool.reduction.selection import as_selection
 from irtool.reduction.symbolic_update import SymbolicUpdate, refusal
 
-_MAX_TRIES: Final = 2000
 
-
-def recognise(block: Block, position: Expr, special: Callable[[Fold], Fold | None] = lambda fold: None) -> Fold:
+def recognise(
+    block: Block, position: Expr, special: Callable[[Fold], Fold | None] = lambda fold: None, is_declared: bool = True
+) -> Fold:
     """Recognise a block's update. `position` orders its elements. Refuses with the reason if it cannot.
 
     `special` has the first try at each part of the update, as a fold whose reducer has no right side yet.
+    The update `is_declared` if the IR says that its elements have no order.
     """
     symbolic = SymbolicUpdate(block)
     updates = symbolic.run(block.body, list(symbolic.state), {})
@@ -42,8 +41,11 @@ def recognise(block: Block, position: Expr, special: Callable[[Fold], Fold | Non
         fold = Fold(
             tuple(symbolic.targets[at] for at in group), reducer, (), condition, tuple(initial[at] for at in group)
         )
-        if not (found := special(fold) or _as_operator(fold) or _as_combiner(fold, position)):
-            raise refusal(block, "its update is not an associative and commutative combiner")
+        found = special(fold) or _as_operator(fold)
+        if not (found := found or as_selection(fold, position, is_declared) or as_merge(fold, is_declared)):
+            raise refusal(
+                block, "its update is not an associative and commutative combiner, by any form that irtool knows"
+            )
         folds.append(found)
     return tupled(folds)
 
@@ -126,56 +128,3 @@ def _chain(expr: Expr, op: str, state: list[Var]) -> list[Expr]:
         if (op, expr.op) == ("+", "-"):
             return [*_chain(expr.args[0], op, state), build.mul(expr.args[1], -1)]
     return [expr]
-
-
-def _as_combiner(fold: Fold, position: Expr) -> Fold | None:
-    """Try parts of the update that are free of the state, largest first, as the other side's fields."""
-    left, updates = fold.reducer.left, fold.reducer.combined
-    right = fresh_fields([var.dtype for var in left])[1]
-    parts: list[Expr] = []
-    for part in subexpressions(*updates):
-        if part.uses and part.uses.isdisjoint(left) and not any(same_expr(part, known) for known in parts):
-            parts.append(part)
-    for operands in islice(product(*([part for part in parts if part.dtype is var.dtype] for var in left)), _MAX_TRIES):
-        combined = tuple(abstracted(update, list(zip(operands, right, strict=True))) for update in updates)
-        if NOTHING.union(*(expr.uses for expr in combined)) - set(left) != set(right):
-            continue
-        candidate = replace(fold, reducer=Reducer(left, right, combined, ()), operands=operands)
-        if not has_symmetric_tests(candidate.reducer):
-            continue
-        laws = laws_of(candidate.reducer)
-        is_constant = not any(value.uses for value in fold.initial)
-        if not (laws.reorderable and is_constant) and (arg_reducer := arg_reducer_of(candidate.reducer)):
-            return _with_position(candidate, position, arg_reducer)
-        if laws.reorderable:
-            return _with_start(candidate, laws.idempotent)
-    return None
-
-
-def _with_start(fold: Fold, is_idempotent: bool, identity: tuple[Expr, ...] = ()) -> Fold:
-    """Choose what each part starts from: the initial value if that does no harm, an identity, or else a flag."""
-    if is_idempotent and not any(value.uses for value in fold.initial):
-        return replace(fold, reducer=replace(fold.reducer, identity=fold.initial), initial=())
-    zeros = tuple(build.const(0, var.dtype) for var in fold.reducer.left)
-    fold = replace(fold, reducer=replace(fold.reducer, identity=identity or zeros))
-    return fold if identity else with_flag(fold, guards_combiner=True)
-
-
-def _with_position(fold: Fold, position: Expr, arg_reducer: ArgReducer) -> Fold:
-    """Rewrite an argmax or its like so that positions, and not the order of updates, break ties."""
-    operands, initial = list(fold.operands), list(fold.initial)
-    # The initial value comes before every element; an index of 0 says so only if it also wins that tie.
-    starts_first = [isinstance(value, Const) and value.value < arg_reducer.earlier_wins for value in initial]
-    at = next((at for at, each in enumerate(operands) if same_expr(each, position) and starts_first[at]), len(operands))
-    if at == len(operands):
-        operands.append(position)
-        initial.append(build.const(-1, position.dtype))
-    x, y = fresh_fields([operand.dtype for operand in operands])
-    held, offered = (substitute(arg_reducer.key, dict(zip(fold.reducer.left, side, strict=False))) for side in (x, y))
-    wins_tie = build.apply("<" if arg_reducer.earlier_wins else ">", y[at], x[at])
-    reducer = selecting_reducer(x, y, beats(arg_reducer.better, offered, held, wins_tie), ())
-
-    worst = {x[at]: "min" if arg_reducer.earlier_wins else "max", held: "max" if arg_reducer.better == ">" else "min"}
-    identity = tuple(identity_of(worst.get(var, "+"), var.dtype) for var in x)
-    fold = Fold(fold.targets, reducer, tuple(operands), fold.condition, tuple(initial))
-    return _with_start(fold, True, identity if isinstance(held, Var) else ())

@@ -74,10 +74,15 @@ def plain_reducer(operators: Iterable[tuple[str, DType]]) -> Reducer:
     return Reducer(left, right, combined, tuple(identity_of(op, dtype) for op, dtype in fields))
 
 
-def beats(better: str, offered: Expr, held: Expr, wins_tie: Expr) -> Expr:
-    """Return the test that a key is `better`, "<" or ">", than the one held. A NaN never is."""
+def beats(better: str, offered: Expr, held: Expr, wins_tie: Expr, nan_wins: bool = False) -> Expr:
+    """Return the test that a key is `better`, "<" or ">", than the one held. A NaN either always is, or never."""
     is_tied = build.all_of([build.apply("==", offered, held), wins_tie])
-    return build.apply("or", build.apply(better, offered, held), is_tied)
+    wins: Expr = build.apply(better, offered, held)
+    wins = wins if is_tied is build.FALSE else build.apply("or", wins, is_tied)
+    if not (nan_wins and held.dtype.is_float):
+        return wins
+    is_first_nan = build.apply("or", build.apply("==", held, held), wins_tie)
+    return build.apply("or", wins, build.all_of([build.apply("!=", offered, offered), is_first_nan]))
 
 
 def selecting_reducer(x: tuple[Var, ...], y: tuple[Var, ...], takes_y: Expr, identity: tuple[Expr, ...]) -> Reducer:
@@ -129,15 +134,18 @@ def tupled(folds: list[Fold]) -> Fold:
     )
 
 
-def with_flag(fold: Fold, guards_combiner: bool = False) -> Fold:
-    """Add a last field that says whether any element was accumulated. With it, a combiner needs no identity."""
+def with_flag(fold: Fold, counts: Expr | None = None) -> Fold:
+    """Add a last field that says whether any element was accumulated.
+
+    Given a test that an element `counts`, the combiner passes over a state with none, and so needs no identity.
+    """
     reducer, x, y = fold.reducer, Var("x_any", BOOL), Var("y_any", BOOL)
     combined = reducer.combined
-    if guards_combiner:
+    if counts:
         sides = zip(combined, reducer.left, reducer.right, strict=True)
         combined = tuple(build.select(x, build.if_then_else(y, both, left), right) for both, left, right in sides)
     flagged = Reducer(
         (*reducer.left, x), (*reducer.right, y), (*combined, build.apply("or", x, y)), (*reducer.identity, build.FALSE)
     )
     initial = fold.initial and (*fold.initial, build.TRUE)
-    return replace(fold, reducer=flagged, operands=(*fold.operands, build.TRUE), initial=initial)
+    return replace(fold, reducer=flagged, operands=(*fold.operands, counts or build.TRUE), initial=initial)

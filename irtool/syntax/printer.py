@@ -190,6 +190,8 @@ class _Printer(Speller):
                 self.reducer = outer
             case ir.While(condition, body):
                 self.nested(f"while {self.expr(condition)}", body, span)
+            case ir.Assert(condition) if stmt.is_assumed:
+                self.line(f"T.assume({self.expr(condition)})", span)
             case ir.Assert(condition, message):
                 text = _tuple(map(self.value, message)) if isinstance(message, tuple) else self.value(message)
                 self.line(f"assert {self.expr(condition)}, {text}", span)

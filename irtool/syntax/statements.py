@@ -260,6 +260,8 @@ class StatementReader:
         builtin = context.builtin(call) if call.kind == "call" else ""
         if (candidates := read.statement_ops(context, call)) and not candidates[0].has_result:
             return (intrinsic(context, call, candidates),)
+        if builtin == "assume":
+            return (ir.Assert(read.expression(context, arguments(call, "cond", 1)["cond"]), "", call.span, True),)
         if builtin == "tvm_thread_allreduce":
             return (self._allreduce(call),)
         if builtin == "func_attr" and at_top:

@@ -17,7 +17,7 @@ _PLACES = {
     "at the top of a function": "func_attr",
     "after `name =`": "alloc_buffer alloc_local alloc_shared sblock_alloc_buffer allocate decl_buffer match_buffer "
     "Buffer launch_thread env_thread",
-    _ALONE: "attr evaluate tvm_thread_allreduce",
+    _ALONE: "assume attr evaluate tvm_thread_allreduce",
     "in a tile operation": "region",
     "in an allocation, after `layout=`": "Fragment",
     "in the place of a composite reduction's element": "state",
@@ -25,7 +25,7 @@ _PLACES = {
 # TVM's and TileLang's own names, which a suggestion would only mislead about.
 _FOREIGN = (
     *("tvm_", "ptx", "cuda.", "mbarrier", "mma", "call_", "atomic", "address_of", "gemm", "tma", "wgmma", "finalize"),
-    *("Let", "iter_var", "realize", "allocate_const", "assume", "ret", "fma", "ldexp", "nextafter", "undef", "Range"),
+    *("Let", "iter_var", "realize", "allocate_const", "ret", "fma", "ldexp", "nextafter", "undef", "Range"),
 )
 
 FRONT_END = ("Tensor", "Kernel", "Parallel", "Pipelined", "alloc_fragment")

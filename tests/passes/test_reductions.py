@@ -107,6 +107,34 @@ def test_a_running_softmax_whose_fields_depend_on_each_other():
     )
 
 
+def test_masked_elements_add_nothing_to_a_running_softmax_or_a_log_sum():
+    a = np.where(np.arange(130) % 48 < 9, A, -np.inf)  # most threads have no other element
+    update = """
+        peak: T.let = T.max(M[vi], A[vi, vk])
+        B[vi] = T.exp(A[vi, vk] - peak) + T.exp(M[vi] - peak) * B[vi]
+        M[vi] = peak
+        top: T.let = T.max(L[vi], A[vi, vk])
+        L[vi] = top + T.log(T.exp(L[vi] - top) + T.exp(A[vi, vk] - top))
+    """
+    text = rows('M[vi] = T.float32("-inf")\nB[vi] = 0\nL[vi] = T.float32("-inf")', update, M=(4,), L=(4,))
+    powers = np.exp(a - a.max(axis=1, keepdims=True)).sum(axis=1)
+    check(text, {"A": a}, {"B": powers, "L": np.log(np.exp(a).sum(axis=1))}, tolerance=1e-5)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "T.min(B[vi] + A[vi, vk], T.exp(T.float32(8)))",
+        "T.Select(B[vi] > 5000, T.float32(0), B[vi] + A[vi, vk])",
+        "T.floor(B[vi] + A[vi, vk])",
+        "T.Select(A[vi, vk] > B[vi] + 1, A[vi, vk], B[vi])",
+    ],
+)
+def test_threads_cannot_share_an_update_that_only_resembles_a_reduction(update):
+    code, message, _ = fault(api.lower, api.parse(rows("B[vi] = 0", f"B[vi] = {update}")))
+    assert code == "unsupported" and "not an associative and commutative combiner" in message
+
+
 def test_a_nan_wins_a_max():
     a = A.copy()
     a[0, 0] = a[2, 129] = np.nan

@@ -1,12 +1,14 @@
 """Finds, in each of a function's loop nests, the loops that carry no dependence: its rows."""
 
 from collections import Counter
+from collections.abc import Set
 from typing import Final
 
 from irtool.analysis.accesses import collect_accesses, written
 from irtool.analysis.dependence import independent_loops
 from irtool.analysis.effects import sources
 from irtool.arith.simplifier import Simplifier
+from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.loops import LoopNest, enclose, extent_of, is_normalized, rectangular_nest
@@ -31,7 +33,9 @@ def _size_of(buffer: Buffer) -> int | None:
 class NestAnalysis:
     """`body` is the function's, with each temporary moved into the loops that write all of it before they read any."""
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: Function, declared: Set[Span]) -> None:
+        self.declared = declared
+        """Where the source has updates with a reduce axis. Their blocks are gone, but every rewrite keeps a span."""
         self.analyzer = Simplifier(function)
         self.fixed: set[object] = set(function.scalars)
         self.inputs = set(function.buffer_params) - written(function.body)

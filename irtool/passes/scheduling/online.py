@@ -6,7 +6,7 @@ that can be kept while that one runs: a maximum with the sum relative to it, or 
 the scheduler can choose.
 """
 
-from collections.abc import Iterable, Sequence, Set
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial, reduce
 from itertools import pairwise, permutations
@@ -22,10 +22,10 @@ from irtool.ir.types import FLOAT32, FLOAT64
 from irtool.passes.scheduling.row_programs import RowProgram, RowStage, RowStmt, registers_set, statements_of
 from irtool.passes.statements import emit_let
 from irtool.reduction.composites import VARIANCE, merging_fold, state_types
+from irtool.reduction.merges import POWERS, rescaled_sum
 from irtool.reduction.reducers import Fold, fresh_fields, plain_operators
 from irtool.reduction.symbolic_update import SymbolicUpdate
 
-_POWERS: Final = ("exp", "exp2")
 _LARGEST_SCALAR: Final = 40  # nodes
 _REALS: Final = (FLOAT32, FLOAT64)
 
@@ -73,7 +73,7 @@ class _Merger:
             return None
         (target,), (term,) = fold.targets, fold.operands
         match term:
-            case Call(op, (Call("-", (x, peak)),)) if op in _POWERS and self._is_result("max", x, self._resolved(peak)):
+            case Call(op, (Call("-", (x, peak)),)) if op in POWERS and self._is_result("max", x, self._resolved(peak)):
                 made, total = _powers(op, target, x, peak)
             case Call("*", (Call("-", (x, centre)) as gap, again)) if same_expr(gap, again) and self._is_mean(
                 x, centre
@@ -184,25 +184,11 @@ def _split(loop: For, before: list[Stmt]) -> Body:
         if len(symbolic.targets) != 2 or fixed & {loop.var, *symbolic.storages} or build.int_value(loop.start) != 0:
             return ()
         for (peak, old_peak, higher), (total, old_total, update) in permutations(fields):
-            found = _rescaled_sum(old_peak, higher, old_total, update, set(symbolic.state))
-            if found and total.dtype in _REALS and (start := _constant_start(total, before)) and start.value == 0:
-                return _two_loops(loop, peak, total, *found, _constant_start(peak, before))
+            found = rescaled_sum(old_peak, higher, old_total, update, set(symbolic.state))
+            start = _constant_start(total, before) if found and total.dtype in _REALS else None
+            if found and not found.weight and start and start.value == 0:
+                return _two_loops(loop, peak, total, found.power, found.element, _constant_start(peak, before))
     return ()
-
-
-def _rescaled_sum(peak: Var, higher: Expr, total: Var, update: Expr, state: Set[object]) -> tuple[str, Expr] | None:
-    """Return `op` and `x` if `higher` is `max(peak, x)`, and `update` is `total * op(peak - higher) + op(x - higher)`."""
-
-    def other(expr: Expr, op: str, known: Expr) -> Expr | None:
-        sides = permutations(expr.args) if isinstance(expr, Call) and expr.op == op else ()
-        return next((b for a, b in sides if same_expr(a, known)), None)
-
-    if (x := other(higher, "max", peak)) and state.isdisjoint(x.uses):
-        for op in _POWERS:
-            rescaled = other(update, "+", build.apply(op, build.sub(x, higher)))
-            if rescaled and other(rescaled, "*", build.apply(op, build.sub(peak, higher))) is total:
-                return op, x
-    return None
 
 
 def _constant_start(cell: Access, before: list[Stmt]) -> Const | None:

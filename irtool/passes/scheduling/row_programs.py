@@ -145,8 +145,6 @@ class _Recognizer:
         self.outer = nests.fixed | {loop.var for loop in nest.loops}
         self.inner_nest: tuple[For, ...] = ()
         self.registers: list[Buffer] = []
-        self.is_proved = True
-        """Whether each fold's form shows that it may be reordered, where otherwise only trying values does."""
         self.items: list[RowStmt] = []
         updated = destinations_in(nest.body)
         if buffers_in(nest) & live or len(set(updated)) < len(updated):
@@ -165,10 +163,7 @@ class _Recognizer:
                 raise NotRowProgram
         if not self.inner_nest:
             raise NotRowProgram
-        program = RowProgram(self.nest.loops, self.inner_nest, tuple(self.registers), tuple(self.items), results)
-        if program.is_ragged and not self.is_proved:
-            raise NotRowProgram
-        return program
+        return RowProgram(self.nest.loops, self.inner_nest, tuple(self.registers), tuple(self.items), results)
 
     def _with_common_loops(self, body: Body) -> Body:
         """Let all stages have the same variables. One loop is left around each, to mark it."""
@@ -300,8 +295,8 @@ class _Recognizer:
             return replace(made, condition=fold.condition)
 
         block = Block(next(iter(updated)).name, (), None, None, None, {}, (), tuple(init), body, body[0].span)
-        fold = recognise(block, position_in(self.inner_nest), special)
-        self.is_proved &= bool(plain_operators(fold.reducer)) or (len(updated) == 1 and bool(destinations_in(body)))
+        is_declared = all(stmt.span in self.nests.declared for stmt in walk(body) if targets(stmt))
+        fold = recognise(block, position_in(self.inner_nest), special, is_declared)
         self.items = [item for item in self.items if item not in init]
         return fold
 

@@ -1,8 +1,9 @@
-"""Builds a prefix sum of one value of each thread, along a digit of their numbers.
+"""Builds a prefix sum, or another scan, of one value of each thread, along a digit of their numbers.
 
 A warp scans its own threads with shuffles. Several warps pass their totals through shared memory.
 """
 
+from functools import partial
 from math import prod
 
 from irtool.analysis.thread_groups import Digit
@@ -11,15 +12,24 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Stmt, Store, Var
 from irtool.ir.types import INT32
+from irtool.ops.arithmetic import identity_of
 from irtool.passes.statements import emit_let
 from irtool.passes.warps.lanes import WarpBuilder
 from irtool.passes.warps.participants import Participants
 
 
 class ScanBuilder(WarpBuilder):
-    def __init__(self, participants: Participants, analyzer: Simplifier, span: Span | None, is_backwards: bool) -> None:
+    def __init__(
+        self,
+        participants: Participants,
+        analyzer: Simplifier,
+        span: Span | None,
+        is_backwards: bool,
+        combiner: str = "+",
+    ) -> None:
         super().__init__(participants, analyzer, span)
         self.is_backwards = is_backwards
+        self.join, self.identity = partial(build.binary, combiner), partial(identity_of, combiner)
 
     def _position(self, digit: Digit) -> Expr:
         value = self._value_of(digit)
@@ -34,12 +44,12 @@ class ScanBuilder(WarpBuilder):
             max(n for n in range(1, extent + 1) if extent % n == 0 and group.warps_spanned(Digit(stride, n))[1] == 1),
         )
         far = Digit(near.span, extent // near.extent)
-        earlier = self._within_warp(total, near) if near.extent > 1 else build.const(0, total.dtype)
+        earlier = self._within_warp(total, near) if near.extent > 1 else self.identity(total.dtype)
         if far.extent == 1:
-            self.code.append(Store(before, build.add(carry, earlier), span))
+            self.code.append(Store(before, self.join(carry, earlier), span))
             if keeps_carry:
                 last = build.add(self._first_of([near]), 0 if self.is_backwards else near.span - stride)
-                self.code.append(Store(carry, build.add(carry, self._shuffled("", total, last)), span))
+                self.code.append(Store(carry, self.join(carry, self._shuffled("", total, last)), span))
             return tuple(self.code)
         other_digits = {digit: self._value_of(digit) for digit in self._other_digits([near, far])}
         shape = (build.const(prod(digit.extent for digit in other_digits), INT32), build.const(far.extent, INT32))
@@ -50,10 +60,10 @@ class ScanBuilder(WarpBuilder):
         self.code += build.guarded(build.binary("==", self._position(near), near.extent - 1), (own,), span)
 
         def take(piece: Expr) -> Body:
-            start = (Store(before, build.add(carry, earlier), span),)
+            start = (Store(before, self.join(carry, earlier), span),)
             return (
                 *build.guarded(build.binary("==", piece, self._position(far)), start, span),
-                Store(carry, build.add(carry, Access(pieces, (group_number, piece), span)), span),
+                Store(carry, self.join(carry, Access(pieces, (group_number, piece), span)), span),
             )
 
         self.code.append(Store(before, carry, span))
@@ -68,11 +78,11 @@ class ScanBuilder(WarpBuilder):
             body: list[Stmt] = []
             behind, distance = (build.binary("<<", build.const(unit, INT32), number) for unit in (1, digit.stride))
             other = emit_let("other", self._shuffled(way, total, distance), body, self.span)
-            add = (Store(total, build.add(other, total), self.span),)
+            add = (Store(total, self.join(other, total), self.span),)
             return (*body, *build.guarded(build.binary(">=", position, behind), add, self.span))
 
         self._mask()
         self._repeat("step", (digit.extent - 1).bit_length(), step)
         other = emit_let("other", self._shuffled(way, total, build.const(digit.stride, INT32)), self.code, self.span)
-        earlier = build.select(build.binary(">", position, 0), other, build.const(0, total.dtype))
+        earlier = build.select(build.binary(">", position, 0), other, self.identity(total.dtype))
         return emit_let("earlier", earlier, self.code, self.span)

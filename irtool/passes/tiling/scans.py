@@ -1,8 +1,10 @@
-"""Lowers `T.cumsum` to a scan within each thread, and one across threads.
+"""Lowers `T.cumsum` and `T.cummax` to a scan within each thread, and one across threads.
 
 Threads take a row in rounds. In each, a thread sums up its own contiguous run, and a scan joins the threads'
 totals. A carry joins the rounds.
 """
+
+from functools import partial
 
 from irtool.analysis.thread_groups import ThreadGroup
 from irtool.arith.simplifier import Simplifier
@@ -11,6 +13,7 @@ from irtool.ir.bounds import padded, within_bounds
 from irtool.ir.loops import enclose, repeat_loops
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, For, Intrinsic, Stmt, Store
 from irtool.ir.traverse import substituted
+from irtool.ops.arithmetic import identity_of
 from irtool.ops.tile import TileScan
 from irtool.passes.tiling.tile_loops import TileLoops, vectorized
 from irtool.passes.warps.participants import all_threads_of
@@ -32,7 +35,8 @@ def scan_tile(tile: Intrinsic[TileScan], nest: TileLoops, analyzer: Simplifier, 
     sums = Buffer(f"{name}_sums", dtype, tuple(loop.stop for loop in run) or (build.ONE,), "local")
     cell = Access(sums, tuple(loop.var for loop in run) or (build.ZERO,), span)
     total, before, carry = (build.register(f"{name}_{suffix}", dtype) for suffix in ("total", "before", "carry"))
-    zero, guard = build.const(0, dtype), build.all_of(axis.guard for axis in nest.axes)
+    join = partial(build.binary, tile.op.combiner)
+    identity, guard = identity_of(tile.op.combiner, dtype), build.all_of(axis.guard for axis in nest.axes)
 
     def over_run(body: Body, is_wide: bool) -> Body:
         loops = [vectorized(loop) if is_wide and scanned and loop is scanned.lanes else loop for loop in run]
@@ -42,22 +46,22 @@ def scan_tile(tile: Intrinsic[TileScan], nest: TileLoops, analyzer: Simplifier, 
         mirror = {loop.var: build.sub(build.sub(loop.stop, 1), loop.var) for loop in loops if is_reversed}
         return repeat_loops(loops, substituted(body, mirror))
 
-    load = Store(cell, build.if_then_else(guard, build.cast(padded(iteration.value), dtype), zero), span)
-    store = Store(iteration.target, build.cast(build.add(before, cell), iteration.target.dtype), span)
-    across: Body = (Store(before, carry, span), Store(carry, build.add(carry, total), span))
+    load = Store(cell, build.if_then_else(guard, build.cast(padded(iteration.value), dtype), identity), span)
+    store = Store(iteration.target, build.cast(join(before, cell), iteration.target.dtype), span)
+    across: Body = (Store(before, carry, span), Store(carry, join(carry, total), span))
     setup: list[Stmt] = [Alloc(each, span) for each in (sums, total.buffer, before.buffer, carry.buffer)]
     if split:
         participants = all_threads_of(ThreadGroup(nest.count, (split.of_thread,), lanes), nest.rank)
-        scan = ScanBuilder(participants, analyzer, span, is_reversed)
+        scan = ScanBuilder(participants, analyzer, span, is_reversed, tile.op.combiner)
         across = scan.build(total, before, carry, bool(rounds))
         setup += scan.setup
     stores = within_bounds(nest.store(store, nest.is_first(nest.loop_layout.copies)))
     each_round = (
         *over_run((load,), is_wide=True),
-        Store(total, zero, span),
-        *in_order(run, (Store(total, build.add(total, cell), span), Store(cell, total, span))),
+        Store(total, identity, span),
+        *in_order(run, (Store(total, join(total, cell), span), Store(cell, total, span))),
         *across,
         *over_run(build.guarded(guard, stores, span), is_wide=True),
     )
     others = [loop for axis in nest.axes if axis is not scanned for loop in axis.loops]
-    return (*setup, *enclose(others, (Store(carry, zero, span), *in_order(rounds, each_round))))
+    return (*setup, *enclose(others, (Store(carry, identity, span), *in_order(rounds, each_round))))
