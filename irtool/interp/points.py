@@ -148,8 +148,9 @@ class Points:
 
     @cached_property
     def lanes(self) -> Array:
-        lanes: Array = self.ids % self.grid.block_size % self.grid.warp_size
-        return lanes
+        grid = self.grid
+        lanes = np.arange(grid.block_size) % grid.warp_size
+        return np.tile(lanes, grid.blocks) if self.is_everyone else lanes[self.ids % grid.block_size]
 
     @cached_property
     def warps(self) -> Array:

@@ -46,13 +46,16 @@ def translate(translator: Translator, call: Call, record: WarpOp) -> Evaluator:
         if (bad := (width < 1) | (width > warp_size) | (width & width - 1 != 0)).any():
             message = f"a shuffle's width must be a power of two, up to {warp_size}"
             raise points.fault("bad-shuffle", message, span, bad)
-        if points.is_everyone and amount.size == width.size == 1:  # every block is like the first
-            lanes = points.lanes[: points.grid.block_size]
-            source = np.tile(record.source(lanes, amount % warp_size, width), points.grid.blocks)
+        if amount.size == width.size == 1 and points.is_everyone and (mask == mask[0]).all():  # all blocks are alike
+            own = np.arange(points.grid.block_size)
+            source = record.source(own % warp_size, amount % warp_size, width)
+            is_absent = np.tile(mask[0] & _bit(source) == 0, points.grid.blocks)
+            wanted = (own - own % warp_size + source + points.ids[:: len(own), None]).ravel()
         else:
             source = record.source(points.lanes, amount % warp_size, width)
-        is_absent, wanted = mask & _bit(source) == 0, points.warps + source
-        columns = np.where(is_absent, 0, wanted if points.is_everyone else np.searchsorted(points.ids, wanted))
+            is_absent, wanted = mask & _bit(source) == 0, points.warps + source
+        columns = wanted if points.is_everyone else np.searchsorted(points.ids, wanted)
+        columns = np.where(is_absent, 0, columns) if is_absent.any() else columns
         absent = state.poisons.mark(is_absent, span, "this shuffles from a lane that is absent, or outside the mask")
         carried = None if poison is None else points.each(poison).take(columns, -1) * ~is_absent
         return points.each(data).take(columns, -1), worst(carried, absent)
