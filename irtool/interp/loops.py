@@ -20,7 +20,7 @@ from irtool.progress import advance
 _POINTS: Final = 1 << 16  # at once: their arrays stay in the cache
 _MOST_POINTS: Final = 1 << 22  # where the result depends on taking a loop whole
 _FEW_CHAINS: Final = 256  # more points than this repay a serial iteration
-_LEAST_ITERATIONS: Final = 6  # that repay the analysis
+_LEAST_ITERATIONS: Final = 6  # at once, that repay the analysis and the folding
 
 
 def trip_counts(translator: Translator, loop: For) -> Callable[[Points], tuple[Array, Array]]:
@@ -49,7 +49,7 @@ def serial_loop(translator: Translator, loop: For, vectorizer: Vectorizer | None
     is_nest, has_left = any(stmt.BODIES for stmt in loop.body), exit_test(translator, loop)
 
     def plan_for(points: Points, most: int) -> Plan | None:
-        is_small = points.size * 2 <= _POINTS and (is_nest or most >= _LEAST_ITERATIONS)
+        is_small = points.size * _LEAST_ITERATIONS <= _POINTS and (is_nest or most >= _LEAST_ITERATIONS)
         if not vectorizer or most < 2 or not (is_small or points.carried or loop in vectorizer.across_threads):
             return None
         plan = vectorizer.plan(loop)
