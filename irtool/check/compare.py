@@ -36,15 +36,19 @@ class Tolerance(NamedTuple):
 
 
 class Expected:
-    """A parameter after the source's run, in each trial. `is_input` says that the stage is given its first contents."""
+    """A parameter after the source's run, in each trial. `is_input` says that the stage is given its first contents.
 
-    def __init__(self, value: Array, is_written: Array, is_input: bool) -> None:
+    In the trials that `may_overflow`, only finite values bind the stage.
+    """
+
+    def __init__(self, value: Array, is_written: Array, is_input: bool, may_overflow: Array | None = None) -> None:
         self.value = value
         self.is_written = is_written
         self.is_input = is_input
+        self.may_overflow = np.zeros(value.shape[:1], np.bool_) if may_overflow is None else may_overflow
 
     def at(self, trials: int | slice | list[int]) -> "Expected":
-        return Expected(self.value[trials], self.is_written[trials], self.is_input)
+        return Expected(self.value[trials], self.is_written[trials], self.is_input, self.may_overflow[trials])
 
     @cached_property
     def size(self) -> Array:
@@ -68,6 +72,7 @@ class Expected:
             error = np.maximum(error, values != want)
         elif (is_special := ~np.isfinite(error)).any():
             is_other = differs(values, want) & (tells_specials | np.isfinite(values) | np.isfinite(want))
+            is_other &= np.isfinite(want) | ~self.may_overflow[trials].reshape(-1, *[1] * (want.ndim - 1))
             error = np.where(is_special, np.where(is_other, np.inf, 0), error)
         if unwritten.any() or not is_written.all():
             # What the source leaves alone must keep what it held: its input, or nothing.

@@ -9,6 +9,7 @@ from irtool.analysis.accesses import written
 from irtool.check.compare import Arrays, Expected
 from irtool.check.matching import Match, match_arguments
 from irtool.check.observers import Drawn
+from irtool.check.patterns import LARGE, MIXED_SCALES
 from irtool.check.reference import run_source
 from irtool.check.runners import Runner, alone, interpreter
 from irtool.check.trials import Trials
@@ -53,6 +54,8 @@ class Experiment:
         self.patterns: list[str] = np.array(trials.patterns)[chosen].tolist()
         self.inputs = {param: array[chosen] for param, array in trials.arrays.items() if param in inputs}
         self.expected = dict(self.reference.expected)
+        for want in self.expected.values():
+            want.may_overflow = np.isin(self.patterns, (LARGE, MIXED_SCALES))
         self._matches: dict[Function, tuple[Match, dict[Buffer, Buffer]]] = {}
 
     def _match(self, stage: Function) -> tuple[Match, dict[Buffer, Buffer]]:
@@ -118,8 +121,7 @@ class Experiment:
             return moved
         return {param: centre.at(chosen).distance(got[param]) for param, centre in centres.items() if param in got}
 
-    def gaps(self) -> list[Diagnostic]:
-        """Return warnings of what the source leaves unjudged."""
+    def warnings(self) -> list[Diagnostic]:
         found, dropped = [], list(self.reference.dropped.values())
         for span, reason in dict.fromkeys(dropped):
             patterns = count(dropped.count((span, reason)), "trial")

@@ -3,20 +3,24 @@
 from collections.abc import Callable, Mapping
 from typing import Final
 
+from irtool.analysis.accesses import written
 from irtool.analysis.pending import is_unscheduled, needs_lowering
-from irtool.check.experiment import Experiment
+from irtool.check.compare import Arrays
+from irtool.check.experiment import Experiment, last_store
+from irtool.check.patterns import thresholds
 from irtool.check.preparation import Setup
 from irtool.check.questions import Questions
 from irtool.check.runners import interpreter, on_backend
 from irtool.check.settings import Settings
 from irtool.check.sizes import Sizes
 from irtool.check.stages import Stage
+from irtool.check.trials import Draw
 from irtool.check.verdicts import Row, Status, Verdict
-from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in
+from irtool.diagnostics import Diagnostic, Source, count, locate, located_in
 from irtool.interp.budget import TooLarge
 from irtool.interp.interpreter import Options
 from irtool.interp.reduction_races import ReductionRaces
-from irtool.ir.nodes import Function, Var
+from irtool.ir.nodes import Buffer, Function, Var
 from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
@@ -25,6 +29,7 @@ from irtool.target.devices import Target
 
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")
+_CHOOSE: Final = "choose the data with --inputs; the arrays that it lacks are still drawn"
 
 
 StagesAt = Callable[[Mapping[Var, float]], list[Stage]]
@@ -37,20 +42,41 @@ def judge(
     """The stages are another compiler's if it `is_foreign`."""
     settings.tolerance.validate()
     verdict, sizes = Verdict(function.name, target, settings.seed), None
+    given = [function]
+    if is_foreign:
+        given = list(dict.fromkeys(stage.function for stage in stages_at({}) if isinstance(stage.function, Function)))
     with located_in(source):
         if settings.inputs is None:
             sizes = Sizes(function)
             forms = {stage.function for stage in stages_at(sizes.small.scalars)} if sizes.sizes else set()
-            sets = sizes.sets([each for each in forms if isinstance(each, Function)])
+            sets = sizes.sets([each for each in forms if isinstance(each, Function)], given)
         else:
             sets = [given_arguments(function, settings.inputs)]
-    setup = Setup(function, target, sizes, settings, is_foreign)
-    for at, arguments in enumerate(sets):
+    setup = Setup(function, target, sizes, settings, is_foreign, Draw(constants=tuple(thresholds(given))))
+    runs = [_Run(verdict, setup, stages_at, settings) for _ in sets]
+    for at, (run, arguments) in enumerate(zip(runs, sets, strict=True)):
         with part(at, len(sets)):
-            run = _Run(verdict, setup, stages_at, settings)
             if verdict.bad != 0:
                 run.start(arguments, is_last_chance=at == len(sets) - 1 and not verdict.sizes)
+    if not verdict.error:
+        _note_gaps(verdict, function, runs)
     return verdict
+
+
+def _note_gaps(verdict: Verdict, function: Function, runs: list["_Run"]) -> None:
+    started = [run for run in runs if run.unjudged is not None]
+    for param in function.buffer_params if started else ():
+        if all(param in run.unsettled for run in started):
+            message = f"`{param.name}` is not compared: it depends on a reduction that has no element"
+            gap = Diagnostic("limit", message, last_store(function, param), help="give other sizes with -D")
+            verdict.leave_open(verdict.rows[0], [gap])
+    for run in started:
+        verdict.leave_open(verdict.rows[0], run.gaps())
+    if not (started or verdict.gaps):
+        gap = Diagnostic("limit", "no trial could run", function.span, help=_CHOOSE)
+        verdict.leave_open(verdict.rows[0], [gap])
+    for row in verdict.rows if any(gap in verdict.rows[0].warnings for gap in verdict.gaps) else ():
+        row.status = "inconclusive" if row.status == "ok" else row.status
 
 
 class _Run:
@@ -64,7 +90,9 @@ class _Run:
         self.target = setup.target
         self.settings = settings
         self.stages: list[Stage] = []
-        self.skipped: list[tuple[int, Diagnostic]] = []
+        self.unjudged: Arrays | None = None
+        """The elements of each output that no trial has judged yet."""
+        self.unsettled: set[Buffer] = set()
         self.deferred: list[tuple[int, Function]] = []
         """The stages that have not been asked the first question, since the last one that was."""
 
@@ -94,30 +122,47 @@ class _Run:
         if self.setup.arguments is not arguments:
             self._lay_out(self.setup.arguments)
         if experiment.rejection and experiment.is_drawn:
-            (span, reason), source = experiment.rejection, self.stages[0].source
+            span, reason = experiment.rejection
             if not is_last_chance:
                 return
             if "divisor" in reason or (self.setup.indices and "index" in reason):
-                line = f" on line {source.locate(span[0])[0]}" if source and span else ""
-                raise UsageError(f"on all the inputs that irtool drew, {reason}{line}: give some with --inputs")
+                message = f"nothing is compared: on all the inputs that irtool drew, {reason}"
+                verdict.leave_open(verdict.rows[0], [Diagnostic("limit", message, span, help=_CHOOSE)])
+                return
         if experiment.chosen in verdict.sizes:
             return
         verdict.sizes.append(experiment.chosen)
-        verdict.trials += len(experiment.patterns)
-        questions = Questions(experiment, self.settings.tolerance)
-        self._stages(questions)
-        if not verdict.error:
-            self._require_a_stage()
-        if not (verdict.error or experiment.rejection):
-            verdict.warn(verdict.rows[0], questions.gaps())
+        self.unsettled = experiment.reference.unsettled & written(self.function.body)
+        self._ask(experiment)
+        if self.unjudged and experiment.is_drawn and not verdict.error:
+            try:
+                tame = self.setup.experiment(self.setup.arguments, is_tame=True)
+            except Diagnostic:  # the source need not take these
+                return
+            if not tame.rejection:
+                self._ask(tame)
 
-    def _require_a_stage(self) -> None:
-        """A check that had to skip all that the compiler changed has shown nothing."""
-        statuses = [row.status for row in self.verdict.rows[1:]]
-        if self.skipped and "ok" not in statuses:
-            at, reason = self.skipped[0]
-            reason.notes.append("no stage that differs from the source could be checked")
-            self._fail(at, "refused", reason)
+    def _ask(self, experiment: Experiment) -> None:
+        verdict, questions = self.verdict, Questions(experiment, self.settings.tolerance)
+        verdict.trials += len(experiment.patterns)
+        self.deferred.clear()
+        self._stages(questions)
+        if not (verdict.error or experiment.rejection):
+            verdict.warn(verdict.rows[0], experiment.warnings() + questions.unordered(has_agreed=True))
+            verdict.leave_open(verdict.rows[0], questions.unordered(has_agreed=False))
+            now, before = questions.unjudged(), self.unjudged
+            self.unjudged = (
+                now if before is None else {each: now[each] & before[each] for each in now if each in before}
+            )
+
+    def gaps(self) -> list[Diagnostic]:
+        found = []
+        for param, is_open in (self.unjudged or {}).items():
+            if is_open.any():
+                share = f"{is_open.sum():,} of the {count(is_open.size, 'element')} of `{param.name}`"
+                message = f"{share} cannot be compared: they are never finite, or rounding could make them anything"
+                found.append(Diagnostic("limit", message, last_store(self.function, param), help=_CHOOSE))
+        return found
 
     def _blame_source(self, fault: Diagnostic) -> None:
         setup = self.setup
@@ -196,7 +241,11 @@ class _Run:
             if not (stage.is_optional and (fault.code in _CANNOT_RUN or fault is stage.function)):
                 return fault
             row.status, row.reason = "skipped", fault.message
-            self.skipped.append((at, fault))
+            if self.verdict.rows[at - 1].status != "skipped":
+                advice = "check the dumps without it, or accept the rest with --allow-inconclusive"
+                gap = Diagnostic("unsupported", f"{stage.name} is skipped: {fault.message}", None, help=advice)
+                gap.labels, gap.source = fault.labels[:1], fault.source
+                self.verdict.leave_open(row, [gap])
             return None
         row.status, row.errors = "ok", errors.joined(row.errors or errors)
         row.is_race_free = stage.judges_races and not stage.is_compiled and not needs_lowering(stage.function)

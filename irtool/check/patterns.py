@@ -4,19 +4,26 @@ An input is taken as rows: the elements that are reduced together. Random data h
 most trials put the extreme values at a new place in each row, until every place, or at least every lane, has had them.
 """
 
-from collections.abc import Callable
-from typing import Final
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
 
 from irtool.interp.numerics import Array
 from irtool.ir.build import DIVISIONS
-from irtool.ir.nodes import Allreduce, Call, Function, Let, While
+from irtool.ir.nodes import Allreduce, Call, Const, Function, Let, Var, While
 from irtool.ir.operation import operator
 from irtool.ir.traverse import expressions, reads_memory, subexpressions, walk
 from irtool.ir.types import DType
 from irtool.ops.math import Math
 from irtool.ops.warp import WarpReduction
+
+LARGE: Final = "large values"
+MIXED_SCALES: Final = "of another scale in each row"
+_MAX_CONSTANTS: Final = 6
+_ROUNDINGS: Final = {"round", "floor", "ceil", "trunc"}
+_SPECIALS: Final = np.array([0x7F800000, 0xFF800000, 0x7FC00000, 0x7FFFFFFF, 0xFFC00001], np.uint32).view(np.float32)
 
 
 class Rows:
@@ -116,8 +123,41 @@ class Rows:
         is_nan = (self.one_set(rows) != 0) & (np.arange(rows) % 2 == 0)[:, None]
         return np.where(is_nan & self.dtype.is_float, np.float32("nan"), self.whole(rows))
 
+    def specials(self, rows: int) -> Array:
+        """Infinities, and NaNs with payloads."""
+        is_special = self.random.random((rows, self.length)) < 0.5 * self.dtype.is_float
+        return np.where(is_special, self.random.choice(_SPECIALS, is_special.shape), self.whole(rows))
 
-PATTERNS: Final[dict[str, Callable[[Rows, int], Array]]] = {
+    def zeros(self, rows: int) -> Array:
+        return np.zeros((rows, self.length), np.int8)
+
+    def _reals(self, values: Array) -> Array:
+        return values if self.dtype.is_float else self.positive(len(values))
+
+    def halves(self, rows: int) -> Array:
+        return self._reals(self.whole(rows) * self.random.choice((0.5, 1), (rows, self.length), p=(0.75, 0.25)))
+
+    def between(self, rows: int, low: float, high: float) -> Array:
+        return self._reals(self.random.uniform(low, high, (rows, self.length)))
+
+    def scaled(self, rows: int, scale: float, in_half: float) -> Array:
+        return self._reals(
+            self.random.standard_normal((rows, self.length)) * (in_half if self.dtype.is_half else scale)
+        )
+
+    def around(self, rows: int, constant: float) -> Array:
+        """Some rows stay below a constant, and the others reach it exactly, and pass it."""
+        shape = rows, self.length
+        values = self.random.uniform(-2, 2, shape) * np.resize((1, 0.25, 0.02), (rows, 1)) * constant
+        is_near = (self.random.random(shape) < 0.2) & (np.arange(rows) % 3 == 0)[:, None]
+        near = constant * self._signs(rows).astype(np.float64) + self.random.integers(-1, 2, shape) * self.dtype.is_int
+        return np.where(is_near, near, values).clip(self.dtype.lowest, self.dtype.highest)
+
+
+Pattern: TypeAlias = Callable[[Rows, int], Array]
+_Named: TypeAlias = dict[str, Pattern]
+
+_ALWAYS: Final[_Named] = {
     "small whole numbers": Rows.whole,
     "negative numbers": Rows.negative,
     "positive numbers": Rows.positive,
@@ -125,19 +165,42 @@ PATTERNS: Final[dict[str, Callable[[Rows, int], Array]]] = {
     "equal values": Rows.equal,
     "mostly zeros": Rows.sparse,
     "ones and twos": Rows.factors,
-    "a few elements in each row": Rows.few,
-    "a few elements far above the rest": Rows.towering,
-    "random values": Rows.anything,
-    "a NaN in some rows": Rows.nan,
-    "one extreme in each row": Rows.extremes,
-    "one element set in each row": Rows.one_set,
-    "one element clear in each row": Rows.one_clear,
 }
+TAME: Final[_Named] = {
+    "fractions": partial(Rows.between, low=1 / 64, high=63 / 64),
+    "small values": partial(Rows.between, low=-1 / 16, high=1 / 16),
+    "values just above 1": partial(Rows.between, low=1, high=17 / 16),
+    "small positive values": partial(Rows.between, low=1 / 1024, high=1 / 64),
+}
+"""For outputs that the other patterns never make finite."""
 
 
-def patterns_for(function: Function) -> tuple[list[str], list[str], bool]:
-    """Return the patterns to run once, those to repeat, and whether integers must keep clear of 0."""
-    *once, few, towering, anything, nan, extremes, one_set, one_clear = PATTERNS
+class Patterns(NamedTuple):
+    """Those of `scales` and `specials` run once too, but would swamp the others in one trial with them."""
+
+    once: _Named
+    repeated: _Named
+    scales: _Named
+    specials: _Named
+    divides: bool
+    """Whether integers must keep clear of 0."""
+
+
+def thresholds(functions: Iterable[Function]) -> list[float]:
+    """Return the sizes of the constants that data is clamped to or compared with, if ordinary patterns miss them."""
+    found: dict[float, None] = {}
+    for function in functions:
+        statements = walk(function.body)
+        lets = {stmt.var: stmt.value for stmt in statements if isinstance(stmt, Let)}
+        for call in subexpressions(*(expr for stmt in statements for expr in expressions(stmt))):
+            if isinstance(call, Call) and (call.op in ("max", "min") or operator(call.op).is_test):
+                args = [lets.get(arg, arg) if isinstance(arg, Var) else arg for arg in call.args]
+                if any(arg.dtype.is_float or reads_memory(arg) for arg in args):
+                    found |= dict.fromkeys(abs(arg.value) for arg in args if isinstance(arg, Const))
+    return [each for each in found if 1e-30 < each < 0.1 or 8 < each < 1e9][:_MAX_CONSTANTS]
+
+
+def patterns_for(function: Function, reduces: bool, constants: Iterable[float]) -> Patterns:
     statements = walk(function.body)
     combiners = [expr for stmt in statements if isinstance(stmt, Allreduce) for expr in stmt.reducer.combined]
     calls = [
@@ -155,16 +218,38 @@ def patterns_for(function: Function) -> tuple[list[str], list[str], bool]:
     tests = [call for call in calls if operator(call.op).is_test]
     dtypes = [param.dtype for param in function.buffer_params]
     has_half = any(each.is_half for each in (*dtypes, *(call.dtype for call in calls)))
-    once += [few] * has_half + [towering] * (has_half and has_math)
-    once += [anything] * (not any(isinstance(stmt, While) for stmt in statements))
+    has_floats, has_order = any(each.is_float for each in dtypes), bool(tests or ops & {"max", "min"})
+    has_integers = any(call.op == "cast" and call.dtype.is_int and call.args[0].dtype.is_float for call in calls)
+    is_bounded = not any(isinstance(stmt, While) for stmt in statements)
+    is_nonlinear = has_floats and is_bounded and (has_math or has_order or "/" in ops)
+    has_bits = bool(ops & {"&", "|", "and", "or"}) and not all(each.is_float for each in dtypes)
     # Where a NaN ends up under comparisons depends on their order, which a pass may change.
-    once += [nan] * (
-        bool(ops & {"max", "min"})
-        and any(each.is_float for each in dtypes)
-        and not any(test.args[0].dtype.is_float for test in tests)
+    keeps_nans = has_floats and bool(ops & {"max", "min"}) and not any(test.args[0].dtype.is_float for test in tests)
+    once = _wanted(
+        (has_half, "a few elements in each row", Rows.few),
+        (has_half and has_math, "a few elements far above the rest", Rows.towering),
+        (is_bounded, "random values", Rows.anything),
+        (has_floats and has_math and is_bounded, "fractions", TAME["fractions"]),
+        (has_floats and bool(has_integers or ops & _ROUNDINGS), "exact halves", Rows.halves),
     )
-    repeated = [extremes] * bool(tests or ops & {"max", "min"} or has_math or has_half)
-    if ops & {"&", "|", "and", "or"} and not all(each.is_float for each in dtypes):
-        repeated += [one_set, one_clear]
+    repeated = _wanted(
+        (has_order or has_math or has_half, "one extreme in each row", Rows.extremes),
+        (has_bits, "one element set in each row", Rows.one_set),
+        (has_bits, "one element clear in each row", Rows.one_clear),
+    )
+    scales = _wanted(
+        (is_nonlinear, "zeros", Rows.zeros),
+        (is_nonlinear, "tiny values", partial(Rows.scaled, scale=1e-6, in_half=1e-2)),
+        (is_nonlinear and not has_integers, LARGE, partial(Rows.scaled, scale=1e3, in_half=30)),
+        *((is_bounded, f"values around {each:g}", partial(Rows.around, constant=each)) for each in constants),
+    )
+    specials = _wanted(
+        (keeps_nans, "a NaN in some rows", Rows.nan),
+        (has_floats and is_bounded and not (reduces or has_integers), "infinities and NaNs", Rows.specials),
+    )
     divides = any(call.op in DIVISIONS and call.dtype.is_int and call.args[1].uses for call in calls)
-    return once, repeated, divides
+    return Patterns(_ALWAYS | once, repeated, scales, specials, divides)
+
+
+def _wanted(*patterns: tuple[bool, str, Pattern]) -> _Named:
+    return {name: pattern for is_wanted, name, pattern in patterns if is_wanted}

@@ -19,6 +19,7 @@ from irtool.interp.numerics import Array
 from irtool.interp.program import program_of
 from irtool.ir.nodes import Buffer, Function
 from irtool.runtime.arguments import Arguments
+from irtool.runtime.drawing import input_params
 from irtool.target.devices import Target
 
 _REACHES: Final = (1 / 4, 1 / 32, 0)
@@ -26,29 +27,31 @@ _WIDTHS: Final = (3 / 4, 2 / 5, 1 / 5)
 
 
 class Setup:
-    """`arguments` and `trials` are the last that were tried. Without `sizes`, the arguments are the user's.
+    """`arguments` and `trials` are the last that were tried. Without `sizes`, the arguments are the user's,
+    and only the inputs that those lack are drawn.
 
     Other compilers take it that signed integers never overflow, so for them the inputs must be `narrow` enough.
     """
 
     def __init__(
-        self, function: Function, target: Target, sizes: Sizes | None, settings: Settings, narrow: bool
+        self, function: Function, target: Target, sizes: Sizes | None, settings: Settings, narrow: bool, draw: Draw
     ) -> None:
         self.function = function
         self.target = target
         self.sizes = sizes
         self.seed, self.count, self.max_work = settings.seed, settings.trials, settings.max_work
-        self.indices = index_params(function)
-        params = function.buffer_params
-        has_wide = any(
-            each.dtype.kind == "int" and each.dtype.bits >= 32 for each in params if each not in self.indices
-        )
-        self.drawn = Drawn(frozenset(params), frozenset(self.indices), narrow and has_wide) if sizes else None
+        self.draw = draw
+        params = {param for param in function.buffer_params if param.name not in (settings.inputs or ())}
+        self.indices = {param: use for param, use in index_params(function).items() if param in params}
+        has_wide = any(each.dtype.kind == "int" and each.dtype.bits >= 32 for each in params - self.indices.keys())
+        draws = sizes or params & input_params(function, if_unused=False)
+        self.drawn = Drawn(frozenset(params), frozenset(self.indices), narrow and has_wide) if draws else None
         self.arguments = Arguments({}, {}, {})
         self.trials: Trials | None = None
 
-    def experiment(self, arguments: Arguments) -> Experiment:
+    def experiment(self, arguments: Arguments, is_tame: bool = False) -> Experiment:
         """Raise the source's fault, unless other values of its free integers avoid it."""
+        self.draw = self.draw._replace(is_tame=is_tame)
         try:
             return self._at(arguments)
         except Diagnostic as fault:
@@ -77,11 +80,13 @@ class Setup:
 
     def _at(self, arguments: Arguments) -> Experiment:
         """Draw indices from less of their range while no trial keeps inside, and integers while some overflow."""
-        draw, reaches, widths = Draw(), list(_REACHES if self.indices else ()), list(_WIDTHS)
+        draw, reaches, widths = self.draw, list(_REACHES if self.indices else ()), list(_WIDTHS)
         self.arguments, self.trials = arguments, None
         while True:
             if self.drawn:
                 self.trials = draw_trials(self.function, arguments.scalars, self.seed, self.count, draw)
+                for param, array in arguments.arrays.items():
+                    self.trials.arrays[param][:] = array
             else:
                 self.trials = one_trial(arguments)
             experiment = self._experiment(self.trials)

@@ -4,6 +4,7 @@
 2. Does it round as well? In the declared types, it may not be far further from the wide result than the source can be.
 """
 
+from math import isinf
 from typing import Final, NamedTuple
 
 import numpy as np
@@ -14,12 +15,13 @@ from irtool.check.experiment import Experiment, Outputs, last_store
 from irtool.check.noise import Reordering, Rounding, folded_constants, has_jumps, least_error, unit
 from irtool.check.observers import AtomicOrder
 from irtool.check.runners import Runner
-from irtool.diagnostics import Diagnostic, Span, count
+from irtool.diagnostics import Diagnostic, Span
 from irtool.interp.arithmetic import DECLARED
 from irtool.interp.interpreter import Contents
 from irtool.interp.numerics import Array, differs
 from irtool.interp.program import program_of
-from irtool.ir.nodes import Buffer, Function
+from irtool.ir.nodes import Buffer, Const, Function
+from irtool.ir.traverse import expressions, subexpressions, walk
 
 _SAME: Final = 2.0**-40  # a relative difference in wide arithmetic that needs no explanation
 _NEAR: Final = 32  # roundings of a float32 or a float64 that need none, once the function is known to be the same
@@ -43,7 +45,7 @@ class Questions:
         self._allowances: dict[tuple[bool, frozenset[Buffer]], Allowance] = {}
         self._passed: tuple[Outputs, Errors] | None = None
         """What the last stage gave in the declared types."""
-        self._excused: dict[Buffer, int] = {}
+        self._excused: Arrays = {}
         self._reordered: set[Buffer] = set()
         """The outputs that turn on the order of atomics, and that some stage has given other values."""
 
@@ -169,24 +171,34 @@ class Questions:
         for param, error in errors.items():
             is_blind = np.isinf(allowance.allowed[param][: len(error)]).all(axis=0) & error.any(axis=0)
             if is_blind.any():
-                self._excused[param] = max(int(is_blind.sum()), self._excused.get(param, 0))
+                self._excused[param] = np.asarray(is_blind | self._excused.get(param, False))
 
-    def gaps(self) -> list[Diagnostic]:
-        """Return warnings of what these questions cannot vouch for."""
-        found, unordered = self.experiment.gaps(), self.experiment.reference.unordered
-        for param in self.experiment.reference.expected:
-            found += [_unordered(param, unordered[param], param not in self._reordered)] if param in unordered else []
-        for param, blind in self._excused.items():
-            elements, span = count(blind, "element"), last_store(self.experiment.source, param)
-            message = f"{elements} of `{param.name}` cannot be compared: rounding could make them anything"
-            found.append(Diagnostic("limit", message, span, help="choose the data with --inputs", is_warning=True))
+    def unjudged(self) -> Arrays:
+        """Mark the elements that no trial has judged: they were not finite, or rounding could excuse anything."""
+        found, reference = {}, self.experiment.reference
+        constants = subexpressions(*(expr for stmt in walk(self.experiment.source.body) for expr in expressions(stmt)))
+        may_mask = any(isinstance(each, Const) and isinf(each.value) for each in constants)
+        for param, want in reference.expected.items():
+            is_told = want.is_written & (~np.isnan(want.value) if may_mask else np.isfinite(want.value))
+            is_open = (want.is_written.any(axis=0) & ~is_told.any(axis=0)) | self._excused.get(param, False)
+            if is_open.any() and param not in reference.unsettled and param not in reference.unordered:
+                found[param] = np.asarray(is_open)
         return found
+
+    def unordered(self, has_agreed: bool) -> list[Diagnostic]:
+        """Name the outputs that turn on the order of atomics: those that agreed in one order, or those that did not."""
+        causes = self.experiment.reference.unordered
+        params = [param for param in self.experiment.reference.expected if param in causes]
+        return [
+            _unordered(each, causes[each], has_agreed) for each in params if (each in self._reordered) != has_agreed
+        ]
 
 
 def _unordered(param: Buffer, span: Span | None, has_agreed: bool = True) -> Diagnostic:
     outcome = "is compared for only one order" if has_agreed else "is not compared"
     message = f"`{param.name}` {outcome}: it may depend on the order in which threads run this atomic"
-    return Diagnostic("limit", message, span, is_warning=True)
+    advice = "" if has_agreed else "give --inputs on which threads do not contend, or check a version that sorts it"
+    return Diagnostic("limit", message, span, help=advice, is_warning=True)
 
 
 def _last_bits(param: Buffer) -> float:

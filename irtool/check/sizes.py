@@ -1,6 +1,6 @@
 """Values for the scalars that a check is not given.
 
-Sizes lie below the number of threads, above it, and on it, as far as the function and the time allow.
+Sizes lie below the number of threads, on it, and above it and every tile, as far as the function and the time allow.
 """
 
 from collections.abc import Iterator
@@ -8,13 +8,15 @@ from itertools import chain, cycle
 from math import prod
 from typing import Final
 
+from irtool.analysis.effects import sources
 from irtool.analysis.index_parameters import index_params
 from irtool.analysis.kernels import THREAD_AXES, is_bound, kernels
 from irtool.arith.evaluate import NotEvaluable, evaluate
+from irtool.check.dataflow import Dataflow
 from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.nodes import Assert, Expr, For, Function, If, Var, While
-from irtool.ir.traverse import operands, paths, walk
+from irtool.ir.nodes import Alloc, Assert, Axis, Expr, For, Function, If, Let, Store, Var, While
+from irtool.ir.traverse import operands, own_expressions, paths, reads_memory, subexpressions, targets, walk
 from irtool.runtime.arguments import Arguments, sizes_of_blocks
 from irtool.runtime.drawing import default_scalars
 
@@ -24,6 +26,8 @@ _MAX_MOVE: Final = 4096  # how far a size may be raised to meet a condition
 _MAX_WORK: Final = 1 << 22  # elements, or runs of one statement, that are worth it to get above the thread count
 _MAX_LAUNCHES: Final = 40  # by loops on the host; each costs the simulator as much as many elements
 _QUICK_WORK: Final = 1 << 18  # for a size that cannot get there anyway
+_MAX_TILE: Final = 1 << 17
+_DATA: Final = (-7, 40_003)  # for an integer that is only computed with; its square fits an int32
 
 _Values = dict[Var, float]
 
@@ -40,6 +44,19 @@ def _edges(function: Function) -> Iterator[tuple[str, int]]:
         if isinstance(stmt, If) and not any(map(is_bound, above)) and any(map(is_bound, walk((stmt,)))):
             for edge in filter(None, map(build.int_value, operands(stmt.condition))):
                 yield from ((each.name, edge) for each in stmt.condition.uses)
+
+
+def _largest_tile(function: Function) -> int:
+    """Return the largest constant that may be a chunk, a tile or a whole grid."""
+    statements = walk(function.body)
+    exprs = [each for stmt in statements if isinstance(stmt, (For, If)) for each in own_expressions(stmt)]
+    exprs += [each for stmt in statements if isinstance(stmt, Alloc) for each in stmt.buffer.shape]
+    exprs += [stmt.value for stmt in statements if isinstance(stmt, (Let, Axis)) and not reads_memory(stmt.value)]
+    found = [build.int_value(each) or 0 for each in subexpressions(*exprs)]
+    found += [
+        prod(build.int_value(each.extent(axis)) or 1 for axis in each.bindings) for each in kernels(function.body)
+    ]
+    return max((each for each in found if each <= _MAX_TILE), default=0)
 
 
 def _launch_loops(function: Function) -> Iterator[list[For]]:
@@ -134,8 +151,21 @@ class Sizes:
             wanted = {var: size // 2 | 1 for var, size in wanted.items()}
         return self.values
 
-    def sets(self, stages: list[Function]) -> list[Arguments]:
-        """Go below and above the stages' numbers of threads, and past each length at which they change kernels."""
+    def _data(self) -> list[Var]:
+        """Return the integers on which no address and no control flow depends."""
+        flow, steering = Dataflow(self.function.body), list[Expr]()
+        for stmt, _ in self.places:
+            steering += () if isinstance(stmt, (Store, Let, Axis)) else own_expressions(stmt)
+            steering += [index for each in (*sources(stmt), *targets(stmt)) for index in each.indices]
+        steering += [
+            stmt.value
+            for stmt, _ in self.places
+            if isinstance(stmt, Store) and stmt.target.buffer in flow.sources(*steering)
+        ]
+        return [var for var in self.free if var not in flow.sources(*steering)]
+
+    def sets(self, stages: list[Function], given: list[Function]) -> list[Arguments]:
+        """Go below and above the stages' threads, past where they change kernels, and past the `given` ones' tiles."""
         self.launch_loops = [loops for stage in stages for loops in _launch_loops(stage)]
         threads, found = max([32, *map(block_size, stages)]), [self.values]
         for var in self.sizes[-_MAX_VARIED:]:
@@ -146,9 +176,16 @@ class Sizes:
             found.append(self._affordable(even, threads))
         for name, edge in sorted({each for stage in stages for each in _edges(stage) if each[1] > max(_SMALL)}):
             found += [self._affordable({var: edge + 5}, threads) for var in self.sizes if var.name == name]
+        data, tile = self._data(), max(map(_largest_tile, given))
+        lengths = [var for var in self.sizes if var not in data][-_MAX_VARIED:]
+        found += [self._affordable({var: 2 * tile + 5}, 0) for var in lengths if tile > threads]
+        if len(lengths) > 1:
+            found.append(self._affordable(dict(zip(lengths[-2:], (threads + 5, threads + 7), strict=True)), 1 << 30))
         flags: _Values = {var: 0 for var in self.open if var.dtype.is_bool}
         floats = {var: -base[var] / 2 for var in self.open if var.dtype.is_float}
         varied = [*(base | {var: 0} for var in flags), base | flags, base | floats]
+        for value in _DATA if data else ():
+            varied.append(self.values | {var: min(max(value, var.dtype.lowest), var.dtype.highest) for var in data})
         found += [values for values in varied if all(_value(each, values, 0) for each in self.needs)]
         return [self._arguments(values) for at, values in enumerate(found) if values not in found[:at]]
 

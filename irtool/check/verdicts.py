@@ -9,7 +9,7 @@ from irtool.diagnostics import Diagnostic, locate
 from irtool.interp.numerics import Array
 from irtool.target.devices import Target
 
-Status = Literal["source", "ok", "no change", "wrong", "fault", "refused", "skipped", "not run"]
+Status = Literal["source", "ok", "no change", "wrong", "fault", "refused", "skipped", "inconclusive", "not run"]
 
 
 @dataclass
@@ -26,7 +26,10 @@ class Row:
 
 @dataclass
 class Verdict:
-    """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on."""
+    """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on.
+
+    `gaps` are what could not be judged, each with what would settle it.
+    """
 
     function: str
     target: Target
@@ -37,6 +40,20 @@ class Verdict:
     bad: int | None = None
     error: Diagnostic | None = None
     inputs: dict[str, Array] | None = None
+    gaps: list[Diagnostic] = field(default_factory=list)
+
+    @property
+    def result(self) -> Literal["ok", "finding", "inconclusive"]:
+        return "finding" if self.error else "inconclusive" if self.gaps else "ok"
+
+    def leave_open(self, row: Row, gaps: list[Diagnostic]) -> None:
+        """A gap is also one of its row's warnings."""
+        locate(gaps, row.stage.source)
+        for gap in gaps:
+            gap.is_warning = True
+            if (gap.help, _place(gap)) not in [(each.help, _place(each)) for each in self.gaps]:
+                self.gaps.append(gap)
+                row.warnings.append(gap)
 
     @property
     def warnings(self) -> list[Diagnostic]:

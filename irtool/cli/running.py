@@ -1,13 +1,15 @@
 """The commands that execute a function."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Final
 
 import click
 
 from irtool import api
 from irtool.cli import options
 from irtool.cli.console import Console
+
+_INCONCLUSIVE: Final = 4  # the exit status
 
 
 @click.command()
@@ -130,6 +132,7 @@ def bench(
 @click.option("--atol", type=click.FloatRange(0), metavar="X", help="An absolute tolerance, likewise.")
 @options.time_limit
 @options.max_work
+@click.option("--allow-inconclusive", is_flag=True, help="Exit with 0, and not 4, if something could not be judged.")
 @click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store the inputs that a finding showed on.")
 @options.html
 @options.output_format("json", "github")
@@ -145,6 +148,7 @@ def check(
     inputs: Path | None,
     save: Path | None,
     html: Path | None,
+    allow_inconclusive: bool,
     **settings: Any,
 ) -> int:
     """Run every stage, and name the first that is wrong.
@@ -163,8 +167,10 @@ def check(
     subject = file if is_folder else read(file) if against else options.load(console, file, function, sizes)
     with console.progress():
         verdicts = api.check(subject, options.load_inputs(console, inputs), against=source, read=read, **settings)
+    results = {each.result for each in verdicts}
+    status = 1 if "finding" in results else _INCONCLUSIVE * ("inconclusive" in results and not allow_inconclusive)
     if console.format == "json":
-        console.json({"ok": not any(each.error for each in verdicts), "functions": list(map(verdict_record, verdicts))})
+        console.json({"ok": not status, "functions": list(map(verdict_record, verdicts))})
     for at, verdict in enumerate(verdicts):
         if console.format != "json":
             console.result([("\n" * bool(at), ""), *verdict_text(verdict, len(verdicts) > 1, console.diff_style())])
@@ -175,7 +181,7 @@ def check(
         from irtool.views.html_report import check_page
 
         console.write(check_page(file, verdicts).encode(), html)
-    return int(any(verdict.error for verdict in verdicts))
+    return status
 
 
 def _note_sizes(console: Console, chosen: dict[str, float]) -> None:

@@ -1,4 +1,4 @@
-"""Parses a file's cases from its header lines, which have no option that writes or loads anything."""
+"""Parses a file's cases from its header lines, which have no option that writes a file or runs code."""
 
 import re
 import shlex
@@ -28,6 +28,7 @@ _LOWERING: Final = [
     *_READING,
     click.Option(["-p", "--passes"]),
     click.Option(["--target"]),
+    click.Option(["--inputs"]),
     click.Option(["--no-check"], is_flag=True),
 ]
 _OPTIONS: Final = {
@@ -46,6 +47,7 @@ class Request(NamedTuple):
     expect: str | None = None
     passes: str | None = None
     target: str | None = None
+    inputs: str | None = None
     no_check: bool = False
     stop_after: str | None = None
     diff: bool = False
@@ -121,9 +123,12 @@ def _request(text: str) -> Request:
         raise UsageError(f"a header starts with `lower`, `emit` or `fmt`, not `{command}`")
     parser = click.Command(command, params=list(_OPTIONS[command]), add_help_option=False)
     try:
-        return Request(command, **parser.make_context(command, arguments).params)
+        request = Request(command, **parser.make_context(command, arguments).params)
     except click.NoSuchOption as error:
         known = ", ".join(option.opts[-1] for option in _OPTIONS[command])
         raise UsageError(f"a header cannot use {error.option_name}: `{command}` takes {known}") from None
     except click.UsageError as error:
         raise UsageError(f"cannot read this header: {error.format_message()}") from None
+    if request.inputs and Path(request.inputs).name != request.inputs:
+        raise UsageError("--inputs in a header names a file in the same folder")
+    return request

@@ -1,9 +1,10 @@
 """Runs a case, and compares its output with its golden."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from functools import lru_cache, partial
+from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING, Final, Literal, NamedTuple
 
@@ -20,6 +21,7 @@ from irtool.workers import spread
 
 if TYPE_CHECKING:
     from irtool.check.verdicts import Verdict
+    from irtool.interp.numerics import Array
 
 _CASES_A_PROCESS: Final = 8  # fewer do not pay for starting one
 
@@ -105,8 +107,11 @@ def _objection(case: Case, request: Request) -> Diagnostic | None:
     if request.no_check or request.expect or request.command == "fmt":
         return None
     try:
-        verdicts = _verdicts(_module(case, request), request)
-        found = next((verdict.error for verdict in verdicts if verdict.error), None)
+        inputs = _inputs(case.file.with_name(request.inputs)) if request.inputs else None
+        verdicts = list(_verdicts(_module(case, request), request, inputs))
+        errors = [verdict.error for verdict in verdicts if verdict.error]
+        if found := next(iter(errors or [gap for verdict in verdicts for gap in verdict.gaps]), None):
+            found.is_warning = False
     except UsageError as error:
         found = case.finding("unsupported", str(error))
     except Diagnostic as error:
@@ -116,9 +121,18 @@ def _objection(case: Case, request: Request) -> Diagnostic | None:
     return found
 
 
-def _verdicts(module: api.Module, request: Request) -> Iterator["Verdict"]:
+def _inputs(path: Path) -> "dict[str, Array]":
+    from irtool.runtime.archives import load_arrays
+
+    if not path.is_file():
+        raise UsageError(f"{path} does not exist")
+    with path.open("rb") as file:
+        return load_arrays(file)
+
+
+def _verdicts(module: api.Module, request: Request, inputs: Mapping[str, "Array"] | None) -> Iterator["Verdict"]:
     if not request.stop_after:
-        yield from api.check(module, None, request.passes, request.target)
+        yield from api.check(module, inputs, request.passes, request.target)
         return
     for function in module.functions:
         alone = replace(module, functions=(function,))
@@ -126,7 +140,7 @@ def _verdicts(module: api.Module, request: Request) -> Iterator["Verdict"]:
         # Named passes would also run on a function that was taken as written, and repair its races.
         is_as_written = lowered.module.functions == lowered.start.functions
         passes = "none" if is_as_written else ",".join(stage.name for stage in lowered.stages)
-        yield from api.check(alone, None, passes, request.target)
+        yield from api.check(alone, inputs, passes, request.target)
 
 
 def _lines(text: str) -> list[Line]:

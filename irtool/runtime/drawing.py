@@ -50,18 +50,23 @@ def shapes_to_draw(
     return shapes
 
 
-def drawn_arguments(function: Function, seed: int, max_elements: int) -> Arguments:
-    """Draw values for the buffers that are read before they are written."""
-    random, indices = np.random.default_rng(seed), index_params(function)
-    scalars, arrays, chosen = default_scalars(function, cycle(_DEFAULT_SIZES))
+def input_params(function: Function, if_unused: bool = True) -> set[Buffer]:
+    """Return the buffers that are read before they are written."""
     is_input: dict[Buffer, bool] = {}
     for stmt in walk(function.body):
         for reads, accesses in ((True, sources(stmt)), (False, targets(stmt))):
             for access in accesses:
                 is_input.setdefault(access.buffer.storage, reads)
+    return {param for param in function.buffer_params if is_input.get(param, if_unused)}
+
+
+def drawn_arguments(function: Function, seed: int, max_elements: int) -> Arguments:
+    random, indices = np.random.default_rng(seed), index_params(function)
+    scalars, arrays, chosen = default_scalars(function, cycle(_DEFAULT_SIZES))
+    inputs = input_params(function)
     for buffer, shape in shapes_to_draw(function, scalars, 1, max_elements).items():
         dtype = buffer.dtype
-        if not is_input.get(buffer, True):
+        if buffer not in inputs:
             continue
         if buffer in indices:
             values = draw_indices(random, indices[buffer], buffer, shape, scalars)

@@ -14,14 +14,21 @@ from irtool.views.reports import printable
 from irtool.views.styled import Styled, render, table
 from irtool.views.traces import function_lines, pass_diff
 
-_STYLES: Final = {"ok": "green", "wrong": "bold red", "fault": "bold red", "refused": "bold red", "skipped": "yellow"}
+_STYLES: Final = {
+    "ok": "green",
+    "wrong": "bold red",
+    "fault": "bold red",
+    "refused": "bold red",
+    "skipped": "yellow",
+    "inconclusive": "yellow",
+}
 _MAX_ROWS: Final = 24  # in a longer table, stages that follow each other with nothing to say share a row
 
 
 def _cells(rows: list[Row]) -> list[str]:
     row = rows[0]
     name = printable(row.stage.name) + f" and {len(rows) - 1} more" * (len(rows) > 1)
-    if not row.errors or row.status not in ("ok", "wrong"):
+    if not row.errors or row.status not in ("ok", "wrong", "inconclusive"):
         return [name, row.status, "", "", ""]
     largest, share = row.errors
     used = f"{max(share, 0.01):.0%}" if share <= 10 else "over 10x"
@@ -59,8 +66,11 @@ def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
     if verdict.bad is None and not any(row.is_race_free for row in rows):
         lines.append("Races were not judged, since no stage that ran is fully lowered.")
     sizes = "; ".join(", ".join(f"{name}={value}" for name, value in each.items()) for each in verdict.sizes)
-    if verdict.bad is None:
-        lines.append(f"No fault and no wrong value in {count(verdict.trials, 'trial')}{f', at {sizes}' * bool(sizes)}.")
+    trials = f"{count(verdict.trials, 'trial')}{f', at {sizes}' * bool(sizes)}"
+    if verdict.result == "ok":
+        lines.append(f"No fault and no wrong value in {trials}.")
+    elif verdict.bad is None:
+        lines.append(f"Inconclusive: nothing was found in {trials}, but not everything was judged.")
     else:
         lines.append(f"The first bad stage is {rows[verdict.bad].stage.name}.")
     pieces.append(("\n" + "".join(f"{printable(line)}\n" for line in lines), ""))
@@ -85,6 +95,8 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
     findings = [record for each in (verdict.error, *verdict.warnings) if each for record in records(each)]
     return {
         "name": verdict.function,
+        "verdict": verdict.result,
+        "gaps": [record for each in verdict.gaps for record in records(each)],
         "first_bad": None if verdict.bad is None else verdict.rows[verdict.bad].stage.name,
         "seed": verdict.seed,
         "trials": verdict.trials,

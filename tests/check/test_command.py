@@ -153,7 +153,7 @@ def test_a_fault_of_the_source_is_not_put_down_to_a_pass(irtool):
 
 
 def test_sizes_lie_on_both_sides_of_the_thread_count(irtool):
-    assert irtool("check", SYMBOLIC)[1].endswith("at n=3, m=5; n=133, m=5; n=3, m=133; n=32, m=64.\n")
+    assert irtool("check", SYMBOLIC)[1].endswith("at n=3, m=5; n=133, m=5; n=3, m=133; n=32, m=64; n=69, m=71.\n")
     Path("one_step.tir").write_text(api.text(api.lower(api.load(SYMBOLIC)).module).replace("(m + 63) // 64", "1"))
     status, _, err = irtool("check", "one_step.tir", "--against", SYMBOLIC)
     assert (status, err.endswith("from --seed 0 -D n=3 -D m=133\n")) == (1, True)
@@ -180,9 +180,10 @@ def test_a_folder_names_its_first_bad_dump_and_where_it_stopped(irtool):
     irtool("lower", SOFTMAX, "--dump-dir", "dumps")
     Path("dumps/100_SplitHostDevice.py").write_text(kernel('T.call_packed("main_kernel")'))
     Path("dumps/notes.txt").write_text("not a dump")
+    assert irtool("check", "dumps", "--allow-inconclusive")[0] == 0
     status, out, _ = irtool("check", "dumps")
     assert (status, out.splitlines()[-2]) == (
-        0,
+        4,
         "Stopped at 100_SplitHostDevice, which irtool cannot run: it holds host code.",
     )
     for path in sorted(Path("dumps").glob("[01]*.tir"))[6:]:
@@ -219,14 +220,14 @@ def test_tolerances_can_be_overridden(irtool):
         ("for i in range(9):\n    B[i] = A[I[i] * 4 + 3]", 0),
         ('for i in T.thread_binding(9, thread="threadIdx.x"):\n    B[I[i]] = A[i]', 0),
         ("for i in range(8):\n    B[i] = 0\n    for k in range(I[i], I[i + 1]):\n        B[i] += A[k]", 0),
-        ("for i in range(9):\n    B[i] = A[I[i] - 1000]", 2),
+        ("for i in range(9):\n    B[i] = A[I[i] - 1000]", 4),
     ],
     ids=["gather", "scaled", "scatter", "row_pointers", "unknown_range"],
 )
 def test_indices_are_drawn_in_range_or_asked_for(irtool, body, status):
     Path("indirect.tir").write_text(kernel(body, A=(40,), I=((9,), "int32"), B=(9,)))
     result = irtool("check", "indirect.tir")
-    assert (result[0], result[2].endswith("give some with --inputs\n")) == (status, status == 2)
+    assert (result[0], "choose the data with --inputs" in result[2]) == (status, status == 4)
 
 
 def test_a_backend_adds_the_last_row(irtool, emu, monkeypatch):

@@ -120,10 +120,8 @@ def test_a_reduction_that_its_sizes_leave_empty_may_run_its_init(steps, where, u
     text = kernel(f"{body}\n{nest([('i', 4, 'blockIdx.x')], 'C[i] = B[i] + 1')}", **PARAMS, C=PARAMS["B"], m="int32")
     inputs = {name: whole_numbers(*PARAMS[name]) for name in "AB"} | {"m": np.array(5)}
     (only,) = api.check(api.parse(text), inputs)
-    assert (only.error, [each.message for each in only.warnings]) == (
-        None,
-        ["at m=5, this reduction has no element: its T.init() may run or not"],
-    )
+    assert only.warnings[0].message == "at m=5, this reduction has no element: its T.init() may run or not"
+    assert (only.result, [each.message[:3] for each in only.gaps]) == ("inconclusive", ["`B`", "`C`"])
 
 
 def test_an_empty_reduction_in_a_branch_that_is_not_taken_hides_nothing():

@@ -120,7 +120,7 @@ def test_a_wrong_epsilon_is_found_and_shown_unrounded():
     ("source", "worse", "inputs"),
     [
         (forwards(SUM), forwards('T.Cast("float32", T.Cast("float16", s + A[i, k]))'), None),
-        (LOG_SUM_EXP, forwards("s + T.exp(A[i, k])", result="T.log(s)"), None),
+        (LOG_SUM_EXP, forwards("s + T.exp(A[i, k])", result="T.log(s)"), 100),
         (TWO_PASSES, MEAN + forwards("s + A[i, k] * A[i, k]", result="s / F(N) - m * m"), 1e4),
     ],
     ids=["narrow_sum", "overflow", "cancellation"],
@@ -133,6 +133,11 @@ def test_the_same_function_may_not_round_far_worse(source, worse, inputs):
         WORSE,
         None,
     )
+
+
+def test_a_stage_may_be_finite_where_its_source_overflows():
+    naive = rows(forwards("s + T.exp(A[i, k])", result="T.log(s)"))
+    assert (verdict(rows(LOG_SUM_EXP), naive).result, verdict(naive, rows(LOG_SUM_EXP)).result) == ("ok", "finding")
 
 
 def test_the_first_stage_is_named_even_if_its_bits_hid_the_change(tmp_path):

@@ -184,8 +184,8 @@ COPY = kernel(nest(THREADS, "O[i] = A[i]"), A=INTS, O=INTS)
 @pytest.mark.parametrize(
     ("dumps", "bad"),
     [
-        ([COPY.replace("int32", "int64")] * 2, 1),
-        (["garbage(", "garbage(("], 1),
+        ([COPY.replace("int32", "int64")] * 2, None),
+        (["garbage(", "garbage(("], None),
         ([COPY + "\n", COPY.replace("A[i]", "A[zz]")], 2),
         ([COPY + "\n", COPY.replace("A[i]", "A[zz]").replace("    for", "    zz = T.int32()\n    for")], 2),
         ([COPY + "\n", kernel('T.call_packed("main_kernel")')], None),
@@ -195,7 +195,8 @@ COPY = kernel(nest(THREADS, "O[i] = A[i]"), A=INTS, O=INTS)
 def test_a_folder_passes_only_if_its_dumps_were_checked(tmp_path, dumps, bad):
     for at, text in enumerate([COPY, *dumps]):
         (tmp_path / f"{at}_pass.tir").write_text(text)
-    assert api.check(tmp_path)[0].bad == bad
+    (verdict,) = api.check(tmp_path)
+    assert (verdict.bad, verdict.result) == (bad, "finding" if bad else "inconclusive")
 
 
 @pytest.mark.parametrize(("index", "expected"), [("j * 8 + i", None), ("j * 8 + i + 1", "out-of-bounds")])
