@@ -1,16 +1,23 @@
-"""Gives a stage the source's arguments. Another compiler may have renamed its parameters, or flattened them."""
+"""Pairs a stage's parameters with the source's. Another compiler may have renamed, reordered or flattened them."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from math import prod
-from typing import NamedTuple
+from typing import Final, NamedTuple, TypeVar
 
 import numpy as np
 
-from irtool.diagnostics import Diagnostic, UsageError
+from irtool.arith.evaluate import NotEvaluable, evaluate
+from irtool.diagnostics import Diagnostic, Span, UsageError
 from irtool.interp.numerics import register_type
 from irtool.ir.nodes import Buffer, Function, Var
 from irtool.ir.traverse import needed_scalars
 from irtool.runtime.arguments import given_arguments, shape_of
+
+_P = TypeVar("_P", bound=Var | Buffer)
+_PREFIX: Final = "(?:var_|p_)"
+_SUFFIX: Final = r"(?:_\d+|_handle|_ptr)"
 
 
 class Match(NamedTuple):
@@ -21,27 +28,23 @@ class Match(NamedTuple):
 
 
 def match_arguments(source: Function, scalars: Mapping[Var, float], stage: Function) -> Match:
-    """Parameters go by name if the stage has all of the source's names, and otherwise by position."""
-
     def refusal(message: str) -> Diagnostic:
         return Diagnostic("type", message, stage.span, help="a stage must take the same parameters as its source")
 
-    ours, theirs = source.buffer_params, stage.buffer_params
-    by_name = {name: param for param in theirs for name in (param.name.removesuffix("_ptr"), param.name)}
-    if all(param.name in by_name for param in ours):
-        theirs = [by_name[param.name] for param in ours]
-    elif len(ours) != len(theirs):
-        raise refusal(f"this takes {len(theirs)} buffers, and the source takes {len(ours)}")
-    shapes = {param: shape_of(source, param, scalars) for param in ours}
+    old_scalars, new_scalars = ([var for var in each.params if isinstance(var, Var)] for each in (source, stage))
+    variables = _by_name(source.scalars, stage.scalars)
+    variables |= _by_type(old_scalars, new_scalars, variables, {}, stage.span)
+    # Shapes are compared at unrelated sizes, so that the pairing does not depend on those of one run.
+    sizes: dict[Var, float] = {old: 1009 + 100 * at**2 for at, old in enumerate(source.scalars)}
+    sizes |= {new: sizes[old] for old, new in variables.items()}
+    ours, buffers = source.buffer_params, _by_name(source.buffer_params, stage.buffer_params)
+    buffers |= _by_type(ours, stage.buffer_params, buffers, sizes, stage.span)
+    if len(buffers) < len(ours):
+        raise refusal(f"this takes {len(stage.buffer_params)} buffers, and the source takes {len(ours)}")
+    theirs, shapes = [buffers[param] for param in ours], {param: shape_of(source, param, scalars) for param in ours}
 
-    known = {var.name: value for var, value in scalars.items()}
-    own_scalars = [[each for each in function.params if isinstance(each, Var)] for function in (source, stage)]
-    if len(own_scalars[0]) == len(own_scalars[1]):
-        known = {new.name: scalars[old] for old, new in zip(*own_scalars, strict=True) if old in scalars} | known
     given = {
-        var.name: np.array(known[var.name], register_type(var.dtype))
-        for var in (*stage.sizes, *own_scalars[1])
-        if var.name in known
+        new.name: np.array(scalars[old], register_type(new.dtype)) for old, new in variables.items() if old in scalars
     }
     for param, other in zip(ours, theirs, strict=True):
         if param.dtype.scalar is not other.dtype.scalar:
@@ -62,3 +65,62 @@ def match_arguments(source: Function, scalars: Mapping[Var, float], stage: Funct
         if prod(shape) != prod(shapes[param]):
             raise refusal(f"`{other.name}` has the shape {shape} here, but {shapes[param]} in the source")
     return Match(values, params)
+
+
+def _unique_pairs(ours: Sequence[_P], theirs: Sequence[_P], *tests: Callable[[_P, _P], bool]) -> dict[_P, _P]:
+    """By each test in turn, pair the stage's parameters that have one candidate left, and no rival for it."""
+    pairs: dict[_P, _P] = {}
+    for test in tests:
+        while True:
+            claims: dict[_P, list[_P]] = {}
+            for new in (new for new in theirs if new not in pairs.values()):
+                if len(candidates := [old for old in ours if old not in pairs and test(old, new)]) == 1:
+                    claims.setdefault(candidates[0], []).append(new)
+            if not (found := {old: rivals[0] for old, rivals in claims.items() if len(rivals) == 1}):
+                break
+            pairs |= found
+    return pairs
+
+
+def _by_name(ours: Sequence[_P], theirs: Sequence[_P]) -> dict[_P, _P]:
+    """An equal name does not come first: `X` and `X_1` may have become `X_1` and `X_1_1`."""
+    return _unique_pairs(
+        ours,
+        theirs,
+        lambda old, new: bool(re.fullmatch(f"{_PREFIX}?{re.escape(old.name)}{_SUFFIX}?", new.name)),
+        lambda old, new: old.name == new.name,
+        lambda old, new: len({re.sub(f"^{_PREFIX}+|{_SUFFIX}+$", "", each.name) for each in (old, new)}) == 1,
+    )
+
+
+def _by_type(
+    ours: Sequence[_P], theirs: Sequence[_P], paired: Mapping[_P, _P], sizes: Mapping[Var, float], span: Span | None
+) -> dict[_P, _P]:
+    """Pair what is not yet `paired`: by type and shape, and then by position, unless some parameter has moved."""
+
+    def shape(param: _P) -> list[float] | None:
+        try:
+            extents = param.shape if isinstance(param, Buffer) else ()
+            return [*(evaluate(extent, sizes) for extent in extents), param.dtype.lanes]
+        except NotEvaluable:
+            return None
+
+    def fits(old: _P, new: _P, measure: Callable[[list[float]], object] = prod) -> bool:
+        a, b = shape(old), shape(new)
+        return old.dtype.scalar is new.dtype.scalar and (not a or not b or measure(a) == measure(b))
+
+    def unpaired() -> tuple[list[_P], list[_P]]:
+        return [old for old in ours if old not in pairs], [new for new in theirs if new not in pairs.values()]
+
+    pairs = dict(paired)
+    if len(unpaired()[0]) != len(unpaired()[1]):
+        return pairs
+    pairs |= _unique_pairs(*unpaired(), partial(fits, measure=tuple), fits)
+    olds, news = unpaired()
+    in_order = dict(zip(olds, news, strict=True))
+    has_moved = [(pairs | in_order)[old] for old in ours] != list(theirs)
+    for new in news if has_moved or not all(map(fits, olds, news)) else ():
+        if len(names := [f"`{old.name}`" for old in olds if fits(old, new)]) > 1:
+            message = f"the pairing of parameters is ambiguous: `{new.name}` may be the source's {' or '.join(names)}"
+            raise Diagnostic("type", message, span, help="give it the name that it has in the source")
+    return pairs | in_order
