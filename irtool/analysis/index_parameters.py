@@ -1,13 +1,14 @@
 """Finds the parameters whose values become indices or loop bounds, and so cannot be drawn freely."""
 
+from collections.abc import Callable
 from math import inf
 from typing import NamedTuple
 
-from irtool.analysis.effects import accesses_in
+from irtool.analysis.effects import accesses_in, inputs, tests_of
 from irtool.ir import build
-from irtool.ir.nodes import Access, Axis, Buffer, Call, Expr, For, Function, Intrinsic, Let, Store, Var
+from irtool.ir.nodes import Access, Axis, Body, Buffer, Call, Expr, For, Function, Intrinsic, Let, Store, Var
 from irtool.ir.operation import is_op
-from irtool.ir.traverse import operands, walk
+from irtool.ir.traverse import loads, operands, paths, targets, walk
 from irtool.ops.atomic import AtomicOp
 from irtool.ops.composite import is_composite
 from irtool.ops.tile import COPY
@@ -84,9 +85,28 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
     starts = params_in(*(loop.start for loop in loops))
     stores = [stmt for stmt in statements if isinstance(stmt, Store)]
     scattering = params_in(*(index for store in stores for index in store.target.indices))
-    updates = [store for store in stores if store.target.buffer in store.value.uses]
-    accumulating = params_in(*(index for store in updates for index in store.target.indices))
+    accumulating = _accumulating(function.body, params_in)
     return {
         param: IndexUse(bounds, param in starts, param in scattering, param in accumulating)
         for param, bounds in (wrapped | extents).items()
     }
+
+
+def _accumulating(body: Body, params_in: Callable[..., _Scales]) -> set[Buffer]:
+    """Return the parameters that index both a store, and a load of that memory on which the store depends."""
+
+    def indexed(*accesses: Access) -> set[tuple[Buffer, Buffer]]:
+        return {(each.buffer.storage, param) for each in accesses for param in params_in(*each.indices)}
+
+    gathers: dict[Var | Buffer, set[tuple[Buffer, Buffer]]] = {}
+    """The indexed loads that each symbol's value depends on, as their memory and the index's parameter."""
+    found: set[Buffer] = set()
+    for stmt, above in [*paths(body)] * 2:
+        if is_op(stmt, AtomicOp) and len(stmt.targets) > 1:
+            continue  # with repeated indices, an atomic's old value would depend on the order
+        exprs = [*inputs(stmt), *(test for outer in above for test in tests_of(outer))]
+        loaded = indexed(*loads(*exprs)).union(*(gathers.get(symbol, ()) for expr in exprs for symbol in expr.uses))
+        found |= {param for _, param in loaded & indexed(*targets(stmt))}
+        for holder in [stmt.var] if isinstance(stmt, (Let, Axis)) else [each.buffer.storage for each in targets(stmt)]:
+            gathers.setdefault(holder, set()).update(loaded)
+    return found

@@ -34,6 +34,8 @@ class Stage(NamedTuple):
     is_compiled: bool = False
     seconds: float | None = None
     """That its pass took."""
+    judges_schedule: bool = False
+    """Whether to look for the races that no barrier would mend, even while others are not judged."""
 
 
 def _with_races(stages: list[Stage], otherwise: int) -> list[Stage]:
@@ -82,5 +84,5 @@ def dumped_stages(name: str, dumps: Sequence[tuple[str, Module | Diagnostic]]) -
         found = [each for each in dump.functions if each.name == name or (len(dumps) == 2 and len(dump.functions) == 1)]
         missing = Diagnostic("unsupported", f"there is no function `{name}` here", None)
         function = missing if not found else mended(found[0]) if at else found[0]
-        stages.append(Stage(title, function, dump.source, is_optional=at > 0 and len(dumps) > 2))
+        stages.append(Stage(title, function, dump.source, is_optional=at > 0 and len(dumps) > 2, judges_schedule=True))
     return _with_races(stages, max(at for at, stage in enumerate(stages) if isinstance(stage.function, Function)))

@@ -27,11 +27,14 @@ from irtool.interp.phases import Phases
 from irtool.interp.points import BLOCK, POSITIONS, THREAD, Action, Points
 from irtool.interp.program import Program
 from irtool.interp.races import RaceDetector
+from irtool.interp.schedule_races import ScheduleRaces
 from irtool.interp.scheduler import Scheduler
 from irtool.interp.shadow import SHADOW_BYTES
 from irtool.interp.statements import Statements
+from irtool.interp.write_conflicts import WriteConflicts, with_watches
 from irtool.ir.nodes import Alloc, Buffer, Let, Var
 from irtool.ir.operation import is_op
+from irtool.ir.traverse import replace
 from irtool.ir.types import INT64, ceil_div
 from irtool.ops.barrier import MBarrierOp
 from irtool.progress import part
@@ -47,6 +50,7 @@ class Options(NamedTuple):
     """A run that is not `on_target` wants only the function's values: no limit or alignment of a device applies.
 
     Races are judged only if there is nothing left to lower, since text before that need not hold its barriers yet.
+    Where they are not, a run that `judges_schedule` still finds those that no barrier would mend.
     With `tracks_stores`, an element that is given but not stored to counts as unwritten in the outcome.
     """
 
@@ -56,6 +60,7 @@ class Options(NamedTuple):
     judges_races: bool = True
     tracks_stores: bool = False
     observers: Sequence[Observer] = ()
+    judges_schedule: bool = False
 
 
 class Contents(NamedTuple):
@@ -86,6 +91,9 @@ def interpret(
     The parameters that `inputs` lacks start unwritten.
     """
     function = program.function
+    if options.judges_schedule and (body := with_watches(function.body)) is not function.body:
+        program = Program(replace(function, body=body))
+        options = options._replace(observers=[*options.observers, WriteConflicts(program.statements)])
     if options.on_target:
         check_scopes(function)
         check_instructions(function, target)
@@ -223,10 +231,14 @@ class _Run(Host):
         state, observers = self.state, list(self.observers)
         if self.options.on_target:
             observers.append(Alignment(state.findings, is_bound_by_tvm(self.function)))
-        if is_watched := self.is_synchronized and any(map(kernel.varies, kernel.bindings)):
+        is_watched = (self.is_synchronized or self.options.judges_schedule) and any(map(kernel.varies, kernel.bindings))
+        if is_watched and self.is_synchronized:
             observers.append(RaceDetector(kernel, state.findings))
+        elif is_watched:
+            observers.append(ScheduleRaces(kernel, state.findings, self.program))
         translator, is_partial, action = Statements(state, observers), joins_some_warps(kernel.body), None
-        if is_watched or is_partial:  # otherwise all threads take each statement together, and so pass any barrier
+        # Otherwise all threads take each statement together, and so pass any barrier.
+        if (is_watched and self.is_synchronized) or is_partial:
             holders = holders_of(kernel.body, lambda stmt: waits_for_some(stmt) or waits(stmt) == "block")
             action = Scheduler(translator, kernel.body, holders).run if holders else None
         translator.span, used = kernel.span, kernel.uses

@@ -3,8 +3,8 @@
 Every access gets the next tick of a clock. An earlier access comes before a thread's own if that thread made it, or
 barriers lead from the one to the other. Each element remembers its last writer, and the lowest and the highest of the
 threads that have read it since. If both of those are ordered by a block's or a whole warp's barrier, so are all
-between. Where a barrier may join only some lanes or warps, the latest reads are kept whole as well. Atomic updates are
-remembered as reads are, and race with every access but each other.
+between. Where a barrier may join only some lanes or warps, each thread's latest read is kept as well. Atomic updates
+are remembered as reads are, and race with every access but each other.
 
 A store of the value that an element already holds changes nothing, whatever its order. It counts as a read, and what
 would otherwise be a race is a warning.
@@ -43,7 +43,7 @@ _VERBS: Final = ("reads", "writes", "updates")
 _READS, _WRITES, _UPDATES = range(3)
 
 
-class _Touch(NamedTuple):
+class Touch(NamedTuple):
     """One access, as flat arrays: each unit of memory, the thread that touches it, and the record of that."""
 
     shadow: Shadow
@@ -86,6 +86,7 @@ class RaceDetector(Observer):
         """The tick at which all threads last passed their blocks' barrier together."""
         self._last_met: dict[int, Array] = {}
         """For each named barrier and each block, the record of a thread that was last there."""
+        self._forget_latest()
 
     def leave(self) -> None:
         self._shadows, self._spans, self._kinds = {}, [None], bytearray(1)
@@ -96,7 +97,9 @@ class RaceDetector(Observer):
         self._enter_pending(drops=waits(stmt) == "block" and points.is_everyone)
         if waits(stmt) == "block":
             self._clocks.join_blocks(points)
-            self._settled = len(self._spans) if points.is_everyone else self._settled
+            if points.is_everyone:
+                self._settled = len(self._spans)
+                self._forget_latest()
         elif waits(stmt) == "warp":
             self._clocks.join(points, points.warps)
         else:
@@ -128,6 +131,12 @@ class RaceDetector(Observer):
         last[points.blocks] = self._records(points.ids, self._tick(span, _READS))
         self._clocks.join(points, points.blocks)
 
+    def _forget_latest(self) -> None:
+        """What came before can now race only with another block, which the lowest and the highest thread show."""
+        for shadow in self._shadows.values():
+            for visitors in shadow.visitors.values():
+                visitors.latest, visitors.runs = [], []
+
     def _enter_pending(self, *shadows: Shadow, drops: bool = False) -> None:
         """Remember the listed loads of some memory, by default of all, before the clocks move on."""
         for shadow in shadows or self._shadows.values():
@@ -157,7 +166,7 @@ class RaceDetector(Observer):
             self._shadows[storage] = Shadow(address.memory.length)
         return self._shadows[storage]
 
-    def _touch(self, address: Address, kind: int) -> _Touch:
+    def _touch(self, address: Address, kind: int) -> Touch:
         access, points, shadow, tick = (
             address.access,
             address.points,
@@ -178,7 +187,7 @@ class RaceDetector(Observer):
             return f"`{address.name((lane // access.buffer.dtype.lanes, *place))}`"
 
         ids = flat(points.ids)
-        return _Touch(shadow, units.ravel(), ids, self._records(ids, tick), name, flat)
+        return Touch(shadow, units.ravel(), ids, self._records(ids, tick), name, flat)
 
     def load(self, address: Address) -> bool:
         access, points, shadow = address.access, address.points, self._shadow(address)
@@ -239,7 +248,7 @@ class RaceDetector(Observer):
             order = np.lexsort((own[echoes], places[echoes]))
             shadow.echoes.append((places[echoes][order], own[echoes][order]))
 
-    def _follow_writer(self, touch: _Touch) -> bool:
+    def _follow_writer(self, touch: Touch) -> bool:
         """Report an access that does not come after the last store, and tell whether there is one."""
         shadow, places, ids, *_ = touch
         racing = ~self._is_before(writers := shadow.writer[places], ids)
@@ -248,7 +257,7 @@ class RaceDetector(Observer):
             self._report(racing, writers, touch)
         return is_racing
 
-    def _follow(self, touch: _Touch, kind: int) -> bool:
+    def _follow(self, touch: Touch, kind: int) -> bool:
         """Report an access that does not come after the earlier ones of some kind, and tell whether there is one."""
         if not (visitors := touch.shadow.visitors.get(kind)):
             return False
@@ -258,8 +267,8 @@ class RaceDetector(Observer):
                 return True
         return bool(visitors.latest) and self._follow_latest(touch, visitors, np.ones(len(touch.ids), np.bool_))
 
-    def _follow_latest(self, touch: _Touch, visitors: Visitors, matters: Array) -> bool:
-        places, records = map(np.concatenate, zip(*visitors.latest, strict=True))
+    def _follow_latest(self, touch: Touch, visitors: Visitors, matters: Array) -> bool:
+        places, records = visitors.covering(touch.places[matters])
         position = np.full(len(touch.shadow.writer), -1, np.int32)
         position[touch.places[matters]] = np.flatnonzero(matters)
         at = position[places]
@@ -289,13 +298,13 @@ class RaceDetector(Observer):
             records[places] = np.where(self._is_before(known, ids), own, known)
             further.at(records, places, own)
         if self._keeps_latest:
-            visitors.latest.append((places, own))
+            visitors.add(places, own)
 
     def _label(self, record: int) -> tuple[Span | None, str]:
         verb = _VERBS[self._kinds[record & TICK]]
         return self._spans[record & TICK], f"{self._grid.describe(record >> TICK_BITS)} {verb} it"
 
-    def _report(self, racing: Array, earlier: Array, touch: _Touch, is_idle: bool = False) -> None:
+    def _report(self, racing: Array, earlier: Array, touch: Touch, is_idle: bool = False) -> None:
         """Report each statement that an access races with."""
         positions = np.flatnonzero(racing)
         if not positions.size:
@@ -305,11 +314,14 @@ class RaceDetector(Observer):
             records = int(earlier[at]), int(touch.own[at])
             first, second = map(self._label, records)
             message, advice = f"two threads race on {touch.name(at)}", "no barrier lies between the two"
+            blocks = {(record >> TICK_BITS) // self._grid.block_size for record in records}
             if is_idle:
                 message += ", though only to store the value that it holds"
                 advice = "no order of theirs changes the result, but one store would do"
-            elif len({(record >> TICK_BITS) // self._grid.block_size for record in records}) > 1:
+            elif len(blocks) > 1:
                 advice = "blocks run in no order, and no barrier joins them"
+            elif records[0] & TICK == records[1] & TICK:
+                advice = "both store in one statement, so no barrier can lie between the two"
             finding = Diagnostic("race", message, *second, also=[first], help=advice, is_warning=is_idle)
             self._findings.add(self._grid.blame(finding, records[1] >> TICK_BITS), times)
 
