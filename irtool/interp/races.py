@@ -237,7 +237,7 @@ class RaceDetector(Observer):
         is_beaten = winners != own
         if changes.all() and not is_beaten.any():
             return
-        stays = _agrees_with_last(places, flat(bits_of(data))) if is_beaten.any() else ~is_beaten
+        stays = agrees_with_last(places, flat(bits_of(data))) if is_beaten.any() else ~is_beaten
         if not raced.any():
             report(is_beaten, winners, stays)
         shadow.writer[places[~changes & stays]] = writers[~changes & stays]
@@ -326,7 +326,7 @@ class RaceDetector(Observer):
             self._findings.add(self._grid.blame(finding, records[1] >> TICK_BITS), times)
 
 
-def _agrees_with_last(places: Array, bits: Array) -> Array:
+def agrees_with_last(places: Array, bits: Array) -> Array:
     """Tell which of some stores give their place the value that the last one does."""
     last = np.empty(int(places.max()) + 1, bits.dtype)
     last[places] = bits

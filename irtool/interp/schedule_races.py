@@ -4,15 +4,18 @@ It is as if a block's barrier stood before every access. That leaves races betwe
 different values to one element in one statement. TVM adds no barrier to `hand_threaded` code, so none is assumed there.
 """
 
+import numpy as np
+
 from irtool.analysis.accesses import written
 from irtool.analysis.effects import accesses_in
 from irtool.analysis.kernels import Kernel
 from irtool.interp.accesses import Address
 from irtool.interp.findings import Findings
-from irtool.interp.numerics import Array
+from irtool.interp.memory import listed
+from irtool.interp.numerics import Array, bits_of
 from irtool.interp.points import Points
 from irtool.interp.program import Program
-from irtool.interp.races import RaceDetector, Touch
+from irtool.interp.races import RaceDetector, Touch, agrees_with_last
 from irtool.ir.nodes import Access, Alloc, Attr, Stmt
 from irtool.ir.traverse import walk
 
@@ -46,10 +49,19 @@ class ScheduleRaces(RaceDetector):
         else:
             self._clocks.join_blocks(points)
 
+    def _is_ordered(self, address: Address) -> bool:
+        """Tell whether an access is sure to come after all earlier ones to its memory."""
+        return address.access.buffer.space == "shared" and not self._by_hand
+
     def load(self, address: Address) -> bool:
-        if address.access.buffer.space == "shared" and not self._by_hand:
-            return False
-        return super().load(address)
+        return not self._is_ordered(address) and super().load(address)
+
+    def store(self, address: Address, data: Array) -> None:
+        if self._is_ordered(address):
+            places, bits = (each.ravel() for each in np.broadcast_arrays(listed(address.elements), bits_of(data)))
+            if agrees_with_last(places, bits).all():
+                return
+        super().store(address, data)
 
     def _touch(self, address: Address, kind: int) -> Touch:
         if address.access not in self._unsynchronized:
