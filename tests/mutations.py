@@ -1,8 +1,8 @@
-"""Small mistakes of the kinds that passes make, put into lowered kernels one at a time."""
+"""Small mistakes of the kinds that passes make, put into kernels one at a time."""
 
 from irtool.analysis.kernels import is_bound
 from irtool.ir import build
-from irtool.ir.nodes import Call, For, If, Store
+from irtool.ir.nodes import Access, Call, Const, For, If, Let, Store
 from irtool.ir.operation import is_op, operator
 from irtool.ir.traverse import expressions, map_operands, map_parts, replace, splice, subexpressions, walk
 from irtool.ops.barrier import BarrierOp
@@ -19,6 +19,9 @@ OTHER_COMBINER = {
     "and": "or",
     "or": "and",
 }
+OTHER_OPERATOR = {"+": "-", "-": "+", "*": "+", "/": "*", "max": "min", "min": "max"}
+OTHER_OPERATOR |= {"exp": "exp2", "log": "log2", "rsqrt": "sqrt", "round": "floor"}
+OTHER_TEST = {"<": "<=", "<=": "<", ">": ">=", ">=": ">", "==": "!=", "!=": "=="}
 
 
 def _with_expr(stmt, old, new):
@@ -72,6 +75,49 @@ def swapped_combiners(stmt):
             yield _with_expr(stmt, call, build.select(call.args[0], call.args[2], call.args[1]))
 
 
+def _replaced(stmt, change):
+    for expr in subexpressions(*expressions(stmt)) if isinstance(stmt, (Store, Let, If)) else ():
+        yield from (_with_expr(stmt, expr, new) for new in change(expr))
+
+
+def changed_constants(stmt):
+    def change(expr):
+        if isinstance(expr, Const) and expr.dtype.is_float and abs(expr.value) < 1e30:
+            yield from (build.const(each, expr.dtype) for each in (expr.value * 1.1 or 1, -expr.value / 2 or -1))
+
+    return _replaced(stmt, change)
+
+
+def changed_operators(stmt):
+    def change(expr):
+        if isinstance(expr, Call) and expr.op in OTHER_OPERATOR and expr.args[0].dtype.is_float:
+            yield Call(OTHER_OPERATOR[expr.op], expr.args, expr.dtype)
+        if isinstance(expr, Call) and expr.dtype.is_float and expr.args[0].dtype is expr.dtype:
+            yield expr.args[0]
+
+    return _replaced(stmt, change)
+
+
+def changed_indices(stmt):
+    """Each stays inside its buffer, so only values can show it."""
+
+    def change(expr):
+        for axis, size in enumerate(expr.buffer.shape) if isinstance(expr, Access) else ():
+            for index in (build.const(0, size.dtype), build.binary("%", build.add(expr.indices[axis], 1), size)):
+                yield Access(expr.buffer, (*expr.indices[:axis], index, *expr.indices[axis + 1 :]), expr.span)
+
+    return _replaced(stmt, change)
+
+
+def changed_guards(stmt):
+    def change(expr):
+        if isinstance(expr, Call) and expr.op in OTHER_TEST:
+            yield from (Call(OTHER_TEST[expr.op], expr.args, expr.dtype), build.TRUE)
+
+    return _replaced(stmt, change)
+
+
+SOURCE_KINDS = (changed_constants, changed_operators, changed_indices, changed_guards, shortened_loops)
 KINDS = (changed_shuffles, shortened_loops, dropped_guards, swapped_combiners)
 
 

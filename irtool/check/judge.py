@@ -280,7 +280,7 @@ class _Run:
         if at:
             finding.notes.append(f"this first shows {'on the' if stage.is_compiled else 'after'} {stage.name}")
         if at and finding.code == "race" and not any(row.is_race_free for row in verdict.rows[:at]):
-            finding.notes[-1] += ", but races are not judged before that"
+            finding.notes[-1] += ", but missing barriers are not judged before that"
         verdict.inputs = self.setup.describe(finding, experiment.inputs, experiment.patterns)
         self._fail(at, "wrong" if finding.code == "mismatch" else "fault", finding)
         verdict.rows[at].is_race_free &= finding.code == "mismatch"
