@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from irtool.analysis.effects import accesses_in, inputs, tests_of
 from irtool.ir import build
-from irtool.ir.nodes import Access, Axis, Body, Buffer, Call, Expr, For, Function, Intrinsic, Let, Store, Var
+from irtool.ir.nodes import Access, Axis, Body, Buffer, Call, Const, Expr, For, Function, Intrinsic, Let, Store, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import loads, operands, paths, targets, walk
 from irtool.ops.atomic import AtomicOp
@@ -46,6 +46,8 @@ def _scales(expr: Expr, carried: dict[Var | Buffer, _Scales]) -> _Scales:
         case Call("//" | "/" | ">>", (_, by)) if (amount := build.int_value(by) or 0) > 0:
             factor = 1 << min(amount, 32) if expr.op == ">>" else amount
             return {param: scale * factor for param, scale in found.items()}
+        case Call("*", (Const(by), _) | (_, Const(by))) if expr.dtype.is_int and by > 0:
+            return {param: max(1, scale / by) for param, scale in found.items()}
         case Call("%" | "truncmod" | "&", (_, by)) if not _scales(by, carried):
             return dict.fromkeys(found, inf)
         case Call("min" | "max"):  # a float that is clamped is data, and may be anything

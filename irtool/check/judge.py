@@ -113,9 +113,9 @@ class _Run:
                 experiment = self.setup.experiment(arguments)
         except Diagnostic as fault:
             if isinstance(fault, TooLarge) and verdict.sizes:  # irtool chose these sizes, and has checked others
-                fault.is_warning, fault.help = True, ""
+                fault.help = "raise --max-work, or choose the sizes with -D"
                 fault.message = f"{' '.join(self.setup.options())} is left out: {fault.message}"
-                verdict.warn(verdict.rows[0], [fault])
+                verdict.leave_open(verdict.rows[0], [fault])
             elif min(arguments.chosen.values(), default=0) >= 0 or fault.code not in ("out-of-bounds", "limit", "race"):
                 self._blame_source(fault)  # a stride or a scale need not suit a negative value
             return

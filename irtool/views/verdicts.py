@@ -64,7 +64,7 @@ def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
         elif is_skipped:
             lines.append(f"Skipped {first.stage.name}{more}: {first.reason}.")
     if verdict.bad is None and not any(row.is_race_free for row in rows):
-        lines.append("Races were not judged, since no stage that ran is fully lowered.")
+        lines.append("Missing barriers were not judged, since no stage that ran is fully lowered.")
     sizes = "; ".join(", ".join(f"{name}={value}" for name, value in each.items()) for each in verdict.sizes)
     trials = f"{count(verdict.trials, 'trial')}{f', at {sizes}' * bool(sizes)}"
     if verdict.result == "ok":

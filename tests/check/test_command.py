@@ -135,7 +135,7 @@ def test_races_are_judged_once_barriers_are_due(irtool):
         ),
     )
     assert irtool("check", "racy.tir", "-p", "simplify,insert-barriers")[0] == 0
-    assert "Races were not judged" in irtool("check", SOFTMAX, "-p", "lower-cross-thread-reduction")[1]
+    assert "Missing barriers were not judged" in irtool("check", SOFTMAX, "-p", "lower-cross-thread-reduction")[1]
 
 
 def test_a_fault_of_the_source_is_not_put_down_to_a_pass(irtool):

@@ -82,3 +82,13 @@ def test_sizes_pass_each_constant(skipped):
         return api.parse(kernel(f"m, n = T.int32(), T.int32()\n{loops}", B=("m", "n")))
 
     assert api.check(module(2), against=module(1))[0].error.code == "mismatch"
+
+
+def test_a_size_that_is_too_large_to_run_is_a_gap():
+    body = "n = T.int32()\nfor i, j, k in T.grid(n, n, n):\n    B[i] = B[i] * T.float32(0.5) + B[j] * B[k]"
+    (verdict,) = api.check(api.parse(kernel(body, B=("n",))), max_work=10**7)
+    assert (verdict.result, verdict.sizes[0], "is left out" in verdict.gaps[0].message) == (
+        "inconclusive",
+        {"n": 3},
+        True,
+    )
