@@ -24,6 +24,7 @@ COMPILES = True
 _CODES: dict[str, Code] = {
     "illegal memory access": "out-of-bounds",
     "misaligned": "out-of-bounds",
+    "address space": "out-of-bounds",  # a stray address that lies in the window of shared or local memory
     "out of memory": "limit",
     "too many resources": "limit",
     "timed out": "limit",
