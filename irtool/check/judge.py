@@ -3,10 +3,9 @@
 from collections.abc import Callable, Mapping
 from typing import Final
 
-from irtool.analysis.accesses import written
 from irtool.analysis.pending import is_unscheduled, needs_lowering
-from irtool.check.compare import Arrays
-from irtool.check.experiment import Experiment, last_store
+from irtool.check.experiment import Experiment
+from irtool.check.gaps import CHOOSE_DATA, Gaps
 from irtool.check.patterns import thresholds
 from irtool.check.preparation import Setup
 from irtool.check.questions import Questions
@@ -16,11 +15,11 @@ from irtool.check.sizes import Sizes
 from irtool.check.stages import Stage
 from irtool.check.trials import Draw
 from irtool.check.verdicts import Row, Status, Verdict
-from irtool.diagnostics import Diagnostic, Source, count, locate, located_in
+from irtool.diagnostics import Diagnostic, Source, locate, located_in
 from irtool.interp.budget import TooLarge
 from irtool.interp.interpreter import Options
 from irtool.interp.reduction_races import ReductionRaces
-from irtool.ir.nodes import Buffer, Function, Var
+from irtool.ir.nodes import Function, Var
 from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
@@ -29,7 +28,6 @@ from irtool.target.devices import Target
 
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")
-_CHOOSE: Final = "choose the data with --inputs; the arrays that it lacks are still drawn"
 
 
 StagesAt = Callable[[Mapping[Var, float]], list[Stage]]
@@ -53,46 +51,29 @@ def judge(
         else:
             sets = [given_arguments(function, settings.inputs)]
     setup = Setup(function, target, sizes, settings, is_foreign, Draw(constants=tuple(thresholds(given))))
-    runs = [_Run(verdict, setup, stages_at, settings) for _ in sets]
-    for at, (run, arguments) in enumerate(zip(runs, sets, strict=True)):
+    gaps = Gaps(function)
+    for at, arguments in enumerate(sets):
         with part(at, len(sets)):
+            run = _Run(verdict, gaps, setup, stages_at, settings)
             if verdict.bad != 0:
                 run.start(arguments, is_last_chance=at == len(sets) - 1 and not verdict.sizes)
     if not verdict.error:
-        _note_gaps(verdict, function, runs)
+        gaps.report(verdict)
     return verdict
-
-
-def _note_gaps(verdict: Verdict, function: Function, runs: list["_Run"]) -> None:
-    started = [run for run in runs if run.unjudged is not None]
-    for param in function.buffer_params if started else ():
-        if all(param in run.unsettled for run in started):
-            message = f"`{param.name}` is not compared: it depends on a reduction that has no element"
-            gap = Diagnostic("limit", message, last_store(function, param), help="give other sizes with -D")
-            verdict.leave_open(verdict.rows[0], [gap])
-    for run in started:
-        verdict.leave_open(verdict.rows[0], run.gaps())
-    if not (started or verdict.gaps):
-        gap = Diagnostic("limit", "no trial could run", function.span, help=_CHOOSE)
-        verdict.leave_open(verdict.rows[0], [gap])
-    for row in verdict.rows if any(gap in verdict.rows[0].warnings for gap in verdict.gaps) else ():
-        row.status = "inconclusive" if row.status == "ok" else row.status
 
 
 class _Run:
     """All the stages at one set of sizes."""
 
-    def __init__(self, verdict: Verdict, setup: Setup, stages_at: StagesAt, settings: Settings) -> None:
+    def __init__(self, verdict: Verdict, gaps: Gaps, setup: Setup, stages_at: StagesAt, settings: Settings) -> None:
         self.verdict = verdict
+        self.gaps = gaps
         self.setup = setup
         self.function = setup.function
         self.stages_at = stages_at
         self.target = setup.target
         self.settings = settings
         self.stages: list[Stage] = []
-        self.unjudged: Arrays | None = None
-        """The elements of each output that no trial has judged yet."""
-        self.unsettled: set[Buffer] = set()
         self.deferred: list[tuple[int, Function]] = []
         """The stages that have not been asked the first question, since the last one that was."""
 
@@ -127,14 +108,12 @@ class _Run:
                 return
             if "divisor" in reason or (self.setup.indices and "index" in reason):
                 message = f"nothing is compared: on all the inputs that irtool drew, {reason}"
-                verdict.leave_open(verdict.rows[0], [Diagnostic("limit", message, span, help=_CHOOSE)])
+                verdict.leave_open(verdict.rows[0], [Diagnostic("limit", message, span, help=CHOOSE_DATA)])
                 return
         if experiment.chosen in verdict.sizes:
             return
         verdict.sizes.append(experiment.chosen)
-        self.unsettled = experiment.reference.unsettled & written(self.function.body)
-        self._ask(experiment)
-        if self.unjudged and experiment.is_drawn and not verdict.error:
+        if self._ask(experiment) and experiment.is_drawn:
             try:
                 tame = self.setup.experiment(self.setup.arguments, is_tame=True)
             except Diagnostic:  # the source need not take these
@@ -142,27 +121,17 @@ class _Run:
             if not tame.rejection:
                 self._ask(tame)
 
-    def _ask(self, experiment: Experiment) -> None:
+    def _ask(self, experiment: Experiment) -> bool:
+        """Tell whether nothing was found, and some element is left unjudged."""
         verdict, questions = self.verdict, Questions(experiment, self.settings.tolerance)
         verdict.trials += len(experiment.patterns)
         self.deferred.clear()
         self._stages(questions)
-        if not (verdict.error or experiment.rejection):
-            verdict.warn(verdict.rows[0], experiment.warnings() + questions.unordered(has_agreed=True))
-            verdict.leave_open(verdict.rows[0], questions.unordered(has_agreed=False))
-            now, before = questions.unjudged(), self.unjudged
-            self.unjudged = (
-                now if before is None else {each: now[each] & before[each] for each in now if each in before}
-            )
-
-    def gaps(self) -> list[Diagnostic]:
-        found = []
-        for param, is_open in (self.unjudged or {}).items():
-            if is_open.any():
-                share = f"{is_open.sum():,} of the {count(is_open.size, 'element')} of `{param.name}`"
-                message = f"{share} cannot be compared: they are never finite, or rounding could make them anything"
-                found.append(Diagnostic("limit", message, last_store(self.function, param), help=_CHOOSE))
-        return found
+        if verdict.error or experiment.rejection:
+            return False
+        verdict.warn(verdict.rows[0], experiment.warnings() + questions.unordered(has_agreed=True))
+        verdict.leave_open(verdict.rows[0], questions.unordered(has_agreed=False))
+        return self.gaps.add(questions)
 
     def _blame_source(self, fault: Diagnostic) -> None:
         setup = self.setup

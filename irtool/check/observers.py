@@ -14,7 +14,7 @@ from irtool.interp.observers import Observer
 from irtool.interp.points import POSITIONS, Action, Points
 from irtool.interp.program import Program
 from irtool.interp.write_conflicts import mark
-from irtool.ir.nodes import Access, Attr, Block, Buffer, Call, Expr, For, Stmt, Var
+from irtool.ir.nodes import Access, Attr, Block, Buffer, Call, Expr, For, If, Stmt, Var
 from irtool.ir.operation import is_op, operator
 from irtool.ir.traverse import own_expressions, subexpressions
 from irtool.ops.arithmetic import Elementwise
@@ -129,6 +129,23 @@ class EmptyReductions(Observer):
 
     def reduce(self, reduction: Reduction, elements: Callable[[Points], Array], points: Points) -> None:
         self._reached.add(reduction.block)
+
+
+class Coverage(Observer):
+    """Finds the sides of the branches on data that no trial takes. Each goes by the place of its first statement."""
+
+    def __init__(self, dataflow: Dataflow) -> None:
+        branches = [stmt for stmt, _ in dataflow.places if isinstance(stmt, If)]
+        on_data = [each for each in branches if any(isinstance(at, Buffer) for at in dataflow.sources(each.condition))]
+        self._starts = {side[0] for each in on_data for side in (each.body, each.orelse) if side}
+        self.unreached = {stmt.span for stmt in self._starts if stmt.span}
+
+    def around(self, stmt: Stmt, action: Action) -> Action:
+        def run(points: Points) -> None:
+            self.unreached.discard(stmt.span)
+            action(points)
+
+        return run if stmt in self._starts else action
 
 
 class AtomicOrder(Observer):

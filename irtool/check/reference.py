@@ -1,13 +1,13 @@
 """Runs the source in wide arithmetic, for the values that every stage is held to."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from functools import lru_cache
 from typing import Final, NamedTuple
 
 from irtool.analysis.accesses import written
 from irtool.check.compare import Expected
 from irtool.check.dataflow import Dataflow
-from irtool.check.observers import AtomicOrder, Drawn, EmptyReductions, FirstReads, Preconditions
+from irtool.check.observers import AtomicOrder, Coverage, Drawn, EmptyReductions, FirstReads, Preconditions
 from irtool.check.runners import alone
 from irtool.diagnostics import Diagnostic, Span
 from irtool.interp.budget import Budget, TooLarge, global_sizes
@@ -29,7 +29,7 @@ class Reference(NamedTuple):
 
     `dropped` gives, for each other trial, where and why the source cannot take its inputs. The source reads the first
     contents of `inputs`. It leaves those of `unsettled` open, since the `empty` reductions may start or not. Those of
-    `unordered` may turn on the order of some atomic.
+    `unordered` may turn on the order of some atomic. No trial runs the statements at `unreached`.
     """
 
     expected: dict[Buffer, Expected]
@@ -41,6 +41,7 @@ class Reference(NamedTuple):
     unordered: dict[Buffer, Span | None]
     overflows: bool
     work: int
+    unreached: Set[Span] = frozenset()
 
 
 @lru_cache(maxsize=2)
@@ -76,8 +77,8 @@ def run_source(
 
     while kept:
         reads, preconditions = FirstReads(stored), Preconditions(dataflow, drawn or Drawn())
-        empty, order = EmptyReductions(program, dataflow), AtomicOrder(program)
-        observers = [reads, preconditions, empty, order, WriteConflicts(program.statements)]
+        empty, order, coverage = EmptyReductions(program, dataflow), AtomicOrder(program), Coverage(dataflow)
+        observers = [reads, preconditions, empty, order, coverage, WriteConflicts(program.statements)]
         own = options._replace(tracks_stores=True, observers=observers)
         given = {param: array[kept] for param, array in arrays.items()} if dropped else arrays
         try:
@@ -103,5 +104,16 @@ def run_source(
         }
         unordered = dataflow.blamed(order.found)
         unsettled = dataflow.affected(each for block in empty.found for each in written(block.init))
-        return Reference(expected, kept, dropped, inputs, unsettled, empty.found, unordered, overflows, outcome.work)
+        return Reference(
+            expected,
+            kept,
+            dropped,
+            inputs,
+            unsettled,
+            empty.found,
+            unordered,
+            overflows,
+            outcome.work,
+            coverage.unreached,
+        )
     return Reference({}, [], dropped, set(arrays), params, [], {}, overflows, 0)

@@ -28,7 +28,8 @@ class Row:
 class Verdict:
     """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on.
 
-    `gaps` are what could not be judged, each with what would settle it.
+    `gaps` are what could not be judged, each with what would settle it. `unreached` are the source's lines at which a
+    side of a branch on data starts that no trial took.
     """
 
     function: str
@@ -41,6 +42,7 @@ class Verdict:
     error: Diagnostic | None = None
     inputs: dict[str, Array] | None = None
     gaps: list[Diagnostic] = field(default_factory=list)
+    unreached: list[int] = field(default_factory=list)
 
     @property
     def result(self) -> Literal["ok", "finding", "inconclusive"]:

@@ -65,6 +65,9 @@ def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
             lines.append(f"Skipped {first.stage.name}{more}: {first.reason}.")
     if verdict.bad is None and not any(row.is_race_free for row in rows):
         lines.append("Missing barriers were not judged, since no stage that ran is fully lowered.")
+    if verdict.unreached:
+        places = f"line{'s' * (len(verdict.unreached) > 1)} {', '.join(map(str, verdict.unreached))}"
+        lines.append(f"No input reached {places} of the source: give one that does with --inputs.")
     sizes = "; ".join(", ".join(f"{name}={value}" for name, value in each.items()) for each in verdict.sizes)
     trials = f"{count(verdict.trials, 'trial')}{f', at {sizes}' * bool(sizes)}"
     if verdict.result == "ok":
@@ -97,6 +100,7 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
         "name": verdict.function,
         "verdict": verdict.result,
         "gaps": [record for each in verdict.gaps for record in records(each)],
+        "unreached_lines": verdict.unreached,
         "first_bad": None if verdict.bad is None else verdict.rows[verdict.bad].stage.name,
         "seed": verdict.seed,
         "trials": verdict.trials,

@@ -92,3 +92,11 @@ def test_a_size_that_is_too_large_to_run_is_a_gap():
         {"n": 3},
         True,
     )
+
+
+@pytest.mark.parametrize(("start", "status"), [("B[i] = 0", 0), ("pass", 4)])
+def test_a_branch_that_no_input_takes_is_listed(irtool, start, status):
+    body = f"{start}\nif A[i] > 0:\n    C[i] = 1\nif A[i] * 3 + A[0] == T.float32(7777.125):\n    B[i] = 1"
+    Path("k.tir").write_text(kernel(nest([("i", 4, "")], body), A=(4,), B=(4,), C=(4,)))
+    result = irtool("check", "k.tir")
+    assert (result[0], "No input reached line 8 of the source" in result[1]) == (status, True)
