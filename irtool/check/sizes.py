@@ -157,12 +157,10 @@ class Sizes:
         for stmt, _ in self.places:
             steering += () if isinstance(stmt, (Store, Let, Axis)) else own_expressions(stmt)
             steering += [index for each in (*sources(stmt), *targets(stmt)) for index in each.indices]
-        steering += [
-            stmt.value
-            for stmt, _ in self.places
-            if isinstance(stmt, Store) and stmt.target.buffer in flow.sources(*steering)
-        ]
-        return [var for var in self.free if var not in flow.sources(*steering)]
+        direct = flow.sources(*steering)
+        stored = [stmt.value for stmt, _ in self.places if isinstance(stmt, Store) and stmt.target.buffer in direct]
+        steers = direct | flow.sources(*stored)
+        return [var for var in self.free if var not in steers]
 
     def sets(self, stages: list[Function], given: list[Function]) -> list[Arguments]:
         """Go below and above the stages' threads, past where they change kernels, and past the `given` ones' tiles."""
