@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from irtool.ir import build
 from irtool.ir.nodes import Access, Allreduce, Axis, Body, Call, Expr, For, Intrinsic, Let, Stmt, Store, Var
 from irtool.ir.operation import Wait, operator
-from irtool.ir.traverse import expressions, loads, operands, own_expressions, reads_memory, subexpressions, walk
+from irtool.ir.traverse import expressions_in, loads, operands, own_expressions, reads_memory, subexpressions, walk
 
 
 def tests_of(stmt: Stmt) -> list[Expr]:
@@ -41,7 +41,7 @@ def sources(stmt: Stmt) -> list[Access]:
 
 def accesses_in(statements: Iterable[Stmt]) -> list[Access]:
     """Return the loads and the targets in some statements' own expressions."""
-    return loads(*(expr for stmt in statements for expr in expressions(stmt)))
+    return loads(*expressions_in(statements))
 
 
 def guarded_loads(expr: Expr, guards: tuple[Expr, ...] = ()) -> Iterator[tuple[Access, tuple[Expr, ...]]]:

@@ -14,7 +14,7 @@ from irtool.interp.numerics import Array
 from irtool.ir.build import DIVISIONS
 from irtool.ir.nodes import Allreduce, Call, Const, Function, Let, Var, While
 from irtool.ir.operation import operator
-from irtool.ir.traverse import expressions, reads_memory, subexpressions, walk
+from irtool.ir.traverse import expressions_in, reads_memory, subexpressions, walk
 from irtool.ir.types import DType
 from irtool.ops.math import Math
 from irtool.ops.warp import WarpReduction
@@ -192,7 +192,7 @@ def thresholds(functions: Iterable[Function]) -> list[float]:
     for function in functions:
         statements = walk(function.body)
         lets = {stmt.var: stmt.value for stmt in statements if isinstance(stmt, Let)}
-        for call in subexpressions(*(expr for stmt in statements for expr in expressions(stmt))):
+        for call in subexpressions(*expressions_in(statements)):
             if isinstance(call, Call) and (call.op in ("max", "min") or operator(call.op).is_test):
                 args = [lets.get(arg, arg) if isinstance(arg, Var) else arg for arg in call.args]
                 if any(arg.dtype.is_float or reads_memory(arg) for arg in args):
@@ -203,11 +203,7 @@ def thresholds(functions: Iterable[Function]) -> list[float]:
 def patterns_for(function: Function, reduces: bool, constants: Iterable[float]) -> Patterns:
     statements = walk(function.body)
     combiners = [expr for stmt in statements if isinstance(stmt, Allreduce) for expr in stmt.reducer.combined]
-    calls = [
-        each
-        for each in subexpressions(*(expr for stmt in statements for expr in expressions(stmt)))
-        if isinstance(each, Call) and each.args
-    ]
+    calls = [each for each in subexpressions(*expressions_in(statements)) if isinstance(each, Call) and each.args]
     in_lets = any(reads_memory(stmt.value) for stmt in statements if isinstance(stmt, Let))
     calls = [call for call in calls if reads_memory(call) or (in_lets and call.uses)] + [
         each for each in subexpressions(*combiners) if isinstance(each, Call)

@@ -21,7 +21,7 @@ from irtool.interp.interpreter import Contents
 from irtool.interp.numerics import Array, differs
 from irtool.interp.program import program_of
 from irtool.ir.nodes import Buffer, Const, Function
-from irtool.ir.traverse import expressions, subexpressions, walk
+from irtool.ir.traverse import expressions_in, subexpressions, walk
 
 _SAME: Final = 2.0**-40  # a relative difference in wide arithmetic that needs no explanation
 _NEAR: Final = 32  # roundings of a float32 or a float64 that need none, once the function is known to be the same
@@ -176,7 +176,7 @@ class Questions:
     def unjudged(self) -> Arrays:
         """Mark the elements that no trial has judged: they were not finite, or rounding could excuse anything."""
         found, reference = {}, self.experiment.reference
-        constants = subexpressions(*(expr for stmt in walk(self.experiment.source.body) for expr in expressions(stmt)))
+        constants = subexpressions(*expressions_in(walk(self.experiment.source.body)))
         may_mask = any(isinstance(each, Const) and isinf(each.value) for each in constants)
         for param, want in reference.expected.items():
             is_told = want.is_written & (~np.isnan(want.value) if may_mask else np.isfinite(want.value))

@@ -8,7 +8,7 @@ from itertools import chain, cycle
 from math import prod
 from typing import Final
 
-from irtool.analysis.effects import sources
+from irtool.analysis.effects import accesses_in
 from irtool.analysis.index_parameters import index_params
 from irtool.analysis.kernels import THREAD_AXES, is_bound, kernels
 from irtool.arith.evaluate import NotEvaluable, evaluate
@@ -16,7 +16,7 @@ from irtool.check.dataflow import Dataflow
 from irtool.diagnostics import UsageError
 from irtool.ir import build
 from irtool.ir.nodes import Alloc, Assert, Axis, Expr, For, Function, If, Let, Store, Var, While
-from irtool.ir.traverse import operands, own_expressions, paths, reads_memory, subexpressions, targets, walk
+from irtool.ir.traverse import operands, own_expressions, paths, reads_memory, subexpressions, walk
 from irtool.runtime.arguments import Arguments, sizes_of_blocks
 from irtool.runtime.drawing import default_scalars
 
@@ -153,12 +153,14 @@ class Sizes:
 
     def _data(self) -> list[Var]:
         """Return the integers on which no address and no control flow depends."""
-        flow, steering = Dataflow(self.function.body), list[Expr]()
-        for stmt, _ in self.places:
+        if not self.free:
+            return []
+        flow, statements = Dataflow(self.function.body), [stmt for stmt, _ in self.places]
+        steering = [index for each in accesses_in(statements) for index in each.indices]
+        for stmt in statements:
             steering += () if isinstance(stmt, (Store, Let, Axis)) else own_expressions(stmt)
-            steering += [index for each in (*sources(stmt), *targets(stmt)) for index in each.indices]
         direct = flow.sources(*steering)
-        stored = [stmt.value for stmt, _ in self.places if isinstance(stmt, Store) and stmt.target.buffer in direct]
+        stored = [stmt.value for stmt in statements if isinstance(stmt, Store) and stmt.target.buffer in direct]
         steers = direct | flow.sources(*stored)
         return [var for var in self.free if var not in steers]
 
@@ -174,7 +176,7 @@ class Sizes:
             found.append(self._affordable(even, threads))
         for name, edge in sorted({each for stage in stages for each in _edges(stage) if each[1] > max(_SMALL)}):
             found += [self._affordable({var: edge + 5}, threads) for var in self.sizes if var.name == name]
-        data, tile = self._data(), max(map(_largest_tile, given))
+        data, tile = self._data(), max(map(_largest_tile, given)) if self.sizes else 0
         lengths = [var for var in self.sizes if var not in data][-_MAX_VARIED:]
         found += [self._affordable({var: 2 * tile + 5}, 0) for var in lengths if tile > threads]
         if len(lengths) > 1:

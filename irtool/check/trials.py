@@ -7,7 +7,7 @@ from typing import Final, NamedTuple
 
 import numpy as np
 
-from irtool.analysis.effects import sources
+from irtool.analysis.effects import accesses_in
 from irtool.analysis.index_parameters import index_params
 from irtool.analysis.kernels import BLOCK_AXES, is_bound
 from irtool.check.dataflow import Dataflow
@@ -16,8 +16,8 @@ from irtool.check.reference import watched
 from irtool.check.sizes import block_size
 from irtool.interp.budget import MAX_ELEMENTS
 from irtool.interp.numerics import Array, convert, register_type
-from irtool.ir.nodes import Access, Alloc, Allreduce, Block, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var
-from irtool.ir.traverse import loads, targets
+from irtool.ir.nodes import Alloc, Allreduce, Block, Buffer, For, Function, Intrinsic, Let, Store, Var
+from irtool.ir.traverse import loads
 from irtool.ir.types import ceil_div
 from irtool.runtime.arguments import Arguments
 from irtool.runtime.drawing import draw_indices, shapes_to_draw
@@ -78,12 +78,9 @@ def _loops_around(dataflow: Dataflow, buffer: Buffer) -> list[Var]:
 def _only_places_loops(dataflow: Dataflow, param: Buffer) -> bool:
     """Tell whether a parameter says where loops start, and is in no loop's length or index by itself."""
     bounds = [(dataflow.sources(loop.start), dataflow.sources(loop.stop)) for loop in dataflow.loops.values()]
-    is_index = any(param in dataflow.sources(*each.indices) for stmt, _ in dataflow.places for each in _accesses(stmt))
+    accesses = accesses_in(stmt for stmt, _ in dataflow.places)
+    is_index = any(param in dataflow.sources(*each.indices) for each in accesses)
     return not is_index and all((param in start) == (param in stop) for start, stop in bounds)
-
-
-def _accesses(stmt: Stmt) -> list[Access]:
-    return [*sources(stmt), *targets(stmt)]
 
 
 def _plan(needed: Patterns, length: int, rows: int, fits: int, count: int | None) -> list[list[str]]:
@@ -116,10 +113,11 @@ def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, cou
     threads = block_size(function)
     _, length, rows = max(layouts.values(), key=lambda layout: layout[1] * layout[2], default=([], 1, 1))
     work = max(1, sum(map(prod, shapes.values())), rows * min(threads, 4 * length))
-    plan = _plan(needed, length, rows, min(_ELEMENTS // work // (1 + bool(scalars)), _MAX_TRIALS), count)
-    patterns = [MIXED_SCALES if LARGE in names[1:] else _MIXED if names[1:] else names[0] for names in plan]
     if draw.is_tame:
         patterns = [*TAME, *["small values, of another kind in each input"] * 8 * (work < _ELEMENTS // 8)]
+    else:
+        plan = _plan(needed, length, rows, min(_ELEMENTS // work // (1 + bool(scalars)), _MAX_TRIALS), count)
+        patterns = [MIXED_SCALES if LARGE in names[1:] else _MIXED if names[1:] else names[0] for names in plan]
 
     arrays = {}
     for param, shape in shapes_to_draw(function, scalars, len(patterns), MAX_ELEMENTS).items():

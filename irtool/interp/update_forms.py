@@ -10,26 +10,9 @@ from irtool.analysis.accesses import written
 from irtool.analysis.effects import accesses_in, may_fault
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.nodes import (
-    Access,
-    Body,
-    Buffer,
-    Call,
-    Expr,
-    If,
-    Let,
-    Stmt,
-    Store,
-    Var,
-)
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, If, Let, Stmt, Store, Var
 from irtool.ir.operation import is_op
-from irtool.ir.traverse import (
-    body_uses,
-    reads_memory,
-    substitute,
-    uses,
-    walk,
-)
+from irtool.ir.traverse import body_uses, reads_memory, substitute, uses, walk
 from irtool.ops.arithmetic import Combiner, combiner
 from irtool.ops.atomic import AtomicOp
 from irtool.ops.composite import is_composite

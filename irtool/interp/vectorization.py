@@ -22,30 +22,8 @@ from irtool.ir import build
 from irtool.ir.addressing import footprint
 from irtool.ir.equal import same_exprs
 from irtool.ir.loops import trip_count
-from irtool.ir.nodes import (
-    Access,
-    Alloc,
-    Axis,
-    Block,
-    Body,
-    Buffer,
-    Expr,
-    For,
-    If,
-    Let,
-    Stmt,
-    Store,
-    Var,
-    While,
-)
-from irtool.ir.traverse import (
-    body_uses,
-    children,
-    has_warp_call,
-    loads,
-    own_expressions,
-    walk,
-)
+from irtool.ir.nodes import Access, Alloc, Axis, Block, Body, Buffer, Expr, For, If, Let, Stmt, Store, Var, While
+from irtool.ir.traverse import body_uses, children, has_warp_call, loads, own_expressions, walk
 from irtool.reduction.blocks import Reduction
 
 _MAX_PRIVATE: Final = 4096  # elements

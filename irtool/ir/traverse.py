@@ -147,6 +147,11 @@ def expressions(stmt: Stmt) -> list[Expr]:
     return found
 
 
+def expressions_in(statements: Iterable[Stmt]) -> list[Expr]:
+    """Return the `expressions` of each of some statements."""
+    return [expr for stmt in statements for expr in expressions(stmt)]
+
+
 def own_expressions(stmt: Stmt) -> list[Expr]:
     """Like `expressions`, without a block's hints."""
     return ([stmt.where] if stmt.where else []) if type(stmt) is Block else expressions(stmt)

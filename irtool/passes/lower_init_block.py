@@ -35,7 +35,7 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.loops import repeat_loops
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Function, If, Stmt, Store
-from irtool.ir.traverse import expressions, splice, walk
+from irtool.ir.traverse import expressions_in, splice, walk
 from irtool.ir.types import BOOL
 from irtool.passes.order import require_thread_reductions_lowered
 from irtool.passes.reducing.blocks import rewrite_reductions, without_init
@@ -66,7 +66,7 @@ def _lower(reduction: Reduction) -> tuple[Stmt, Body] | None:
     outputs = Outputs(reduction, root)
     before: Body = ()
     first: Body = ()
-    if outputs.guard and outputs.is_isolated(expr for stmt in walk(block.init) for expr in expressions(stmt)):
+    if outputs.guard and outputs.is_isolated(expressions_in(walk(block.init))):
         start = build.guarded(outputs.guard, outputs.body_at_output(block.init), block.init[0].span)
         before = repeat_loops(outputs.loops, start)
     elif outputs.guard:

@@ -66,6 +66,7 @@ from irtool.ir.traverse import (
     body_uses,
     children,
     expressions,
+    expressions_in,
     map_parts,
     paths,
     replace,
@@ -94,7 +95,7 @@ def serialize_threads(function: Function, target: Target) -> Function:
     function = lift_thread_binding(replace(function, body=_without_attrs(function.body)), target)
     analyzer = Simplifier(function)
     function = map_kernels(function, lambda kernel: _BarrierFission(kernel, analyzer).run(), analyzer.learn)
-    used = NOTHING.union(*[expr.uses for stmt in walk(function.body) for expr in expressions(stmt)])
+    used = NOTHING.union(*[expr.uses for expr in expressions_in(walk(function.body))])
     body = rewrite(
         function.body, lambda s: () if isinstance(s, (Alloc, View)) and s.buffer.storage not in used else None
     )
