@@ -308,8 +308,10 @@ def bench(
         if check:
             experiment = Experiment(_entry(module), arguments, one_trial(arguments), job.target, max_work=max_work)
             runner = on_backend(gpu, job.target, time_limit)
-            if mismatch := Questions(experiment, Tolerance()).ask(job.function, runner, is_compiled=True).finding:
+            questions = Questions(experiment, Tolerance())
+            if mismatch := questions.ask(job.function, runner, is_compiled=True).finding:
                 raise mismatch
+            check = not (questions.unjudged() or questions.unordered(has_agreed=False))
         return time_job(job, arguments.chosen, check)
 
 

@@ -154,6 +154,11 @@ def test_bench_puts_back_the_inputs_that_a_kernel_changes(irtool, fake_gpu):
     assert irtool("bench", "once.tir")[0] == 0
 
 
+def test_bench_does_not_call_a_result_checked_that_is_never_finite(irtool, fake_gpu):
+    Path("nan.tir").write_text(kernel("B[0] = T.sqrt(A[0] - T.float32(1000))", A=(1,), B=(1,)))
+    assert irtool("bench", "nan.tir")[1].endswith("The result was not checked.\n")
+
+
 def test_bench_does_not_time_a_wrong_result(irtool, monkeypatch, fake_gpu):
     compile_cuda = nvrtc.compile_cuda
     monkeypatch.setattr(nvrtc, "compile_cuda", lambda text, sm: compile_cuda(text.replace("< 1000", "< 999", 2), sm))
