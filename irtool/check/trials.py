@@ -124,7 +124,7 @@ def draw_trials(function: Function, scalars: Mapping[Var, float], seed: int, cou
         axes, length, rows = layouts[param]
         if param in indices:
             use = indices[param]
-            repeats = [use.accumulates and (len(patterns) == 1 or at % 2 == 1) for at in range(len(patterns))]
+            repeats = [use.accumulates and at % 2 != (patterns[0] == _MIXED) for at in range(len(patterns))]
             arrays[param] = np.stack(
                 [draw_indices(random, use, param, shape, scalars, draw.reach, each) for each in repeats]
             )

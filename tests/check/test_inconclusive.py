@@ -8,6 +8,7 @@ import pytest
 from helpers import kernel, nest
 
 from irtool import api
+from irtool.check.trials import Draw, draw_trials
 
 ROOT = "for i in range(8):\n    B[i] = T.sqrt(A[i] - T.float32(5000000)) * W[i]"
 NEVER_FINITE = kernel(ROOT, A=(8,), W=(8,), B=(8,))
@@ -100,3 +101,11 @@ def test_a_branch_that_no_input_takes_is_listed(irtool, start, status):
     Path("k.tir").write_text(kernel(nest([("i", 4, "")], body), A=(4,), B=(4,), C=(4,)))
     result = irtool("check", "k.tir")
     assert (result[0], "No input reached line 8 of the source" in result[1]) == (status, True)
+
+
+def test_a_large_scatter_add_gets_repeated_indices_with_ordinary_values():
+    body = "for i, k in T.grid(512, 256):\n    B[I[i], k] += T.exp(A[i, k])"
+    (function,) = api.parse(kernel(body, I=((512,), "int32"), A=(512, 256), B=(512, 256))).functions
+    arrays, patterns = draw_trials(function, {}, 0, None, Draw())
+    assert patterns[:2] == ["a different pattern in each row", "of another scale in each row"]
+    assert len(np.unique(arrays[function.params[0]][0])) < 512
