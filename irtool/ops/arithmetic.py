@@ -155,22 +155,29 @@ OPERATIONS: Final = (
     _comparison("<=", "LE", "less_equal"),
     _comparison(">", "GT", "greater"),
     _comparison(">=", "GE", "greater_equal"),
-    Combiner(**_infix("|", "bitwise_or", 5, operator.or_), domain=_BITS, ufunc="bitwise_or", identity=lambda _: 0),
     Combiner(
-        **_infix("^", "bitwise_xor", 6, operator.xor),
+        **_infix("|", "BitwiseOr bitwise_or", 5, operator.or_), domain=_BITS, ufunc="bitwise_or", identity=lambda _: 0
+    ),
+    Combiner(
+        **_infix("^", "BitwiseXor bitwise_xor", 6, operator.xor),
         domain=_BITS,
         ufunc="bitwise_xor",
         identity=lambda _: 0,
         is_idempotent=False,
     ),
-    Combiner(**_infix("&", "bitwise_and", 7, operator.and_), domain=_BITS, ufunc="bitwise_and", identity=lambda _: -1),
+    Combiner(
+        **_infix("&", "BitwiseAnd bitwise_and", 7, operator.and_),
+        domain=_BITS,
+        ufunc="bitwise_and",
+        identity=lambda _: -1,
+    ),
     Elementwise(
-        **_infix("<<", "shift_left", 8, lambda a, b: a << b if 0 <= b < 64 else 0),
+        **_infix("<<", "LShift shift_left", 8, lambda a, b: a << b if 0 <= b < 64 else 0),
         domain="integers",
         array="left_shift",
     ),
     Elementwise(
-        **_infix(">>", "shift_right", 8, lambda a, b: a >> (b if b >= 0 else 64)),
+        **_infix(">>", "RShift shift_right", 8, lambda a, b: a >> (b if b >= 0 else 64)),
         domain="integers",
         array="right_shift",
     ),
@@ -197,7 +204,7 @@ OPERATIONS: Final = (
         domain="integers",
         array="mod",
     ),
-    Elementwise(**_infix("~", "bitwise_not", UNARY, operator.invert), arity=1, domain=_BITS, array="invert"),
+    Elementwise(**_infix("~", "BitwiseNot bitwise_not", UNARY, operator.invert), arity=1, domain=_BITS, array="invert"),
     Elementwise(
         name="truncmod",
         spellings=("truncmod", "Mod"),

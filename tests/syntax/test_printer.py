@@ -27,7 +27,8 @@ def test_floats_keep_their_bits(spelling):
     "body",
     [
         "B[0] = T.Add(B[1], 0) + T.Mul(2, 3) + T.Min(1, 2) + T.Div(B[1], 2) + T.FloorDiv(1, 0)",
-        "B[0] = B[1] - (B[0] - 1) * -1 + T.bitwise_not(5)",
+        "B[0] = B[1] - (B[0] - 1) * -1 + T.BitwiseNot(5)",
+        "B[0] = T.LShift(1, 3) + T.RShift(B[1], 0) + T.BitwiseAnd(1, 2) + T.BitwiseOr(1, 2) + T.BitwiseXor(1, 2)",
         "if (B[0] < 1) == (B[1] < 1) and (not B[0] < 2 or T.LT(1, 2)):\n    B[0] = 1",
         "if B[0] < 1:\n    B[0] = 1\nelif B[1] > 0:\n    T.evaluate(0)",
         "for i in T.unroll(2, 9, step=3):\n    for j in range(i):\n        B[0] = j",
