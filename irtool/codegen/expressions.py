@@ -233,7 +233,7 @@ class ExpressionWriter:
                 return self.convert(args[0], source, dtype)
             case "reinterpret":
                 return self.helped("bits", (source, dtype), *args)
-            case "likely":
+            case "likely" | "tvm_thread_invariant":
                 return args[0]
             case "not" | "~":
                 return (

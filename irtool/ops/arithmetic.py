@@ -231,4 +231,11 @@ OPERATIONS: Final = (
         },
     ),
     Elementwise(name="likely", summary="Its operand", arity=1, domain="booleans", compute=bool, array=lambda _, a: a),
+    Elementwise(
+        name="tvm_thread_invariant",
+        summary="Its operand, which must be the same in all of a block's threads",
+        arity=1,
+        compute=lambda a: a,
+        array=lambda _, a: a,
+    ),
 )

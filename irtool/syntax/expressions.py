@@ -9,6 +9,7 @@ from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
 from irtool.ir.operation import Operator, StatementOp, spelled
+from irtool.ir.traverse import substitute
 from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
 from irtool.ops.macro import Macro
@@ -380,6 +381,15 @@ def _extern(context: Context, call: Syntax) -> Expr:
     )
 
 
+def _let(context: Context, call: Syntax) -> Expr:
+    bound = arguments(call, "expr where", 2)
+    ((name, syntax),) = bound["where"].parts
+    var = expect(context, name, Var, "a variable")
+    if var in context.sizes:
+        context.sizes.remove(var)
+    return require_small(substitute(expression(context, bound["expr"]), {var: expression(context, syntax)}), call.span)
+
+
 def _reducer(context: Context, call: Syntax) -> Reducer:
     bound = arguments(call, "combiner identity", 2)
     combiner, identity = bound["combiner"], tuple(expression(context, each) for each in items(bound["identity"]))
@@ -418,6 +428,7 @@ _SPECIAL: Final[dict[str, Callable[[Context, Syntax], object]]] = {
     **dict.fromkeys(("Ramp", "ramp"), _ramp),
     **dict.fromkeys(("Broadcast", "broadcast"), _broadcast),
     "abs": _absolute,
+    "Let": _let,
     "Shuffle": _pick,
     "comm_reducer": _reducer,
     "target": _target,
