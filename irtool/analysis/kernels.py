@@ -19,6 +19,7 @@ from irtool.ir.nodes import (
     Block,
     Body,
     Buffer,
+    Const,
     Expr,
     For,
     Function,
@@ -39,6 +40,7 @@ from irtool.ir.traverse import (
     own_expressions,
     reads_memory,
     replace,
+    substitute,
     unless_same,
     uses,
 )
@@ -65,10 +67,16 @@ class Kernel:
 
     def extent(self, axis: str) -> Expr:
         """Return how many threads or blocks are launched along an axis: what its widest loop needs."""
-        first, *rest = [loop.stop for loop in self.bindings.get(axis, ())] or [build.ONE]
+        first, *rest = [self.width(loop) for loop in self.bindings.get(axis, ())] or [build.ONE]
         for other in rest:
             first = first if same_expr(first, other) else build.binary("max", first, other)
         return first
+
+    def width(self, loop: For) -> Expr:
+        """Return a bound loop's extent as the host computes it, with the kernel's own lets written out."""
+        if type(loop.stop) is Const or self.body[0] is loop:
+            return loop.stop
+        return _with_lets_written_out(loop.stop, loop, self.body) or loop.stop
 
     def varies(self, axis: str) -> bool:
         return build.int_value(self.extent(axis)) != 1
@@ -77,6 +85,17 @@ class Kernel:
         """Return the variables that tell a block's threads apart, each with its axis."""
         axes = [axis for axis in self.bindings if axis in THREAD_AXES and self.varies(axis)]
         return {loop.var: axis for axis in axes for loop in self.bindings[axis]}
+
+
+def _with_lets_written_out(expr: Expr, place: Stmt, body: Body) -> Expr | None:
+    """Substitute the lets that are in scope at a statement. Return None if that is not in the body."""
+    for at, stmt in enumerate(body):
+        found = expr if stmt is place else _with_lets_written_out(expr, place, children(stmt)) if stmt.BODIES else None
+        if found:
+            for let in reversed(body[:at]):
+                found = substitute(found, {let.var: let.value}) if isinstance(let, (Let, Axis)) else found
+            return found
+    return None
 
 
 def is_bound(stmt: Stmt) -> bool:

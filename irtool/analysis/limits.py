@@ -40,7 +40,7 @@ def check_bindings(kernel: Kernel) -> None:
     inner = declared_variables(kernel.body)
     for stmt, above in paths(kernel.body):
         if type(stmt) is For and is_bound(stmt):
-            if reads_memory(stmt.stop) or not inner.isdisjoint(stmt.stop.uses):
+            if reads_memory(width := kernel.width(stmt)) or not inner.isdisjoint(width.uses):
                 message = "the number of threads must be known before the kernel starts"
                 raise Diagnostic("illegal", message, stmt.span, help="bind a loop of fixed extent, and guard its body")
             _check_nesting(stmt, [outer for outer in above if type(outer) is For and outer.thread == stmt.thread])

@@ -39,6 +39,8 @@ class Uniformity:
         self.agreed = set(agreed)
         self._body = body
         self._axes: dict[Var | Buffer, Axes] = {}
+        self._promises: dict[Expr, bool] = {}
+        """For each `T.tvm_thread_invariant`, whether all threads reach it. It says nothing of those that do not."""
         self._is_stable = False
 
     def of(self, *exprs: Expr) -> Axes:
@@ -65,6 +67,8 @@ class Uniformity:
         if self.agreed:
             parts = (clause for expr in exprs if expr not in self.agreed for clause in build.clauses(expr))
             exprs = tuple(clause for clause in parts if clause not in self.agreed)
+        if self._promises:
+            exprs = tuple(expr for expr in exprs if not self._promises.get(expr))
         if has_warp_call(*exprs):
             return _DIVERGENT
         return UNIFORM.union(*[self._axes.get(symbol, UNIFORM) for expr in exprs for symbol in expr.uses])
@@ -82,9 +86,11 @@ class Uniformity:
 
     def _transfer(self, stmt: Stmt, control: Axes) -> None:
         if isinstance(stmt, (Let, Axis)):
+            self._note_promises([stmt.value], control)
             self._widen(stmt.var, self._known(stmt.value))
         elif stmt.BODIES:
-            tested = self._known(*tests_of(stmt))
+            self._note_promises(tests := tests_of(stmt), control)
+            tested = self._known(*tests)
             if type(stmt) is For:
                 is_own = stmt.thread in THREAD_AXES and build.int_value(stmt.stop) != 1
                 self._widen(stmt.var, frozenset((stmt.thread,)) if is_own else tested)
@@ -93,6 +99,12 @@ class Uniformity:
             for target in targets(stmt):
                 if is_private(target.buffer) if type(stmt) is Intrinsic else target.buffer.space == "local":
                     self._store(stmt, target.buffer, control | self._stored(stmt, target))
+
+    def _note_promises(self, exprs: list[Expr], control: Axes) -> None:
+        for expr in exprs:
+            is_promise = type(expr) is Call and expr.op == "tvm_thread_invariant"
+            if is_promise and self._promises.setdefault(expr, True) and control:
+                self._promises[expr] = self._is_stable = False
 
     def _stored(self, stmt: Stmt, target: Access) -> Axes:
         """Return the axes along which a stored value, or the element that gets it, may differ."""

@@ -184,7 +184,7 @@ class KernelWriter(ThreadWriter):
         return build.TRUE if self.lanes and _names_lanes(loop.body) else super().exit_test(loop)
 
     def _launch(self, loop: ir.For) -> None:
-        is_narrow = not same_expr(loop.stop, self.kernel.extent(loop.thread))
+        is_narrow = not same_expr(self.kernel.width(loop), self.kernel.extent(loop.thread))
         if is_narrow or any(loop.var in uses(stmt) for stmt in loop.body):
             self.let(loop.var, loop.thread)
         self.arithmetic.limit(loop.var, 0, build.int_value(self.kernel.extent(loop.thread)) or INT32.highest)

@@ -7,7 +7,7 @@ import numpy as np
 
 from irtool.analysis.effects import may_fault
 from irtool.diagnostics import Diagnostic, Span
-from irtool.interp import accesses, warps
+from irtool.interp import accesses, invariants, warps
 from irtool.interp.arithmetic import ArrayFunction
 from irtool.interp.numerics import Array
 from irtool.interp.observers import Observer
@@ -83,6 +83,8 @@ class Translator:
                 decided = Const(not record.identity(call.dtype), call.dtype)
                 sides = (decided, call.args[1]) if decided.value else (call.args[1], decided)
                 return self._choice(call.args[0], *sides, is_lazy=True)
+            case Elementwise(name="tvm_thread_invariant"):
+                return invariants.checked(self.value(call.args[0]), self.span)
             case Elementwise():
                 return self._elementwise(call, record)
             case Structural():

@@ -4,8 +4,9 @@ Under `T.thread_binding`, a statement ends in all threads before the next begins
 that. Two accesses need one between them if either is a store and two threads may meet at one element, in shared or
 in global memory, in one iteration of a loop or in different iterations. Each barrier goes as late and as far out as it can,
 so that it serves the most. Threads of one warp get a warp barrier. A branch that only some threads take is split
-around a barrier in it. But where threads use mbarriers in such branches, what passes between those is left to that
-protocol, and each branch gets a named barrier for its own needs.
+around a barrier in it, and a loop that they leave at different times runs until the last has left. But where threads
+use mbarriers in such branches, what passes between those is left to that protocol, and each branch gets a named barrier
+for its own needs. A kernel that is a launch already gets barriers for shared memory only, as it would from TVM.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -37,7 +38,7 @@ from typing import Annotated
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses, written
 from irtool.analysis.barriers import BarrierPlacer, Level, is_update
-from irtool.analysis.kernels import Kernel, map_kernels, outer_threads
+from irtool.analysis.kernels import Kernel, is_launch, map_kernels, outer_threads
 from irtool.analysis.races import refuse_racing_update
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.warp_specialization import PartitionBarrierPlacer, partitions_in
@@ -77,6 +78,9 @@ def insert_barriers(
         for _, (*loads, last) in groupby(refs, key=lambda ref: ref.stmt):
             if any(is_update(load, last) for load in loads):
                 refuse_racing_update(analyzer, last, fixed)
+        if all(map(is_launch, nest)):
+            storages = {buffer for buffer in storages if buffer.space == "shared"}
+            refs = [ref for ref in refs if ref.buffer.storage in storages]
         uniform = fixed | ({loop.var for loop in nest} - kernel.thread_variables().keys())
         lanes = target.usable_lanes if warp else 1
         for partition in partitions_in(kernel.body) if kernel.thread_variables() else ():

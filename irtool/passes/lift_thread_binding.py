@@ -33,7 +33,7 @@ depends on the thread outside it, and a kernel whose blocks would have to wait f
 from irtool.analysis.accesses import read, written
 from irtool.analysis.control import controls
 from irtool.analysis.dependence import paired_with_first
-from irtool.analysis.effects import declared_variables, is_collective, waits
+from irtool.analysis.effects import declared_variables, is_collective, sources, waits
 from irtool.analysis.kernels import BLOCK_AXES, GPU_AXES, THREAD_AXES, Kernel, is_bound, map_kernels, thread_nest
 from irtool.analysis.limits import check_bindings, check_launch
 from irtool.analysis.uniformity import Uniformity
@@ -42,8 +42,8 @@ from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.addressing import may_alias_itself
 from irtool.ir.equal import same_expr, surely
-from irtool.ir.loops import enclose, perfect_nest
-from irtool.ir.nodes import Allreduce, Attr, Body, Const, Expr, For, Function, LoopKind, Stmt, Var
+from irtool.ir.loops import enclose
+from irtool.ir.nodes import Alloc, Allreduce, Attr, Body, Const, Expr, For, Function, Let, LoopKind, Stmt, Var, View
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import (
     Substitution,
@@ -139,6 +139,7 @@ class _Lifter:
 
     def _thread_loop(self, loop: For, above: Body) -> Body:
         thread, width = self.nest[loop.thread].var, self.nest[loop.thread].stop
+        loop = replace(loop, stop=self.kernel.width(loop))
         outers = [outer for outer in above if isinstance(outer, For) and outer.thread == loop.thread]
         for outer in outers:
             self._require_cooperative(loop, outer, above)
@@ -173,9 +174,17 @@ class _Lifter:
             )
 
 
+def _loops_around_all(body: Body) -> list[For]:
+    """Return the bound loops, and those of one iteration, that enclose all of a body but its declarations."""
+    match [stmt for stmt in body if not isinstance(stmt, (Alloc, View, Let)) or sources(stmt)]:
+        case [For() as loop] if is_bound(loop) or build.is_single(loop):
+            return [loop, *_loops_around_all(loop.body)]
+    return []
+
+
 def _require_independent_blocks(kernel: Kernel) -> None:
     """Refuse loops over blocks that follow each other, or repeat, and pass values through global memory."""
-    outer = perfect_nest(kernel.body, lambda loop, _: is_bound(loop) or build.is_single(loop)).loops
+    outer = _loops_around_all(kernel.body)
     inner = [loop for axis in BLOCK_AXES if kernel.varies(axis) for loop in kernel.bindings[axis] if loop not in outer]
     if not inner:
         return

@@ -27,15 +27,14 @@ After:
         for tx in range(60):
             B[tx] = row[63 - tx] - own[tx]
 
-It needs barriers to be inserted first. It refuses shuffles, and a warp barrier in a loop whose length depends on what
-each thread has read.
+It needs barriers to be inserted first. It refuses shuffles.
 """
 
 from collections import Counter
 
 from irtool.analysis.control import controls
 from irtool.analysis.effects import tests_of, waits
-from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels
+from irtool.analysis.kernels import THREAD_AXES, Kernel, is_launch, map_kernels, outer_threads
 from irtool.analysis.limits import check_instructions
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.linear import Linear
@@ -150,10 +149,10 @@ class _BarrierFission:
             return enclose(self.blocks, _expanded(body))
         barriers: set[Stmt] = {stmt for stmt in walk(self.body) if is_op(stmt, BarrierOp)}
         self.analyzer.learn(*self.nest)
-        body = Hoister(barriers, self.uniformity, self.analyzer).hoist(self.body)
-        self.uniformity = _uniformity(enclose(self.nest, body))
+        body = Hoister(barriers, self.uniformity, self.analyzer).hoist(enclose(self.nest, self.body))
+        self.uniformity = _uniformity(body)
         self.own = {loop.var for loop in self.threads}
-        body = self._cut(body)
+        body = self._cut(outer_threads(body).body)
         slots = ThreadStorage(self.threads, body, {symbol for symbol in self.own if self.users[symbol] > 1})
         body = self._with_loops(body, slots)
         has_threads = build.all_of(build.binary(">", loop.stop, 0) for loop in self.threads)

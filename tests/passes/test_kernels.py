@@ -213,3 +213,17 @@ def test_a_guard_near_the_end_of_its_type_wraps(target):
     body = 'if tx + (T.min_value("int32") - 2 * n) < 5:\n    B[tx] = 7'
     text = kernel(nest([("tx", 8, "threadIdx.x")], body), B=((8,), "int32"), n="int32")
     check(text, {"B": np.zeros(8, "int32"), "n": np.array(3)}, {"B": [0] * 6 + [7] * 2}, target=target)
+
+
+@pytest.mark.parametrize("target", ["c", "cuda"])
+@pytest.mark.parametrize("root", ["", "with T.sblock():\n    T.evaluate(0)\n"])
+def test_an_extent_may_use_the_lets_of_its_own_kernel(target, root):
+    body = """for sweep in range(3):
+    tx = T.launch_thread("threadIdx.x", 8)
+    width: T.let = 1 << sweep
+    blocks: T.let = 8 // width
+    bx = T.launch_thread("blockIdx.x", blocks)
+    A[bx * 8 + tx] = A[bx * 8 + tx] + width"""
+    want = np.repeat([7, 7, 3, 3, 1, 1, 1, 1], 8)
+    lowered = check(kernel(root + body, A=(64,)), {"A": np.zeros(64)}, {"A": want}, target=target)
+    assert target == "c" or "dim3(" in api.emit(lowered)
