@@ -10,17 +10,18 @@ from os import PathLike
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, NamedTuple, TypeVar
 
-from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest
+from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_in, suggest, together
 from irtool.ir import build
 from irtool.ir.nodes import Function, Module
 from irtool.ir.traverse import bind_sizes, replace
 from irtool.ir.types import SCALARS
+from irtool.link.modules import read_module
 from irtool.runtime.backends import MAX_WORK, TIME_LIMIT, Backend, Job, find_backend
 from irtool.syntax.coercion import literal
 from irtool.syntax.context import Definitions
 from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
-from irtool.syntax.printer import print_module, text_of
-from irtool.syntax.reader import read_module, require_function
+from irtool.syntax.printer import head_lines, print_module, tail_lines, text_of
+from irtool.syntax.reader import Script, require_function
 from irtool.target.devices import Target, parse_target, target_of
 from irtool.workers import jobs_for, spread
 
@@ -79,21 +80,40 @@ class Results(NamedTuple):
 
 def parse(text: str, name: str = "<text>", *, function: str | None = None, sizes: Sizes | None = None) -> Module:
     """Read a module from text. If its name ends in `.py`, the code around the kernels is skipped."""
-    return read(_source(name, text), function, sizes or {})
+    return whole(read(_source(name, text), function, sizes or {}))
 
 
 def load(file: str | PathLike[str] | IO[str], *, function: str | None = None, sizes: Sizes | None = None) -> Module:
     """Read a module from a path, or from a file that is open. The keywords are `--function` and `-D`."""
-    return read(read_source(file), function, sizes or {})
+    return whole(read(read_source(file), function, sizes or {}))
 
 
-def read(source: Source, function: str | None, sizes: Sizes, is_foreign: bool = False) -> Module:
-    """In a text that `is_foreign`, another compiler may have renamed a size, or the only function."""
-    definitions = Definitions(sizes)
-    module = read_module(source, function, definitions, or_sole=is_foreign)
+def read(source: Source, function: str | None, sizes: Sizes, is_foreign: bool = False, links: bool = True) -> Module:
+    """Return the functions that can be read, and the `faults` of the others. Unless it `links`, they stay as written.
+
+    In a text that `is_foreign`, another compiler may have renamed a size, or the only function.
+    """
+    script = Script(source, definitions := Definitions(sizes))
+    if not script.texts:
+        missing = Diagnostic("syntax", f"{source.name} holds no {'TIR ' * bool(script.relax)}function", (0, 0))
+        missing.source, missing.help = source, "a function starts with `@T.prim_func`"
+        raise missing
+    only = function and not (is_foreign and len(script.texts) == 1) and require_function(function, script.texts)
+    module = read_module(script, only or None, links)
     symbolic = _symbolic_names(module) if sizes else set()
-    left = [name for name in sizes if name in symbolic or not (is_foreign or name in definitions.taken)]
+    is_lenient = is_foreign or bool(module.faults)
+    left = [name for name in sizes if name in symbolic or not (is_lenient or name in definitions.taken)]
     return bind(module, {name: sizes[name] for name in left}) if left else module
+
+
+def whole(module: Module) -> Module:
+    """Raise the faults of a module's functions, if it has any."""
+    if not module.faults:
+        return module
+    first = together(module.faults.values())
+    if module.functions and module.source and module.source.name.endswith(".py"):
+        first.notes.append(f"`--function {module.functions[0].name}` reads only that kernel")
+    raise first
 
 
 def read_source(file: str | PathLike[str] | IO[str]) -> Source:
@@ -201,9 +221,10 @@ def lower(
 
 def lowered_text(module: Module, passes: str | None = None, target: str | None = None, *, jobs: int = 1) -> str:
     """Return the text of a lowered module. With several `jobs`, forked processes share a large one's functions."""
-    head = text(replace(module, functions=()))
-    parts = _in_shares(lambda share: text(lower(share, passes, target).module).removeprefix(head), module, jobs)
-    return head + "\n".join(parts)
+    bare = replace(module, attrs={}, verbatim=())
+    head = text_of(head_lines(bare))
+    parts = _in_shares(lambda share: text(lower(share, passes, target).module).removeprefix(head), bare, jobs)
+    return text_of(head_lines(module)) + "\n".join(parts) + text_of(tail_lines(module))
 
 
 def _in_shares(work: Callable[[Module], _T], module: Module, jobs: int) -> list[_T]:
@@ -355,15 +376,19 @@ def check(
     atol: float | None = None,
     time_limit: float = TIME_LIMIT,
     max_work: int = MAX_WORK,
-    read: Callable[[Path], Module] = load,
+    function: str | None = None,
+    sizes: Sizes | None = None,
+    read: Callable[[Path], Source] = read_source,
 ) -> list[Verdict]:
     """Run every stage against what the source means, and return a verdict on each function.
 
     The stages of a module are what the passes make of it; or, with `against` as its source, the module alone. Those of
-    a folder are its numbered dumps, which `read` reads; the first is the source, unless `against` is.
+    a folder are its numbered dumps, which `read` opens, with `function` and `sizes` as for `load`. The first dump that
+    holds a function is its source, unless `against` is.
     """
-    from irtool.check.checking import Dumps, check_dumps, check_passes, read_dumps
+    from irtool.check.checking import check_histories, check_passes
     from irtool.check.compare import Tolerance
+    from irtool.check.dumps import Histories, read_dumps, version_in
     from irtool.check.settings import Settings
     from irtool.check.stages import LOWERED
 
@@ -373,11 +398,19 @@ def check(
         return check_passes(subject, passes, machine, settings)
     if passes:
         raise UsageError("another compiler's output is checked as it is: leave --passes out")
-    dumps: Dumps = [(LOWERED, subject)] if isinstance(subject, Module) else read_dumps(Path(subject), read)
-    dumps = [("source", against), *dumps] if against else dumps
-    if isinstance(source := dumps[0][1], Diagnostic):
-        raise source
-    return check_dumps(source, dumps, machine, settings)
+    numbers = {name: value for name, value in (sizes or {}).items() if not isinstance(value, str)}
+    histories = Histories(lambda each: _bound(each, numbers), function)
+    if against:
+        histories.start(against)
+    if isinstance(subject, Module):
+        found = histories.follow(())
+        for history in found:
+            history.versions.append(version_in(subject, history.name, LOWERED))
+    else:
+        found = histories.follow(read_dumps(Path(subject), lambda path: Script(read(path), Definitions(sizes or {}))))
+    if not found:
+        raise UsageError(f"no dump holds {f'a function `{function}`' if function else 'a TIR function'}")
+    return check_histories(found, machine, settings)
 
 
 def define_pass(run: _Run) -> _Run:
@@ -417,7 +450,10 @@ def _prepare(
 
 
 def _entry(module: Module) -> Function:
+    names = [*(each.name for each in module.functions), *module.faults]
     for function in module.functions:
-        if len(module.functions) == 1 or function.name == "main":
+        if len(names) == 1 or function.name == "main":
             return function
-    raise UsageError(f"choose a function with --function: there are {', '.join(f.name for f in module.functions[:8])}")
+    if "main" in names:
+        raise module.faults["main"]
+    raise UsageError(f"choose a function with --function: there are {', '.join(names[:8])}")

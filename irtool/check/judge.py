@@ -24,7 +24,7 @@ from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
 from irtool.runtime.backends import find_backend
-from irtool.target.devices import Target
+from irtool.target.devices import CPU, Target
 
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")
@@ -59,6 +59,22 @@ def judge(
                 run.start(arguments, is_last_chance=at == len(sets) - 1 and not verdict.sizes)
     if not verdict.error:
         gaps.report(verdict)
+    return _unless_a_gap(verdict)
+
+
+def unread(name: str, stage: Stage) -> Verdict:
+    """Return the verdict on a function whose source is only the reason why it cannot be run."""
+    assert isinstance(stage.function, Diagnostic)
+    return _unless_a_gap(Verdict(name, CPU, 0, [Row(stage, "refused")], bad=0, error=stage.function))
+
+
+def _unless_a_gap(verdict: Verdict) -> Verdict:
+    """What irtool lacks is no finding."""
+    if verdict.error and verdict.bad is not None:
+        faults = [verdict.error, *verdict.error.others]
+        if all(fault.code == "unsupported" for fault in faults):
+            row, verdict.error.others, verdict.error, verdict.bad = verdict.rows[verdict.bad], [], None, None
+            verdict.leave_open(row, faults)
     return verdict
 
 

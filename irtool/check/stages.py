@@ -5,13 +5,24 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Final, NamedTuple
 
+from irtool.check.dumps import Version
 from irtool.diagnostics import Diagnostic, Source
+from irtool.ir import build
 from irtool.ir.addressing import footprint
-from irtool.ir.nodes import Function, Module, View
-from irtool.ir.traverse import Substitution, replace, substitute_body, walk
+from irtool.ir.nodes import Body, Call, Expr, Function, View
+from irtool.ir.traverse import (
+    Substitution,
+    map_body,
+    map_operands,
+    map_parts,
+    reads_memory,
+    replace,
+    substitute_body,
+    walk,
+)
 from irtool.passes.pipeline import is_finished, lowering
 from irtool.passes.registry import CPU_ONLY, Step
-from irtool.target.devices import Target
+from irtool.target.devices import CPU, Target, is_bound_by_tvm, stated_target
 
 INPUT: Final = "input"
 LOWERED: Final = "lowering"
@@ -72,17 +83,41 @@ def _with_whole_views(function: Function) -> Function:
     return replace(function, body=substitute_body(function.body, whole)) if whole else function
 
 
-def dumped_stages(name: str, dumps: Sequence[tuple[str, Module | Diagnostic]]) -> list[Stage]:
-    """Pick one function out of each dump. The first dump is the source."""
-    stages, mended = [], cache(_with_whole_views)
-    for at, (title, dump) in enumerate(dumps):
-        if isinstance(dump, Diagnostic):
-            # An undefined name or a wrong type is the compiler's mistake. Anything else may be a gap in irtool.
-            stages.append(Stage(title, dump, dump.source, is_optional=len(dumps) > 2 and dump.code != "type"))
-            continue
-        # In a pipeline's dumps, a lone function of another name is only the device's part.
-        found = [each for each in dump.functions if each.name == name or (len(dumps) == 2 and len(dump.functions) == 1)]
-        missing = Diagnostic("unsupported", f"there is no function `{name}` here", None)
-        function = missing if not found else mended(found[0]) if at else found[0]
-        stages.append(Stage(title, function, dump.source, is_optional=at > 0 and len(dumps) > 2, judges_schedule=True))
-    return _with_races(stages, max(at for at, stage in enumerate(stages) if isinstance(stage.function, Function)))
+def _with_lazy_selects(function: Function) -> Function:
+    """TVM writes a `T.Select` of scalars as `?:` in CUDA, which evaluates only the chosen side."""
+
+    def change(expr: Expr) -> Expr:
+        expr = map_operands(expr, change) if reads_memory(expr) else expr
+        is_ternary = type(expr) is Call and expr.op == "select" and expr.dtype.lanes == 1 and reads_memory(expr)
+        return build.if_then_else(*expr.args) if is_ternary and type(expr) is Call else expr
+
+    def inside(body: Body) -> Body:
+        return map_body(body, lambda stmt: (map_parts(stmt, change, inside),))
+
+    return replace(function, body=inside(function.body))
+
+
+def _is_the_compilers(fault: Diagnostic) -> bool:
+    """A compiler checks types as it builds its IR, so what else keeps irtool from reading a dump is irtool's gap."""
+    return fault.code in ("illegal", "out-of-bounds") or bool(re.fullmatch(r"unknown name `\w+`", fault.message))
+
+
+def dumped_stages(versions: Sequence[Version]) -> list[Stage]:
+    """The first version is the source."""
+    functions = [each.function for each in versions if isinstance(each.function, Function)]
+    is_tvm = any(is_bound_by_tvm(each) and stated_target(each) != CPU for each in functions)
+    stages, is_folder = [], len(versions) > 2
+
+    @cache
+    def as_compiled(function: Function) -> Function:
+        function = function if function is versions[0].function else _with_whole_views(function)
+        return _with_lazy_selects(function) if is_tvm else function
+
+    for at, (title, function, source) in enumerate(versions):
+        if isinstance(function, Diagnostic):
+            is_gap = function.code == "unsupported" or (is_folder and not _is_the_compilers(function))
+            stages.append(Stage(title, function, source, is_optional=is_gap))
+        else:
+            stages.append(Stage(title, as_compiled(function), source, is_optional=at > 0 and is_folder))
+    last = max((at for at, stage in enumerate(stages) if isinstance(stage.function, Function)), default=0)
+    return [stage._replace(judges_schedule=True) for stage in _with_races(stages, last)]

@@ -1,7 +1,6 @@
 """The commands. Each imports what only it needs, since start-up is most of the time for one kernel."""
 
 import sys
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Final
 
@@ -69,6 +68,7 @@ def lower(
     diff = diff or side_by_side or context is not None
     if not (diff or dump_dir or html or stop_after or time_passes):
         console.code(api.lowered_text(module, passes, target, jobs=_jobs(module.source)), "tir", output)
+        api.whole(module)
         return
     lowered = api.lower(module, passes, target, stop_after=stop_after, keep_stages=bool(diff or dump_dir or html))
     if dump_dir:
@@ -92,6 +92,7 @@ def lower(
         from irtool.views.summaries import times_table
 
         console.tell(times_table(lowered.stages))
+    api.whole(module)
 
 
 def _jobs(source: Source | None) -> int:
@@ -141,7 +142,10 @@ def compare(
     if first == second == "-":
         raise api.UsageError("only one of the two files can be standard input")
     sources = [options.load_source(console, file) for file in (first, second)]
-    read = partial(api.read, **selection)
+
+    def read(source: Source) -> api.Module:
+        return api.whole(api.read(source, **selection, links=False))
+
     before, after, notes = comparable(sources, read, ignore_names, min(jobs_for(each, cores()) for each in sources))
     console.notes(notes)
     style = console.diff_style(context, side_by_side)
@@ -169,7 +173,9 @@ def list_passes(console: Console, /, name: str | None) -> None:
 @click.pass_obj
 def fmt(console: Console, /, output: Path | None, **source: Any) -> None:
     """Print the canonical text, without comments."""
-    console.code(api.text(options.load(console, **source)), "tir", output)
+    module = options.load(console, **source, links=False)
+    console.code(api.text(module), "tir", output)
+    api.whole(module)
 
 
 @irtool.command()
@@ -183,6 +189,7 @@ def emit(console: Console, /, passes: str | None, target: str | None, output: Pa
     """Lower, then print one self-contained source file: CUDA, or C for --target c."""
     module = options.load(console, **source)
     console.code(api.emit(module, passes, target, jobs=_jobs(module.source)), "cuda", output)
+    api.whole(module)
 
 
 for _command in (running.run, running.check, golden.golden, running.bench):

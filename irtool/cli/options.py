@@ -143,9 +143,15 @@ def selection(command: _Command) -> _Command:
     return function(sizes(command))
 
 
-def load(console: Console, file: str, function: str | None, sizes: api.Sizes, is_foreign: bool = False) -> api.Module:
+def load(console: Console, file: str, function: str | None, sizes: api.Sizes, **how: bool) -> api.Module:
+    """Read a file for a command that goes on after the functions that cannot be read, if there are any others."""
+    module = read(console, file, function, sizes, **how)
+    return module if module.functions else api.whole(module)
+
+
+def read(console: Console, file: str, function: str | None, sizes: api.Sizes, **how: bool) -> api.Module:
     source = load_source(console, file)
-    module = api.read(source, function, sizes, is_foreign)
+    module = api.read(source, function, sizes, **how)
     console.notes(source.notes)
     return module
 

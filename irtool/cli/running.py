@@ -157,24 +157,29 @@ def check(
     numbered dumps, such as TVM's DumpIR or --dump-dir writes.
     """
     from irtool.runtime.archives import archive_of
-    from irtool.views.verdicts import verdict_record, verdict_text
+    from irtool.views.verdicts import has_table, summary, verdict_record, verdict_text
 
-    def read(path: Path | str) -> api.Module:
-        return options.load(console, str(path), function, sizes, is_foreign=True)
+    def read(name: str, is_foreign: bool = False) -> api.Module:
+        module = options.read(console, name, function, sizes, is_foreign=is_foreign)
+        is_mistaken = not module.functions and any(fault.code != "unsupported" for fault in module.faults.values())
+        return api.whole(module) if is_mistaken and not is_foreign else module
 
-    is_folder = Path(file).is_dir()
-    source = options.load(console, against, function, sizes) if against else None
-    subject = file if is_folder else read(file) if against else options.load(console, file, function, sizes)
+    source = read(against) if against else None
+    subject = file if Path(file).is_dir() else read(file, is_foreign=bool(against))
+    settings |= {"function": function, "sizes": sizes, "read": lambda path: options.load_source(console, str(path))}
     with console.progress():
-        verdicts = api.check(subject, options.load_inputs(console, inputs), against=source, read=read, **settings)
+        verdicts = api.check(subject, options.load_inputs(console, inputs), against=source, **settings)
     results = {each.result for each in verdicts}
     status = 1 if "finding" in results else _INCONCLUSIVE * ("inconclusive" in results and not allow_inconclusive)
     if console.format == "json":
         console.json({"ok": not status, "functions": list(map(verdict_record, verdicts))})
-    for at, verdict in enumerate(verdicts):
-        if console.format != "json":
-            console.result([("\n" * bool(at), ""), *verdict_text(verdict, len(verdicts) > 1, console.diff_style())])
+    is_module = len(verdicts) > 1
+    for verdict in verdicts:
+        if console.format != "json" and has_table(verdict, verdicts):
+            console.result([*verdict_text(verdict, is_module, console.diff_style()), ("\n" * is_module, "")])
         console.findings(verdict.warnings + ([verdict.error] if verdict.error else []))
+    if is_module and console.format != "json":
+        console.result(summary(verdicts))
     if save and (failing := next((each.inputs for each in verdicts if each.inputs is not None), None)) is not None:
         console.write(archive_of(failing), save)
     if html:

@@ -7,7 +7,7 @@ from irtool.diagnostics import Source
 from irtool.diff.alignment import align, shape
 from irtool.ir.nodes import Buffer, Module, Var
 from irtool.ir.traverse import replace
-from irtool.syntax.printer import Line, module_lines
+from irtool.syntax.printer import Line, head_lines, module_lines, tail_lines
 from irtool.workers import spread
 
 
@@ -39,7 +39,9 @@ def comparable(
 
     first, second = spread(printed, sources, jobs)
     before, after = (
-        module_lines(head) + [line._replace(depth=line.depth + bool(head.name and line.text)) for line in lines]
+        head_lines(head)
+        + [line._replace(depth=line.depth + bool(head.name and line.text)) for line in lines]
+        + tail_lines(head)
         for head, lines in ((first.head, first.lines), (_like(second.head, first.head), second.lines))
     )
     return before, after, first.notes + second.notes

@@ -60,13 +60,13 @@ def run_case(case: Case, checks: bool = False) -> CaseResult:
 
 
 @lru_cache(1)
-def _read(source: Source, function: str | None, sizes: tuple[str, ...]) -> api.Module:
-    return api.read(source, function, api.read_sizes(sizes))
+def _read(source: Source, function: str | None, sizes: tuple[str, ...], links: bool) -> api.Module:
+    return api.whole(api.read(source, function, api.read_sizes(sizes), links=links))
 
 
 def _module(case: Case, request: Request) -> api.Module:
     assert case.source
-    return _read(case.source, request.function, request.sizes)
+    return _read(case.source, request.function, request.sizes, request.command != "fmt")
 
 
 def _output(case: Case, request: Request) -> str:

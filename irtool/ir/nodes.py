@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Final, Generic, Literal, TypeAlias, TypeVar, dataclass_transform
 
-from irtool.diagnostics import Source, Span
+from irtool.diagnostics import Diagnostic, Source, Span
 from irtool.ir.types import DType
 
 if TYPE_CHECKING:
@@ -224,10 +224,12 @@ class Alloc(_Statement):
 
 @node
 class View(_Statement):
-    """Declare a buffer over its base's memory."""
+    """Declare a buffer over its base's memory or, until it is linked, over that at a `pointer`."""
 
+    EXPRS = ("pointer",)
     buffer: Buffer
     span: Span | None = None
+    pointer: Expr | None = None
 
 
 @node
@@ -440,7 +442,11 @@ Stmt: TypeAlias = (
 
 @node
 class Function:
-    """`sizes` are the symbolic variables that are not parameters; `options` are the decorator's."""
+    """`sizes` are the symbolic variables that are not parameters; `options` are the decorator's.
+
+    Until it `is_linked`, it may hold the operators of `irtool.ops.unlinked`, and handles, whose `pointer_types`
+    are kept as text.
+    """
 
     name: str
     params: tuple[Var | Buffer, ...]
@@ -449,6 +455,8 @@ class Function:
     options: Attrs
     body: Body
     span: Span | None = None
+    is_linked: bool = True
+    pointer_types: tuple[tuple[Var, str], ...] = ()
 
     @property
     def buffer_params(self) -> list[Buffer]:
@@ -461,6 +469,19 @@ class Function:
 
 
 @node
+class Verbatim:
+    """A part of a file that is kept as text: a function that has a `fault`, or else something other than TIR.
+
+    It stands in the module's class, after the functions if it is one itself, or at the top of the file.
+    """
+
+    name: str
+    text: str
+    place: Literal["file", "class", "function"]
+    fault: Diagnostic | None = None
+
+
+@node
 class Module:
     """The functions of one file. Without a `name` they stand bare, outside any class."""
 
@@ -468,3 +489,9 @@ class Module:
     functions: tuple[Function, ...]
     attrs: Attrs
     source: Source | None = None
+    verbatim: tuple[Verbatim, ...] = ()
+
+    @property
+    def faults(self) -> dict[str, Diagnostic]:
+        """Of the functions that could not be read."""
+        return {each.name: each.fault for each in self.verbatim if each.fault}

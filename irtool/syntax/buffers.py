@@ -9,7 +9,7 @@ from irtool.ir import build
 from irtool.ir.addressing import flat_index, is_slice, region_extents, region_origin, strides_of
 from irtool.ir.nodes import FRAGMENT, Access, Alloc, Buffer, Const, Expr, Fragment, Match, Value, Var, View, node
 from irtool.ir.traverse import replace, substitute
-from irtool.ir.types import FLOAT32, INT32, DType
+from irtool.ir.types import FLOAT32, HANDLE, INT32, DType
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, arguments, items, plain_name
 from irtool.syntax.limits import require_rank
@@ -18,13 +18,6 @@ from irtool.target.devices import MAX_THREADS
 
 _LAYOUT = "shape dtype data strides elem_offset scope align offset_factor buffer_type axis_separators layout"
 ALLOCATORS: Final = ("alloc_buffer", "sblock_alloc_buffer", "alloc_local", "alloc_shared", "allocate")
-
-
-@node
-class Handle:
-    """A `T.handle` parameter, until a buffer is matched with it."""
-
-    position: int
 
 
 @node
@@ -85,17 +78,18 @@ def _refuse_data(bound: dict[str, Syntax]) -> None:
         raise Diagnostic("unsupported", "`data=` is supported only in T.decl_buffer", bound["data"].span)
 
 
-def declaration(context: Context, name: str, call: Syntax) -> Alloc | View | tuple[Handle, Buffer]:
-    """Read `T.decl_buffer` or `T.Buffer`: a view, or with no `data` an allocation, or a handle's first buffer."""
+def declaration(context: Context, name: str, call: Syntax) -> Alloc | View:
+    """Read `T.decl_buffer` or `T.Buffer`: a view, or with no `data` an allocation."""
     bound = arguments(call, _LAYOUT, 1)
     if "data" not in bound:
         return Alloc(declared_buffer(context, name, bound), call.span)
     owner = read.value(context, bound["data"])
-    if isinstance(owner, Handle):
-        return owner, declared_buffer(context, name, bound)
-    if not isinstance(owner, Buffer):
+    if isinstance(owner, Buffer):
+        return View(declared_buffer(context, name, bound, owner.storage), call.span)
+    if not isinstance(owner, Expr) or owner.dtype is not HANDLE:
         raise Diagnostic("type", "expected a buffer's memory, such as A.data", bound["data"].span)
-    return View(declared_buffer(context, name, bound, owner.storage), call.span)
+    context.is_linked = False
+    return View(declared_buffer(context, name, bound), call.span, owner)
 
 
 def reshaped(context: Context, name: str, base: Buffer, call: Syntax) -> View:
@@ -125,12 +119,12 @@ def sliced(context: Context, name: str, syntax: Syntax) -> View:
     return View(Buffer(name, base.dtype, shape, base.scope, base.storage, *layout), syntax.span)
 
 
-def match(context: Context, name: str, call: Syntax) -> Match | tuple[Handle, Buffer]:
+def match(context: Context, name: str, call: Syntax) -> Match | tuple[Var, Buffer]:
     """Read `T.match_buffer`, of a handle parameter or of a region."""
     bound = arguments(call, f"param {_LAYOUT}", 1)
     _refuse_data(bound)
     if bound["param"].kind != "index":
-        handle = read.expect(context, bound["param"], Handle, "a T.handle parameter that has no buffer yet")
+        handle = read.expect(context, bound["param"], Var, "a T.handle parameter that has no buffer yet")
         return handle, declared_buffer(context, name, arguments(call, f"param {_LAYOUT}", 2))
     region = read.region(context, bound["param"])
     buffer = declared_buffer(context, name, bound, region.buffer, region.buffer.dtype)

@@ -34,7 +34,20 @@ class Surroundings(NamedTuple):
 
 
 class Context:
-    def __init__(self, prefix: str, outside: Surroundings, type_params: Iterable[str] = ()) -> None:
+    """`result_of` gives the type of a call of a dotted name, if that is one of the module's functions."""
+
+    def __init__(
+        self,
+        prefix: str,
+        outside: Surroundings,
+        type_params: Iterable[str] = (),
+        result_of: Callable[[str], DType | None] = lambda _name: None,
+    ) -> None:
+        self.result_of = result_of
+        self.is_linked = True
+        self.untyped: list[Diagnostic] = []
+        """The refusals of the builtins whose types are not known. They stand in for the type errors around them."""
+        self.pointer_types: dict[Var, str] = {}
         self.prefixes = ("T.", prefix)
         self.outside = outside
         self.type_vars = {*outside.type_vars, *type_params}

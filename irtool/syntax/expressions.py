@@ -9,12 +9,12 @@ from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
 from irtool.ir.operation import Operator, StatementOp, spelled
-from irtool.ir.traverse import substitute
 from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
 from irtool.ops.macro import Macro
 from irtool.ops.structure import Extern
 from irtool.ops.warp import WarpOp, WarpReduction
+from irtool.syntax import unlinked
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
 from irtool.syntax.limits import MAX_DEPTH, require_small, too_deep
@@ -54,7 +54,7 @@ def value(context: Context, syntax: Syntax) -> Any:
     if kind == "operator":
         result = python_operator(parts[0], [operand(context, each) for each in parts[1]], span)
     elif kind == "index":
-        result = access(context, syntax)
+        result = (parts[0].kind == "index" and unlinked.metadata(context, syntax)) or access(context, syntax)
     elif kind == "call":
         result = _call(context, syntax)
     elif kind == "compare":
@@ -118,6 +118,8 @@ def operand(context: Context, syntax: Syntax) -> Operand:
     found = value(context, syntax)
     if isinstance(found, (Var, int, Access, Call, Const, float)):
         return found
+    if isinstance(found, Buffer) and syntax.kind == "name" and syntax.parts.endswith(".data"):
+        return unlinked.operand(context, syntax)
     advice = f"`{found.name}` is a whole buffer: index it" if isinstance(found, Buffer) else ""
     raise Diagnostic("type", "expected a number or an expression", syntax.span, help=advice)
 
@@ -170,7 +172,7 @@ def size(context: Context, syntax: Syntax) -> Expr:
     if syntax.kind != "literal" or not isinstance(syntax.parts, str):
         return expression(context, syntax)
     try:
-        match parse(Source("", syntax.parts)):
+        match parse(Source("", syntax.parts).text):
             case [Syntax("expression", _, inner)]:
                 for name in _names_in(inner):
                     if name not in context.names and name not in context.type_vars:
@@ -275,6 +277,10 @@ def _call(context: Context, call: Syntax) -> object:
         raise Diagnostic(
             "type", f"unknown name `{callee.parts}`", callee.span, help=suggest(f"T.{callee.parts}", _PYTHONIC)
         )
+    if callee.kind == "name" and (result := context.result_of(callee.parts)):
+        return unlinked.function(context, call, result)
+    if name and unknown_builtin(name, callee, _SPECIAL).code == "unsupported" and name not in FRONT_END:
+        return unlinked.builtin(context, call)
     value(context, callee)
     raise Diagnostic("type", "this cannot be called", callee.span)
 
@@ -302,6 +308,8 @@ def _conversion(context: Context, call: Syntax) -> Expr:
     """T.Cast, T.cast and T.reinterpret, which over the years have taken the type first, last and by name."""
     given: list[Syntax] = call.parts[1]
     first = given[0] if given else call
+    if first.kind == "member" and first.parts[1] == "ty":  # to a pointer
+        return unlinked.builtin(context, call)
     is_type = first.kind == "name" and find_dtype(context.builtin(first))
     type_first = is_type or (first.kind in ("literal", "name") and isinstance(value(context, first), str))
     bound = arguments(call, "dtype value" if type_first else "value dtype", 2)
@@ -369,8 +377,11 @@ def _extern(context: Context, call: Syntax) -> Expr:
     given[:0] = [each.parts[1] for each in call.parts[1] if each.kind == "keyword"]
     if len(given) < 2:
         raise Diagnostic("type", "an external call needs a type and a function's name", call.span)
+    if given[0].parts in ("", "void") or given[0].kind == "member":
+        return unlinked.builtin(context, call)
     dtype, name = dtype_named(context, given[0]), string(context, given[1])
-    args = tuple(expression(context, each) for each in given[2:])
+    args = unlinked.operands(context, given[2:])
+    context.is_linked &= not context.result_of(name)
     return checked(
         Call(
             name if isinstance(spelled_operator(name), WarpReduction) else f"{context.builtin(call)}:{name}",
@@ -379,15 +390,6 @@ def _extern(context: Context, call: Syntax) -> Expr:
         ),
         call.span,
     )
-
-
-def _let(context: Context, call: Syntax) -> Expr:
-    bound = arguments(call, "expr where", 2)
-    ((name, syntax),) = bound["where"].parts
-    var = expect(context, name, Var, "a variable")
-    if var in context.sizes:
-        context.sizes.remove(var)
-    return require_small(substitute(expression(context, bound["expr"]), {var: expression(context, syntax)}), call.span)
 
 
 def _reducer(context: Context, call: Syntax) -> Reducer:
@@ -428,7 +430,7 @@ _SPECIAL: Final[dict[str, Callable[[Context, Syntax], object]]] = {
     **dict.fromkeys(("Ramp", "ramp"), _ramp),
     **dict.fromkeys(("Broadcast", "broadcast"), _broadcast),
     "abs": _absolute,
-    "Let": _let,
+    "Let": lambda context, call: unlinked.let(context, call),
     "Shuffle": _pick,
     "comm_reducer": _reducer,
     "target": _target,

@@ -1,18 +1,34 @@
 """What a file holds, before any function is read: its functions, and the names that each sees around it."""
 
+import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeAlias
+from textwrap import dedent
+from typing import Final, Literal, NamedTuple
 
-from irtool.diagnostics import Diagnostic, Span
+from irtool.diagnostics import Diagnostic, Span, together
+from irtool.ir.nodes import Verbatim
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, Definitions, Surroundings, items, plain_name
 from irtool.syntax.limits import require_small
+from irtool.syntax.parser import parse
 from irtool.syntax.tree import Syntax
 
-Piece: TypeAlias = Callable[[], tuple[Syntax, Surroundings]]
-"""Gives a statement. It is put off, so that the functions that nobody asks for cannot fail."""
+# Its decorators, its first line, and then the lines that are empty, lie deeper, or close a bracket.
+_FUNCTION: Final = (
+    r"(?m)\n([ \t]*)@[\w.]*\b{}\b.*(?:\n(?:\1@.*|[ \t]*(?:#.*)?$))*+\n\1def[ \t]+(\w+).*"
+    r"(?:\n(?:\1[ \t)\]].*|[ \t]*(?:#.*)?$))*+"
+)
+_NOT_TIR: Final = (".module_global_infos", ".ExternFunc", ".load_json")
+
+
+class Piece(NamedTuple):
+    """`read` gives a statement. It is put off, so that the functions that nobody asks for cannot fail."""
+
+    read: Callable[[], tuple[Syntax, Surroundings]]
+    text: str
 
 
 @dataclass
@@ -21,6 +37,27 @@ class Outline:
     functions: dict[str, Piece] = field(default_factory=dict)
     attrs: list[Piece] = field(default_factory=list)
     """The calls of `I.module_attrs`."""
+    others: list[Verbatim] = field(default_factory=list)
+    """Relax functions, and what only they need."""
+    type_vars: list[Verbatim] = field(default_factory=list)
+
+    def keep(self, called: str, text: str, in_class: bool) -> bool:
+        """Keep the text of a statement that calls a dotted name, and tell so, if a Relax function may need it."""
+        if called.endswith("TypeVar"):
+            self.type_vars.append(verbatim("", text, "file"))
+        elif called.endswith(_NOT_TIR):
+            self.others.append(verbatim("", text, "class" if in_class else "file"))
+        return called.endswith(("TypeVar", *_NOT_TIR))
+
+
+def verbatim(
+    name: str, text: str, place: Literal["file", "class", "function"], fault: Diagnostic | None = None
+) -> Verbatim:
+    """The comments that follow it are not part of it."""
+    lines = text.strip("\n").split("\n")
+    while len(lines) > 1 and lines[-1].lstrip()[:1] in ("", "#"):
+        lines.pop()
+    return Verbatim(name, dedent("\n".join(lines)), place, fault)
 
 
 def callee(syntax: Syntax) -> str:
@@ -34,11 +71,51 @@ def constant(syntax: Syntax, outside: Surroundings) -> object:
     return require_small(read.data(Context("T.", outside._replace(type_vars=())), syntax), syntax.span)
 
 
-def outline_script(lines: list[Syntax], definitions: Definitions) -> Outline:
-    """Outline a file of TVMScript alone, in which nothing is skipped."""
+def _without(text: str, functions: list[re.Match[str]]) -> str:
+    """Put `pass` in the place of some functions. All else stays at its offset."""
+    parts, done = [], 0
+    for each in functions:
+        parts += [text[done : each.start()], f"\n{each[1]}pass".ljust(len(each[0]))]
+        done = each.end()
+    return "".join([*parts, text[done:] or "\n"])
+
+
+def _raise(fault: Diagnostic) -> tuple[Syntax, Surroundings]:
+    raise fault
+
+
+def _parsed(text: str, outline: Outline) -> tuple[list[Syntax], str]:
+    """Return the statements and the text that are left without Relax functions, and those with wrong syntax."""
+    relax = list(re.finditer(_FUNCTION.format("function"), text)) if ".function" in text else []
+    outline.others += [verbatim(each[2], each[0], "function") for each in relax]
+    text, faults = _without(text, relax), dict[re.Match[str], Diagnostic]()
+    try:
+        return parse(text), text
+    except Diagnostic as fault:
+        if (first := fault).code == "limit":
+            raise
+    functions = list(re.finditer(_FUNCTION.format("prim_func"), text))
+    for each in functions:
+        try:
+            parse(text, (each.start(), min(each.end() + 1, len(text))))
+        except Diagnostic as fault:
+            faults[each], outline.functions[each[2]] = fault, Piece(partial(_raise, fault), each[0])
+    if len({each[2] for each in functions}) == len(functions):
+        with suppress(Diagnostic):
+            return parse(rest := _without(text, list(faults))), rest
+    raise together([first, *faults.values()])
+
+
+def outline_script(text: str, definitions: Definitions) -> Outline:
+    """Outline a file of TVMScript alone."""
     outline, spans = Outline(), dict[str, Span]()
+    statements, text = _parsed(text, outline)
     constants: dict[str, object] = {}
     type_vars: list[str] = []
+
+    def start(line: Syntax) -> int:
+        first = line.parts[0][0] if line.kind in ("function", "module") and line.parts[0] else line
+        return text.rfind("\n", 0, first.span[0])
 
     def assign(target: Syntax, value: Syntax) -> None:
         is_pairwise = target.kind == "sequence" and len(target.parts) == len(items(value))
@@ -49,30 +126,32 @@ def outline_script(lines: list[Syntax], definitions: Definitions) -> Outline:
             found[name.parts] = constant(each, outside) if given is None else given
         constants.update(found)
 
-    def piece(line: Syntax) -> Piece:
-        return partial(lambda *parts: parts, line, Surroundings(dict(constants), tuple(type_vars), definitions))
+    def piece(line: Syntax, own: str) -> Piece:
+        outside = Surroundings(dict(constants), tuple(type_vars), definitions)
+        return Piece(lambda: (line, outside), own)
 
-    def visit(lines: list[Syntax], in_class: bool) -> None:
-        for line in lines:
-            kind, span, parts = line
+    def visit(lines: list[Syntax], last: int, in_class: bool) -> None:
+        for line, end in zip(lines, [*map(start, lines[1:]), last], strict=False):
+            (kind, span, parts), own = line, text[start(line) : end]
+            called = callee(parts[1] if kind == "assign" else parts) if kind in ("assign", "expression") else ""
             if kind == "function":
-                if (earlier := spans.setdefault(parts[1], span)) is not span:
+                if (earlier := spans.setdefault(parts[1], span)) is not span or parts[1] in outline.functions:
                     raise Diagnostic("illegal", f"`{parts[1]}` is defined twice", span, also=[(earlier, "first here")])
-                outline.functions[parts[1]] = piece(line)
+                outline.functions[parts[1]] = piece(line, own)
             elif kind == "module":
                 if outline.name:
                     raise Diagnostic("unsupported", "a .tir file may hold only one module", span)
                 outline.name = parts[1]
-                visit(parts[2], in_class=True)
-            elif kind == "assign" and callee(parts[1]).endswith("TypeVar"):
-                type_vars.append(plain_name(parts[0]))
+                visit(parts[2], end, in_class=True)
+            elif outline.keep(called, own, in_class):
+                type_vars.extend([plain_name(parts[0])] if kind == "assign" and called.endswith("TypeVar") else [])
             elif kind == "assign" and not in_class:
                 assign(*parts)
-            elif kind == "expression" and in_class and parts.kind == "call" and callee(parts).endswith(".module_attrs"):
-                outline.attrs.append(piece(line))
+            elif kind == "expression" and in_class and parts.kind == "call" and called.endswith(".module_attrs"):
+                outline.attrs.append(piece(line, own))
             elif kind != "nothing" and not (kind == "expression" and parts.kind == "literal"):
                 advice = "only in a file named *.py is other code skipped"
                 raise Diagnostic("unsupported", "this statement is outside any function", span, help=advice)
 
-    visit(lines, in_class=False)
+    visit(statements, len(text), in_class=False)
     return outline

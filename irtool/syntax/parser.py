@@ -1,21 +1,20 @@
 """Text to a syntax tree, by the grammar in `formats/tir.lark`."""
 
 import pkgutil
-import re
 import sys
 import warnings
 import zlib
 from ast import literal_eval
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, Final
+from typing import Any
 
 import lark
 from lark import Lark, TextSlice, Token
 from lark.exceptions import UnexpectedCharacters, UnexpectedToken
 from lark.indenter import DedentError
 
-from irtool.diagnostics import MAX_FAULTS, Diagnostic, Source, Span, together
+from irtool.diagnostics import Diagnostic, Span
 from irtool.files import cache_folder, replacing
 from irtool.ops.arithmetic import COMPARISON, OPERATIONS, UNARY
 from irtool.syntax.lexer import Lexer, PythonIndenter
@@ -23,8 +22,6 @@ from irtool.syntax.limits import MAX_DEPTH, MAX_TERMS, too_deep, too_long
 from irtool.syntax.mistakes import explain
 from irtool.syntax.tree import Syntax
 
-# A function ends before the next decorator, or a line that is indented less than its own.
-_FUNCTION: Final = r"(?m)\n([ \t]*)@[\w.]*prim_func.*(?:\n(?!\1@)(?:\1.*|[ \t]*(?:#.*)?$))*+(?=\n|\Z)"
 _PRECEDENCE = {spec.symbol: spec.precedence for spec in OPERATIONS if spec.symbol} | {"**": UNARY + 1}
 _make: Any = partial(tuple.__new__, Syntax)  # half the cost of calling the class
 
@@ -178,8 +175,8 @@ class _Builder:
         return parts[0] if parts else []
 
     def function(self, parts: list[Any]) -> Syntax:
-        decorators, keyword, name, type_params, params, _returns, body = parts
-        return Syntax("function", _span(keyword, name), (decorators, name.value, type_params, params, body))
+        decorators, keyword, name, type_params, params, result, body = parts
+        return Syntax("function", _span(keyword, name), (decorators, name.value, type_params, params, result, body))
 
     def module(self, parts: list[Any]) -> Syntax:
         decorators, keyword, name, body = parts
@@ -226,7 +223,7 @@ class _Builder:
     def jump(self, parts: list[Any]) -> Syntax:
         keyword, value = parts
         if keyword == "return":
-            raise Diagnostic("unsupported", "`return` is not supported", _span(keyword, keyword), help="use `if`")
+            return Syntax("return", _span(keyword, value or keyword), value)
         if value:
             raise Diagnostic("syntax", f"nothing can follow `{keyword}`", value.span)
         return Syntax("jump", _span(keyword, keyword), str(keyword))
@@ -247,26 +244,11 @@ def _parser() -> Lark:
     return parser
 
 
-def parse(source: Source, span: Span | None = None) -> list[Syntax]:
-    """Parse a text, or some of its lines with the newline before them. Each function's first mistake is reported."""
+def parse(text: str, span: Span | None = None) -> list[Syntax]:
+    """Parse a source's text, or some of its lines with the newline before them."""
+    part = TextSlice(text, *(span or (0, len(text))))
     try:
-        return _statements(TextSlice(source.text, *(span or (0, len(source.text)))))
-    except Diagnostic as first:
-        faults = [first]
-    if not span and faults[0].code != "limit":
-        for function in re.compile(_FUNCTION).finditer(source.text, max(end for (_, end), _ in faults[0].labels) - 1):
-            try:
-                _statements(TextSlice(source.text, function.start(), min(function.end() + 1, len(source.text))))
-            except Diagnostic as fault:
-                faults.append(fault)
-            if len(faults) == MAX_FAULTS:
-                break
-    raise together(faults)
-
-
-def _statements(text: TextSlice[str]) -> list[Syntax]:
-    try:
-        statements: Any = _parser().parse(text)
+        statements: Any = _parser().parse(part)
     except (UnexpectedCharacters, UnexpectedToken, DedentError) as error:
-        raise explain(error, text, _parser()) from None
+        raise explain(error, part, _parser()) from None
     return list(statements)

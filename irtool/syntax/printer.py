@@ -9,7 +9,9 @@ from irtool.ir.build import int_value
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import is_normalized, is_rectangular, perfect_nest
 from irtool.ir.operation import Hints, Operand, Option, Selector, StatementOp
+from irtool.ir.traverse import walk
 from irtool.ir.types import FLOAT32, INT32
+from irtool.ops.unlinked import returned
 from irtool.syntax.spelling import Speller, quote
 
 _OWN_NAMES: Final[Mapping[object, str]] = {}
@@ -38,16 +40,32 @@ def print_function(function: ir.Function) -> str:
 
 def module_lines(module: ir.Module, wishes: Mapping[object, str] = _OWN_NAMES) -> list[Line]:
     """`wishes` gives other names to variables, buffers, blocks and functions."""
-    lines = []
-    if module.name:
-        lines += [Line(0, "@I.ir_module", None), Line(0, f"class {module.name}:", None)]
-    if module.attrs:
-        lines.append(Line(1, f"I.module_attrs({Speller().value(module.attrs)})", None))
+    lines = head_lines(module)
     for function in module.functions:
         if function is not module.functions[0]:
             lines.append(Line(0, "", None))
         _Printer(lines, 1 if module.name else 0, wishes).function(function)
-    return lines
+    return lines + tail_lines(module)
+
+
+def head_lines(module: ir.Module) -> list[Line]:
+    """Return what comes before a module's functions."""
+    lines = [line for each in module.verbatim if each.place == "file" for line in _verbatim(each, 0)]
+    if module.name:
+        lines += [Line(0, "@I.ir_module", None), Line(0, f"class {module.name}:", None)]
+    if module.attrs:
+        lines.append(Line(1, f"I.module_attrs({Speller().value(module.attrs)})", None))
+    return lines + [line for each in module.verbatim if each.place == "class" for line in _verbatim(each, 1)]
+
+
+def tail_lines(module: ir.Module) -> list[Line]:
+    """Return the functions that are kept as text."""
+    functions = (_verbatim(each, int(bool(module.name))) for each in module.verbatim if each.place == "function")
+    return [line for lines in functions for line in (Line(0, "", None), *lines)]
+
+
+def _verbatim(part: ir.Verbatim, depth: int) -> list[Line]:
+    return [Line(depth * bool(text), text, None) for text in part.text.split("\n")]
 
 
 def _tuple(items: Iterable[str]) -> str:
@@ -64,6 +82,7 @@ class _Printer(Speller):
         self.depth = depth
         self.loops: dict[ir.Expr, ir.For] = {}
         self.reducer: ir.Value = None
+        self.pointer_types: dict[ir.Var, str] = {}
 
     def line(self, text: str, span: Span | None) -> None:
         self.lines.append(Line(self.depth, text, span, self.named))
@@ -74,12 +93,15 @@ class _Printer(Speller):
         self.named += ((symbol, name),)
         return name
 
+    def type_of(self, var: ir.Var) -> str:
+        return self.pointer_types.get(var) or f"T.{var.dtype}"
+
     def title(self, node: ir.Function | ir.Block) -> str:
         self.named += ((node, name := self.wishes.get(node, node.name)),)
         return name
 
     def function(self, function: ir.Function) -> None:
-        span = function.span
+        span, self.pointer_types = function.span, dict(function.pointer_types)
         options = ", ".join(f"{key}={self.value(value)}" for key, value in sorted(function.options.items()))
         self.line(f"@T.prim_func({options})" if options else "@T.prim_func", span)
         for symbol in (*function.params, *function.sizes):
@@ -89,7 +111,7 @@ class _Printer(Speller):
         for param in function.params:
             name = self.name(param)
             if isinstance(param, ir.Var):
-                params.append(f"{name}: T.{param.dtype}")
+                params.append(f"{name}: {self.type_of(param)}")
                 known.add(param)
             elif _fits_signature(param):
                 shape = []
@@ -101,7 +123,9 @@ class _Printer(Speller):
                 handle = self.names.define(object(), f"var_{name}")
                 params.append(f"{handle}: T.handle")
                 matches.append(f"{name} = T.match_buffer({handle}, {self.layout(param)})")
-        self.line(f"def {self.title(function)}({', '.join(params)}):", span)
+        values = [] if function.is_linked else [each for stmt in walk(function.body) for each in returned(stmt) or ()]
+        result = f" -> T.{values[0].dtype}" if values else ""
+        self.line(f"def {self.title(function)}({', '.join(params)}){result}:", span)
 
         header = []
         if function.sizes:
@@ -161,16 +185,15 @@ class _Printer(Speller):
             case ir.If():
                 self.branch("if", stmt)
             case ir.Let(var, value):
-                annotation = f"T.{var.dtype}" if stmt.boxed else f"T.let[T.{var.dtype}]"
+                annotation = self.type_of(var) if stmt.boxed else f"T.let[{self.type_of(var)}]"
                 self.line(f"{self.define(var)}: {annotation} = {self.expr(value)}", span)
             case ir.Alloc(buffer) if ir.SCALAR in buffer.hints:
                 self.line(f"{self.define(buffer)}: T.{buffer.dtype}", span)
             case ir.Alloc():
                 self.allocation(stmt)
             case ir.View(buffer):
-                self.line(
-                    f"{self.define(buffer)} = T.decl_buffer({self.layout(buffer, data=self.value(buffer.base))})", span
-                )
+                data = self.value(stmt.pointer or buffer.base)
+                self.line(f"{self.define(buffer)} = T.decl_buffer({self.layout(buffer, data=data)})", span)
             case ir.Match(buffer, region):
                 self.line(f"{self.define(buffer)} = T.match_buffer({self.expr(region)}, {self.layout(buffer)})", span)
             case ir.Block():
@@ -195,6 +218,8 @@ class _Printer(Speller):
             case ir.Assert(condition, message):
                 text = _tuple(map(self.value, message)) if isinstance(message, tuple) else self.value(message)
                 self.line(f"assert {self.expr(condition)}, {text}", span)
+            case ir.Evaluate(ir.Call(args=values)) if returned(stmt) is not None:
+                self.line(f"return {self.exprs(values)}".rstrip(), span)
             case ir.Evaluate(value):
                 self.line(f"T.evaluate({self.value(value)})", span)
             case ir.Axis():

@@ -10,7 +10,7 @@ from typing import Any, Final, NamedTuple
 from irtool.diagnostics import Diagnostic, Source, Span
 from irtool.syntax.context import Definitions, Surroundings
 from irtool.syntax.limits import MAX_NESTING
-from irtool.syntax.outline import Outline, constant, outline_script
+from irtool.syntax.outline import Outline, Piece, constant, outline_script, verbatim
 from irtool.syntax.parser import parse
 from irtool.syntax.scopes import Binding, Definition, Place, Scopes, decorators_of, dotted_name, is_decorated
 from irtool.syntax.tree import Syntax
@@ -33,9 +33,9 @@ def outline_python(source: Source, definitions: Definitions) -> Outline:
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         # A dump may be indented as a whole, or nest deeper or use newer syntax than this Python reads.
         try:
-            lines = parse(source)
+            return outline_script(source.text, definitions)
         except Diagnostic as fault:
-            if fault.code == "limit" or not (isinstance(error, SyntaxError) and error.lineno):
+            if fault.code != "syntax" or not (isinstance(error, SyntaxError) and error.lineno):
                 raise
             if source.locate(fault.labels[0][0][0])[0] == error.lineno - 1:  # irtool says more about it
                 raise
@@ -43,7 +43,6 @@ def outline_python(source: Source, definitions: Definitions) -> Outline:
             raise Diagnostic(
                 "syntax", error.msg.partition(" (detected at")[0].partition(" on line")[0], (at, at + 1)
             ) from None
-        return outline_script(lines, definitions)
     return _File(source, scopes, definitions).outline()
 
 
@@ -73,23 +72,26 @@ class _File:
 
     def outline(self) -> Outline:
         kernels = self.scopes.kernels
-        pieces = [partial(self._piece, place) for place in kernels]
+        pieces = list(map(self._piece, kernels))
         outline = Outline(functions=dict(zip(_kernel_names(kernels), pieces, strict=True)))
-        classes = {place.scope for place in kernels if place.scope.is_class}
+        relax = [place for place in self.scopes.members if is_decorated(place.statement, "function")]
+        classes = {place.scope for place in kernels or relax if place.scope.is_class}
         if len(classes) == 1:
             outline.name = next(iter(classes)).path[-1]
-        for place in self.scopes.members:
+        for place in (place for place in self.scopes.members if place.scope in classes):
             match place.statement:
-                case ast.Expr(call) if outline.name and place.scope in classes:
-                    if dotted_name(call).endswith(".module_attrs") and isinstance(call, ast.Call):
-                        outline.attrs.append(partial(self._piece, place))
-                case ast.FunctionDef(name) if place.scope in classes and is_decorated(place.statement, "function"):
-                    self.source.notes.append(
-                        f"{self.source.name}:{place.statement.lineno - 1}: `{name}` is not TIR, so it is skipped"
-                    )
+                case ast.Expr(ast.Call() as call) if outline.name and dotted_name(call).endswith(".module_attrs"):
+                    outline.attrs.append(self._piece(place))
+                case ast.Expr(call) | ast.Assign(_, call) if outline.name:
+                    outline.keep(dotted_name(call), self._piece(place).text, in_class=True)
+                case ast.FunctionDef(name) if place in relax:
+                    outline.others.append(verbatim(name, self._piece(place).text, "function"))
+        for bindings in self.scopes.outermost.bindings.values() if outline.others else ():
+            if value := bindings[-1].value:
+                outline.keep(dotted_name(value), self._piece(bindings[-1].place).text, in_class=False)
         return outline
 
-    def _piece(self, place: Place) -> tuple[Syntax, Surroundings]:
+    def _piece(self, place: Place) -> Piece:
         statement = place.statement
         decorators = decorators_of(statement)
         first = min([statement.lineno, *(each.lineno for each in decorators)])
@@ -97,8 +99,12 @@ class _File:
             first -= 1  # a decorator may start on a line after its `@`
         # The source's text has a line before the file's first.
         span = (self.source.line_start(first - 1) - 1, self.source.line_start(statement.end_lineno or first))
+        return Piece(partial(self._read, place, span), self.source.text[slice(*span)])
+
+    def _read(self, place: Place, span: Span) -> tuple[Syntax, Surroundings]:
+        statement = place.statement
         try:
-            syntax = parse(self.source, span)[0]
+            syntax = parse(self.source.text, span)[0]
         except Diagnostic as fault:
             if fault.code == "syntax":  # Python has read it
                 fault.code, fault.help = "unsupported", f"this is Python that irtool never runs: {_SAVE}"
@@ -141,7 +147,7 @@ class _File:
                 self._values[binding.node] = _Unknown(tuple(causes))
             elif not causes:
                 try:
-                    (line,) = parse(Source("", f"({ast.unparse(binding.value)})"))
+                    (line,) = parse(Source("", f"({ast.unparse(binding.value)})").text)
                     if (value := constant(line.parts, outside)) is not None:
                         self._values[binding.node] = value
                 except (Diagnostic, RecursionError, ValueError):

@@ -1,49 +1,66 @@
-"""Reads a file's text into a module. Nothing in the text is executed."""
+"""Reads a file's functions as they are written, each when it is first asked for. Nothing in the text is executed."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 
-from irtool.diagnostics import MAX_FAULTS, Diagnostic, Source, Span, UsageError, located_in, suggest, together
-from irtool.ir.nodes import Attrs, Body, Buffer, Function, Module, Value, Var
-from irtool.ir.types import HANDLE
+from irtool.diagnostics import Diagnostic, Source, Span, UsageError, count, locate, located_in, suggest, together
+from irtool.ir.nodes import Attrs, Body, Buffer, Function, Module, Value, Var, Verbatim
+from irtool.ir.types import HANDLE, INT32, DType, find_dtype
 from irtool.ir.verify import Verifier
-from irtool.syntax import buffers
+from irtool.syntax import buffers, unlinked
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, Definitions, Surroundings, arguments, items, plain_name
 from irtool.syntax.limits import MAX_BYTES
-from irtool.syntax.outline import Outline, callee, outline_script
-from irtool.syntax.parser import parse
+from irtool.syntax.outline import Outline, callee, outline_script, verbatim
 from irtool.syntax.statements import StatementReader, size_type
 from irtool.syntax.tree import Syntax
 
 
-def read_module(source: Source, only: str | None, definitions: Definitions, or_sole: bool = False) -> Module:
-    """Read every function, or `only` one. With `or_sole`, a file's sole function is read whatever its name."""
-    with located_in(source):
-        outline = _outline(source, definitions)
-        names = list(outline.functions)
-        if not names:
-            advice = "a function starts with `@T.prim_func`"
-            raise Diagnostic("syntax", f"{source.name} holds no function", (0, 0), help=advice)
-        if only and not (or_sole and len(names) == 1):
-            names = [require_function(only, names)]
-        attrs: dict[str, Value] = {}
-        for line, outside in (piece() for piece in outline.attrs):
-            attrs |= read.attributes(Context("T.", outside), arguments(line.parts, "attrs", 1)["attrs"])
-        functions, faults, omitted = list[Function](), list[Diagnostic](), list[Span]()
-        for name in names:
-            with _collected(faults):
-                functions.append(_function(name, *outline.functions[name](), omitted))
-            if len(faults) >= MAX_FAULTS:
-                break
-        if faults:
-            first = together(faults)
-            if functions and _is_python(source):
-                first.notes.append(f"`--function {functions[0].name}` reads only that kernel")
-            raise first
-        if omitted:
-            source.notes.append(f"{source.place(omitted[0][0])} omits a layout, so irtool infers its own")
-        return Module(outline.name, tuple(functions), attrs, source)
+class Script:
+    def __init__(self, source: Source, definitions: Definitions) -> None:
+        self.source = source
+        with located_in(source):
+            self._outline = _outline(source, definitions)
+        self.texts = {name: piece.text for name, piece in self._outline.functions.items()}
+        """Of each TIR function."""
+        self.relax = [each for each in self._outline.others if each.place == "function"]
+        self._read: dict[str, Function | Diagnostic] = {}
+        self._omitted: list[Span] = []
+
+    def function(self, name: str) -> Function:
+        if name not in self._read:
+            try:
+                syntax, outside = self._outline.functions[name].read()
+                self._read[name] = _function(name, syntax, outside, self._result_of, self._omitted)
+            except Diagnostic as fault:
+                locate([fault], self.source)
+                self._read[name] = fault
+        if isinstance(found := self._read[name], Diagnostic):
+            raise found
+        return found
+
+    def _result_of(self, dotted: str) -> DType | None:
+        owner, _, name = dotted.rpartition(".")
+        if owner not in ("", "cls", self._outline.name) or not (owner or name in self.texts):
+            return None
+        result = self._outline.functions[name].read()[0].parts[4] if name in self.texts else None
+        return (result and find_dtype(callee(result).rpartition(".")[2])) or INT32
+
+    def module(self, functions: list[Function], faults: dict[str, Diagnostic], is_whole: bool) -> Module:
+        """Return some functions as a module. If that `is_whole`, it keeps the text of all that is not TIR."""
+        outline, notes, attrs = self._outline, self.source.notes, dict[str, Value]()
+        kept: list[Verbatim] = [*outline.type_vars * bool(self.relax), *outline.others] if is_whole else []
+        with located_in(self.source):
+            for line, outside in (piece.read() for piece in outline.attrs):
+                attrs |= read.attributes(Context("T.", outside), arguments(line.parts, "attrs", 1)["attrs"])
+        if kept:
+            parts = [count(len(self.relax), "Relax function")] * bool(self.relax)
+            parts += ["the metadata"] * (len(outline.others) > len(self.relax))
+            notes.append(f"{self.source.name}: passed over {' and '.join(parts)}, since irtool reads only TIR")
+        if self._omitted:
+            notes.append(f"{self.source.place(self._omitted[0][0])} omits a layout, so irtool infers its own")
+        kept += [verbatim(name, self.texts[name], "function", fault) for name, fault in faults.items()]
+        return Module(outline.name, tuple(functions), attrs, self.source, tuple(kept))
 
 
 def require_function(name: str, names: Collection[str]) -> str:
@@ -53,18 +70,14 @@ def require_function(name: str, names: Collection[str]) -> str:
     return name
 
 
-def _is_python(source: Source) -> bool:
-    return source.name.endswith(".py")
-
-
 def _outline(source: Source, definitions: Definitions) -> Outline:
     if len(source.text) > MAX_BYTES:
         raise Diagnostic("limit", f"{source.name} is longer than {MAX_BYTES >> 20} MB", None)
-    if _is_python(source):
+    if source.name.endswith(".py"):
         from irtool.syntax.python import outline_python
 
         return outline_python(source, definitions)
-    return outline_script(parse(source), definitions)
+    return outline_script(source.text, definitions)
 
 
 @contextmanager
@@ -75,12 +88,14 @@ def _collected(faults: list[Diagnostic]) -> Iterator[None]:
         faults.append(fault)
 
 
-def _function(name: str, syntax: Syntax, outside: Surroundings, omitted: list[Span]) -> Function:
-    decorators, _, type_params, signature, lines = syntax.parts
+def _function(
+    name: str, syntax: Syntax, outside: Surroundings, result_of: Callable[[str], DType | None], omitted: list[Span]
+) -> Function:
+    decorators, _, type_params, signature, _, lines = syntax.parts
     if len(decorators) != 1 or not callee(decorators[0]).endswith(".prim_func"):
         advice = "its one decorator must be `@T.prim_func`"
         raise Diagnostic("unsupported", f"`{name}` is not a TIR function", syntax.span, help=advice)
-    context = Context(callee(decorators[0]).removesuffix("prim_func"), outside, map(plain_name, type_params))
+    context = Context(callee(decorators[0]).removesuffix("prim_func"), outside, map(plain_name, type_params), result_of)
     options: dict[str, Value] = {}
     if decorators[0].kind == "call":
         given = arguments(decorators[0], "func private check_well_formed s_tir persistent", 0)
@@ -96,13 +111,20 @@ def _function(name: str, syntax: Syntax, outside: Surroundings, omitted: list[Sp
     if not reader.modern and (reader.has_blocks or any(key.startswith("tir.") for key in attrs)):
         options["s_tir"] = True
         attrs = {f"tirx{key[3:]}" if key.startswith("tir.") else key: value for key, value in attrs.items()}
-    function = Function(name, tuple(params), tuple(context.sizes), attrs, options, body, syntax.span)
+    sizes, pointer_types = tuple(context.sizes), tuple(context.pointer_types.items())
+    function = Function(name, tuple(params), sizes, attrs, options, body, syntax.span, context.is_linked, pointer_types)
     with _collected(context.faults):
         Verifier().verify(function)
     if context.faults:
-        raise together(context.faults)
+        raise together(_fairly(fault, context.untyped) for each in context.faults for fault in (each, *each.others))
     omitted += context.omitted
     return function
+
+
+def _fairly(fault: Diagnostic, untyped: list[Diagnostic]) -> Diagnostic:
+    """A type error around a builtin that irtool does not know may be irtool's."""
+    start, end = fault.labels[0][0] if fault.code == "type" and fault.labels else (0, 0)
+    return next((each for each in untyped if start <= each.labels[0][0][0] < end), fault)
 
 
 def _parameters(
@@ -111,7 +133,7 @@ def _parameters(
     """Read the signature. A shape may name a later parameter, or a size that the body declares."""
     params: dict[str, Var | Buffer] = {}
     shaped: list[tuple[Syntax, Syntax]] = []
-    for position, (name, annotation) in enumerate(signature):
+    for name, annotation in signature:
         if plain_name(name) in params:
             raise Diagnostic("illegal", f"there are two parameters named `{name.parts}`", name.span)
         if annotation is None:
@@ -122,7 +144,9 @@ def _parameters(
         if is_buffer:
             shaped.append((name, annotation))
         else:
-            context.define(name, buffers.Handle(position) if var.dtype is HANDLE else var)
+            context.define(name, var)
+        if text := unlinked.pointer_type(context, annotation):
+            context.pointer_types[var] = text
     for line in lines:
         if line.kind == "assign":
             for name, value in zip(items(line.parts[0]), items(line.parts[1]), strict=False):

@@ -74,7 +74,8 @@ class Scopes:
         """The other statements that stand directly in a class."""
         self._shared: set[str] = set()  # by `global` or `nonlocal`
         self._mentioned: set[str] = set()  # outside kernels
-        self._block(module.body, Scope(), in_loop=False, is_whole=True)
+        self.outermost = Scope()
+        self._block(module.body, self.outermost, in_loop=False, is_whole=True)
 
     def _block(self, body: list[ast.stmt], scope: Scope, in_loop: bool, is_whole: bool = False) -> None:
         last_line = _END if is_whole or not body else body[-1].end_lineno or 0

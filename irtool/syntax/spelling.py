@@ -12,6 +12,7 @@ from irtool.ir.operation import operator
 from irtool.ir.types import INT32
 from irtool.ops.arithmetic import COMPARISON, Elementwise
 from irtool.ops.structure import Extern
+from irtool.ops.unlinked import HOLE, RETURN, Unlinked
 from irtool.ops.warp import WarpReduction
 
 _RESERVED: Final = frozenset(("T", "I", "range", *keyword.kwlist))
@@ -99,6 +100,8 @@ class Speller:
             return (
                 f"T.{kind or 'call_extern'}({', '.join([quote(call.dtype.name), quote(name), *map(self.expr, args)])})"
             )
+        if isinstance(spec, Unlinked):
+            return self._unlinked(call)
         name = spec.names[0]
         match op:
             case "cast" | "reinterpret":
@@ -114,6 +117,20 @@ class Speller:
             case _ if isinstance(spec, Elementwise) and name in spec.folding and fold(op, *args):
                 name = next(each for each in spec.names if each not in spec.folding)
         return f"T.{name}({self.exprs(args)})"
+
+    def _unlinked(self, call: Call) -> str:
+        (kind, _, text), args = call.op.partition(":"), call.args
+        match kind, args:
+            case "string", _:
+                return quote(text)
+            case "buffer", (Access(buffer),):
+                return self.name(buffer) + text
+            case "verbatim", _:
+                first, *rest = text.split(HOLE)
+                return first + "".join(self.expr(arg) + after for arg, after in zip(args, rest, strict=True))
+            case "let", (var, value, body):
+                return f"T.Let({self.expr(body)}, where={{{self.expr(var)}: {self.expr(value)}}})"
+        return f"{'T.ret' if call.op == RETURN else 'T.' * (kind == 'builtin') + text}({self.exprs(args)})"
 
     def target(self, access: Access) -> str:
         """Spell the left side of a store, where a vector's lanes are a slice."""

@@ -7,10 +7,11 @@ from irtool.diagnostics import MAX_FAULTS, Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.traverse import replace, substitute, uses
-from irtool.ir.types import DType, find_dtype
+from irtool.ir.types import HANDLE, INT32, DType, find_dtype
 from irtool.ops.composite import Composite
 from irtool.ops.control import JUMPS
-from irtool.syntax import buffers, tiles
+from irtool.ops.unlinked import RETURN
+from irtool.syntax import buffers, tiles, unlinked
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
 from irtool.syntax.composites import composite
@@ -121,6 +122,9 @@ class StatementReader:
             return (ir.Assert(read.expression(context, parts[0]), message, span),)
         if kind == "jump":
             return (JUMPS[parts](span=span),)
+        if kind == "return":
+            values = (read.expression(context, parts),) if parts else ()
+            return (ir.Evaluate(unlinked.made(context, RETURN, values, INT32), span),)
         if kind != "nothing":
             raise Diagnostic("unsupported", f"a {kind} inside a function is not supported", span)
         return ()
@@ -306,6 +310,8 @@ class StatementReader:
         if header and value and value.kind == "call" and self.context.builtin(value).startswith("axis."):
             header.axes += block_axes(self.context, items(target), value, span)
             return ()
+        if value and value.kind == "name" and target.parts == "cls" and value.parts not in self.context.names:
+            return ()  # the module
         names, values = items(target), items(value) if target.kind == "sequence" and value else [value]
         if len(names) != len(values):
             if value:
@@ -338,7 +344,7 @@ class StatementReader:
         """Read the declaration of a buffer, a size or a thread. Return None if the call is none of those."""
         context, name, builtin = self.context, plain_name(target), self.context.builtin(call)
         owner, _, method = call.parts[0].parts.rpartition(".") if call.parts[0].kind == "name" else ("", "", "")
-        made: ir.Alloc | ir.View | ir.Match | tuple[buffers.Handle, ir.Buffer]
+        made: ir.Alloc | ir.View | ir.Match | tuple[ir.Var, ir.Buffer]
         if builtin in buffers.ALLOCATORS:
             is_old = builtin == "alloc_buffer" and not self.modern and bool(header or (at_top and self.has_blocks))
             made = buffers.allocation(context, name, call, of_block=is_old or builtin == "sblock_alloc_buffer")
@@ -368,7 +374,9 @@ class StatementReader:
             return None
         if isinstance(made, tuple):
             handle, buffer = made
-            context.names[self.params[handle.position].name] = self.params[handle.position] = buffer
+            if handle.dtype is not HANDLE or handle not in self.params:
+                raise Diagnostic("type", "expected a T.handle parameter that has no buffer yet", call.span)
+            context.names[handle.name] = self.params[self.params.index(handle)] = buffer
             context.define(target, buffer)
             return ()
         start: ir.Body = ()
@@ -406,6 +414,8 @@ class StatementReader:
         value = convert(value, dtype, syntax.span) if dtype else typed(value, syntax.span)
         var = ir.Var(plain_name(name), dtype or value.dtype)
         self.context.define(name, var)
+        if (written := self._type_in(annotation)) and (text := unlinked.pointer_type(self.context, written)):
+            self.context.pointer_types[var] = text
         return (ir.Let(var, value, span, boxed and not self._is_let(annotation)),)
 
     def _is_let(self, annotation: Syntax | None) -> bool:
@@ -414,7 +424,11 @@ class StatementReader:
             and self.context.builtin(annotation.parts[0] if annotation.kind == "index" else annotation) == "let"
         )
 
-    def _annotated_type(self, annotation: Syntax | None) -> DType | None:
+    def _type_in(self, annotation: Syntax | None) -> Syntax | None:
         if annotation and self._is_let(annotation):
-            annotation = annotation.parts[1][0] if annotation.kind == "index" else None
-        return annotation and read.dtype_named(self.context, annotation)
+            return annotation.parts[1][0] if annotation.kind == "index" else None
+        return annotation
+
+    def _annotated_type(self, annotation: Syntax | None) -> DType | None:
+        written = self._type_in(annotation)
+        return written and read.dtype_named(self.context, written)

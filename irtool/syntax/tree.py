@@ -20,7 +20,7 @@ Kind: TypeAlias = Literal[
     "mapping",  # pairs
     "lambda",  # names, value
     # Statements
-    "function",  # decorators, name, type parameters, (name, annotation) pairs, body
+    "function",  # decorators, name, type parameters, (name, annotation) pairs, result type or None, body
     "module",  # decorators, name, body
     "for",  # names, iterable, body
     "while",  # test, body
@@ -31,6 +31,7 @@ Kind: TypeAlias = Literal[
     "declare",  # target, annotation, value or None
     "assert",  # test, message or None
     "jump",  # "break" or "continue"
+    "return",  # value or None
     "nothing",  # pass, or an import
 ]
 

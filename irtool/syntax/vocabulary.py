@@ -25,7 +25,7 @@ _PLACES = {
 # TVM's and TileLang's own names, which a suggestion would only mislead about.
 _FOREIGN = (
     *("tvm_", "ptx", "cuda.", "mbarrier", "mma", "call_", "atomic", "address_of", "gemm", "tma", "wgmma", "finalize"),
-    *("Let", "iter_var", "realize", "allocate_const", "ret", "fma", "ldexp", "nextafter", "undef", "Range"),
+    *("iter_var", "realize", "allocate_const", "ret", "Range", "Call", "hint", "thread_", "lookup_", "print_"),
 )
 
 FRONT_END = ("Tensor", "Kernel", "Parallel", "Pipelined", "alloc_fragment")
@@ -43,6 +43,7 @@ def _places() -> dict[str, str]:
 
 
 def unknown_builtin(name: str, syntax: Syntax, functions: Iterable[str]) -> Diagnostic:
+    """An `unsupported` one may be a builtin that irtool has no record of."""
     if name in FRONT_END:
         message = f"`T.{name}` is TileLang's Python, which irtool never runs"
         return Diagnostic("unsupported", message, syntax.span, help="save the kernel's `.script()` to a file")
@@ -51,7 +52,7 @@ def unknown_builtin(name: str, syntax: Syntax, functions: Iterable[str]) -> Diag
     known = [*places, *spelled(), *functions, *SCALARS]
     if name in known:
         return Diagnostic("type", f"`{syntax.parts}` must be called", syntax.span)
-    near = suggest(name, known).replace("`", "`T.", 1)
-    if near and not (name.startswith(_FOREIGN) and not suggest(name, known, closeness=0.9)):
+    near = suggest(name, known, closeness=0.75).replace("`", "`T.", 1)
+    if near and not (name.startswith(_FOREIGN) and not suggest(name, known, closeness=0.96)):
         return Diagnostic("type", f"unknown name `{syntax.parts}`", syntax.span, help=near)
     return Diagnostic("unsupported", f"`{syntax.parts}` is not supported", syntax.span)

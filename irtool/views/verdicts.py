@@ -2,6 +2,7 @@
 
 from itertools import groupby
 from math import isfinite
+from textwrap import shorten
 from typing import Any, Final
 
 from irtool.check.stages import LOWERED
@@ -16,12 +17,15 @@ from irtool.views.traces import function_lines, pass_diff
 
 _STYLES: Final = {
     "ok": "green",
+    "finding": "bold red",
     "wrong": "bold red",
     "fault": "bold red",
     "refused": "bold red",
     "skipped": "yellow",
     "inconclusive": "yellow",
 }
+_MAX_TABLES: Final = 4
+_MAX_DETAIL: Final = 70
 _MAX_ROWS: Final = 24  # in a longer table, stages that follow each other with nothing to say share a row
 
 
@@ -78,6 +82,23 @@ def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
         lines.append(f"The first bad stage is {rows[verdict.bad].stage.name}.")
     pieces.append(("\n" + "".join(f"{printable(line)}\n" for line in lines), ""))
     return [*pieces, ("\n", ""), *diff, ("\n", "")] if (diff := _diff(verdict, style)) else pieces
+
+
+def has_table(verdict: Verdict, verdicts: list[Verdict]) -> bool:
+    """Of many functions, one that is ok gets only its line in the summary."""
+    return len(verdicts) <= _MAX_TABLES or verdict.result != "ok"
+
+
+def summary(verdicts: list[Verdict]) -> Styled:
+    def cells(verdict: Verdict) -> list[str]:
+        detail = f"{count(len(verdict.rows), 'stage')}, {count(verdict.trials, 'trial')}"
+        if verdict.error and verdict.bad is not None:
+            detail = f"{verdict.error.code} in {verdict.rows[verdict.bad].stage.name}"
+        elif verdict.gaps:
+            detail = shorten(verdict.gaps[0].message, _MAX_DETAIL, placeholder=" ...")
+        return [printable(verdict.function), verdict.result, printable(detail)]
+
+    return table(["function", "verdict", ""], [*map(cells, verdicts)], 3, [_STYLES[each.result] for each in verdicts])
 
 
 def verdict_record(verdict: Verdict) -> dict[str, Any]:

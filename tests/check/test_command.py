@@ -184,7 +184,8 @@ def test_a_folder_names_its_first_bad_dump_and_where_it_stopped(irtool):
     status, out, _ = irtool("check", "dumps")
     assert (status, out.splitlines()[-2]) == (
         4,
-        "Stopped at 100_SplitHostDevice, which irtool cannot run: it holds host code.",
+        "Stopped at 100_SplitHostDevice, which irtool cannot run: this calls `main_kernel`, which is not among the "
+        "functions.",
     )
     for path in sorted(Path("dumps").glob("[01]*.tir"))[6:]:
         path.write_text(path.read_text().replace("< 1000:", "< 999:", 1))

@@ -166,8 +166,8 @@ def module(name, *members):
 def test_a_module_keeps_its_name_and_attributes():
     attrs, relax = 'I.module_attrs({"a": 1})', "@R.function\ndef graph(x):\n    return x"
     read_back = api.parse(f"print(1)\n{module('Net', attrs, relax, store(1))}", "model.py")
-    assert api.text(read_back) == api.text(api.parse(module("Net", attrs, store(1))))
-    assert read_back.source.notes == ["model.py:7: `graph` is not TIR, so it is skipped"]
+    assert api.text(read_back) == api.text(api.parse(module("Net", attrs, relax, store(1))))
+    assert read_back.source.notes == ["model.py: passed over 1 Relax function, since irtool reads only TIR"]
 
 
 def test_kernels_of_one_name_are_told_apart():

@@ -1,0 +1,207 @@
+"""Inlines calls of functions and launches of kernels, and gives the builtins of TVM's host code their meanings."""
+
+from collections.abc import Callable, Sequence
+from typing import Final, NamedTuple
+
+from irtool.diagnostics import Diagnostic, Source, count
+from irtool.ir import build
+from irtool.ir.addressing import flat_index
+from irtool.ir.nodes import Access, Alloc, Assert, Body, Buffer, Call, Const, Evaluate, Expr, Function, Let, Store, Var
+from irtool.ir.traverse import map_operands, walk
+from irtool.ir.types import HANDLE, INT32, INT64, DType
+from irtool.link import launches
+from irtool.link.folding import converted
+from irtool.link.frames import Frame
+from irtool.link.packed import VALUE, field_key, numbered_type
+from irtool.link.pointers import NULL, Address, Known, Parameter, Struct
+from irtool.link.returns import without_returns
+from irtool.ops.unlinked import RETURN, returned
+
+MAX_CALLS: Final = 10_000
+_PACKED: Final = ("call_packed", "call_cpacked", "call_ffi_kernel", "call_kernel")
+_IGNORED: Final = ("__tvm_set_device",)
+
+
+class Definition(NamedTuple):
+    function: Function
+    source: Source | None
+
+
+class Program:
+    """What the calls from one entry function share. `find` gives the function of a name, if there is one."""
+
+    def __init__(self, find: Callable[[str], Definition | None], home: Source | None) -> None:
+        self.find = find
+        self.home = home
+        self.kernels: list[Function] = []
+        self.sizes: list[Var] = []
+        self.lifted: dict[Var, Buffer] = {}
+        """The buffers that stand for handle parameters."""
+        self.passed: set[Buffer] = set()
+        """The memory that kernels are given."""
+        self.freed: set[Buffer] = set()
+        self.calls = 0
+
+
+class Invocation(Frame):
+    """One call of a function, or with no `caller` the run of the entry function."""
+
+    def __init__(self, program: Program, definition: Definition, caller: "Invocation | None" = None) -> None:
+        fallback = caller.span if caller else None
+        super().__init__(definition.function, lambda span: span if definition.source is program.home else fallback)
+        self.program = program
+        self.caller = caller
+        self.span = fallback or self.at(self.function.span)
+        self.result: Access | None = None
+        self.is_in_kernel: bool = bool(caller and caller.is_in_kernel) or launches.is_kernel(self.function)
+
+    @property
+    def unbound(self) -> set[Var]:
+        return {size for size in self.function.sizes if size not in self.values} if self.caller else set()
+
+    def lifted(self, parameter: Parameter, buffer: Buffer) -> Buffer:
+        if parameter.var in self.program.lifted:
+            raise self.refusal(
+                f"`{parameter.var.name}` is given to several functions before a buffer is declared at it"
+            )
+        self.program.lifted[parameter.var] = buffer
+        return buffer
+
+    def returning(self, values: tuple[Expr, ...]) -> Body:
+        leave = Evaluate(Call(RETURN, (), INT32), self.span)
+        if self.result and values:
+            return Store(self.result, build.cast(values[0], self.result.dtype), self.span), leave
+        if not self.caller and any(build.int_value(each) != 0 for each in values):
+            raise self.refusal("only a function that another calls may return a value", "store it in a buffer")
+        return (leave,)
+
+    def _run_before(self, body: Body) -> None:
+        if self.before is None:
+            raise self.refusal("this call may run never, or more than once", "assign it to a name first")
+        self.before += body
+
+    # Builtins
+
+    def call(self, call: Call) -> Known:
+        kind, _, name = call.op.partition(":")
+        match kind, name, call.args:
+            case "buffer", _, (Access(buffer),):
+                if (start := self.start_of(buffer)).storage in self.program.freed:
+                    raise Diagnostic("illegal", f"`{buffer.name}` is used after its memory is freed", self.span)
+                return start
+            case "function", _, args:
+                return self._invoke(name.rpartition(".")[2], args, call)
+            case "call_extern" | "call_pure_extern", _, args:
+                return self._invoke(name, args, call) if self.program.find(name) else map_operands(call, self.expr)
+            case "builtin", _, args:
+                return self._builtin(name.removeprefix("tvm_"), args, call)
+        raise self.refusal(f"`{name}` has no value" if kind == "verbatim" else "a string has no value here")
+
+    def _builtin(self, name: str, args: tuple[Expr, ...], call: Call) -> Known:
+        match name, args:
+            case "isnullptr", (pointer,) if not isinstance(known := self.value(pointer), (Expr, Parameter)):
+                return build.const(known is NULL, call.dtype)
+            case "reinterpret", (_, pointer):
+                return NULL if build.int_value(pointer) == 0 else self.value(pointer)
+            case "address_of", (Access() as element,) if isinstance(own := self.expr(element), Access):
+                return Address(own.buffer.storage, flat_index(own), own.buffer.dtype.bytes)
+            case "access_ptr", (unit, pointer, offset, *_) if isinstance(start := self.value(pointer), Address):
+                return start.moved(self.expr(offset), unit.dtype.bytes)
+            case "handle_add_byte_offset", (pointer, offset) if isinstance(start := self.value(pointer), Address):
+                return start.moved(self.expr(offset), 1)
+            case "stack_alloca", _:
+                return Struct()
+            case "struct_get", (pointer, index, field, _) if isinstance(struct := self.value(pointer), Struct):
+                known = self.field(struct, field_key(self.expr(index), field))
+                return converted(known, call.dtype) if isinstance(known, Expr) else known
+            case "struct_set", (pointer, index, field, value) if isinstance(struct := self.value(pointer), Struct):
+                if key := field_key(self.expr(index), field):
+                    struct[key], struct.set_in[key] = self.value(value), self.branch
+                    return build.ZERO
+            case "TVMBackendAllocWorkspace", (_, _, size, code, bits):
+                return self._workspace(self.expr(size), numbered_type(*map(build.int_value, (code, bits))))
+            case "TVMBackendFreeWorkspace", (_, _, pointer) if isinstance(start := self.value(pointer), Address):
+                self.program.freed.add(start.storage)
+                return build.ZERO
+            case "throw_last_error", ():
+                self._run_before((Assert(build.FALSE, "", self.span),))
+                return build.ZERO
+            case _, (Call(callee), *rest) if name.removesuffix("_lowered") in _PACKED and callee.startswith("string:"):
+                if (callee := callee.removeprefix("string:")) in _IGNORED:
+                    return build.ZERO
+                return self._invoke(callee, self._unstacked(*rest) if name.endswith("_lowered") else rest, call)
+        raise self.refusal(f"`T.{call.op.partition(':')[2]}` is not supported")
+
+    def _workspace(self, size: Expr, dtype: DType | None) -> Address:
+        if dtype is None:
+            raise self.refusal("this workspace has a type that irtool does not know")
+        memory = Buffer("workspace", dtype, (build.binary("//", converted(size, INT64), dtype.bytes),))
+        self._run_before((Alloc(memory, self.span),))
+        return Address(memory)
+
+    def _unstacked(self, stack: Expr, *bounds: Expr) -> list[Known]:
+        struct, (first, last) = self.value(stack), (build.int_value(each) or 0 for each in bounds[:2])
+        if not isinstance(struct, Struct):
+            raise self.refusal("this call's arguments are not on a stack that irtool knows")
+        return [self.field(struct, (at, VALUE)) for at in range(first, last)]
+
+    # Calls
+
+    def _invoke(self, name: str, args: Sequence[Known], call: Call) -> Known:
+        program, definition = self.program, self.program.find(name)
+        if definition is None:
+            raise self.refusal(f"this calls `{name}`, which is not among the functions", "check the folder of dumps")
+        program.calls += 1
+        if program.calls > MAX_CALLS:
+            raise Diagnostic("limit", f"this function makes more than {MAX_CALLS:,} calls", self.span)
+        callee, function = Invocation(program, definition, self), definition.function
+        caller: Invocation | None = self
+        while caller:
+            if caller.function is function:
+                raise self.refusal(f"`{name}` calls itself, which is not supported")
+            caller = caller.caller
+        values = [self._argument(each) for each in args if not _is_keyword(each)]
+        axes = launches.parameters(function)
+        if len(values) != (wanted := len(function.params) + len(axes)):
+            raise Diagnostic("type", f"`{name}` takes {count(wanted, 'argument')}, not {len(values)}", self.span)
+        start = callee.bind(values[: len(function.params)])
+        if any(map(returned, walk(function.body))):
+            callee.result = build.register(f"{name}_result", call.dtype)
+            start += (Alloc(callee.result.buffer, self.span),)
+        body = without_returns(callee.body(function.body), callee.is_in_kernel)
+        program.sizes += callee.unbound
+        if launches.is_kernel(function):
+            program.kernels.append(function)
+            program.passed.update(each.storage for each in values if isinstance(each, Address))
+            extents = zip(axes, values[len(function.params) :], strict=True)
+            body = launches.launched(body, {axis: self._number(extent, None) for axis, extent in extents}, self.span)
+        self._run_before(start + body)
+        return callee.result or build.ZERO
+
+    def _argument(self, argument: Known) -> Known:
+        return self.value(argument) if isinstance(argument, Expr) else argument
+
+    def _number(self, value: Known, like: Var | None) -> Expr:
+        if not isinstance(value, Expr) or value.dtype is HANDLE:
+            raise Diagnostic("type", f"`{like.name if like else 'an extent'}` takes a number, not a pointer", self.span)
+        return converted(value, like.dtype) if like else value
+
+    def bind(self, values: Sequence[Known]) -> Body:
+        """Give the parameters their values, the numbers first. Return the statements that this takes."""
+        made: Body = ()
+        pairs = sorted(zip(self.function.params, values, strict=True), key=lambda pair: isinstance(pair[0], Buffer))
+        for param, value in pairs:
+            if isinstance(param, Buffer):
+                made += self.declare(param, value)
+            elif param.dtype is HANDLE:
+                self.values[param] = value
+            elif isinstance(number := self._number(value, param), (Const, Var)):
+                self.values[param] = number
+            else:
+                self.values[param] = var = Var(param.name, param.dtype)
+                made += (Let(var, number, self.span),)
+        return made
+
+
+def _is_keyword(argument: Known) -> bool:
+    return isinstance(argument, Call) and argument.op.startswith("verbatim:") and "=" in argument.op

@@ -1,0 +1,46 @@
+"""Reads a script as a module of linked functions. One that cannot be read or linked does not stop the others."""
+
+import re
+
+from irtool.diagnostics import Diagnostic, count, locate
+from irtool.ir.nodes import Function, Module
+from irtool.syntax.reader import Script
+
+
+def linked(script: Script, name: str, others: dict[str, Script], home: Script, called: set[str]) -> Function:
+    """Return a function of a script, linked with those of `others`, whose names are added to `called`."""
+    function = script.function(name)
+    if function.is_linked:
+        return function
+    from irtool.link.calls import Definition
+    from irtool.link.linking import link
+
+    def find(callee: str) -> Definition | None:
+        if callee not in others:
+            return None
+        called.add(callee)
+        return Definition(others[callee].function(callee), others[callee].source)
+
+    try:
+        return link(Definition(function, script.source), find, home.source)
+    except Diagnostic as fault:
+        locate([fault], home.source)
+        raise
+
+
+def read_module(script: Script, only: str | None, links: bool) -> Module:
+    """Read every function, or `only` one. Those that are inlined into others go, unless a Relax function names them."""
+    functions, faults, called = dict[str, Function](), dict[str, Diagnostic](), set[str]()
+    scripts = dict.fromkeys(script.texts, script)
+    for name in [only] if only else script.texts:
+        try:
+            functions[name] = linked(script, name, scripts, script, called) if links else script.function(name)
+        except Diagnostic as fault:
+            faults[name] = fault
+    called -= {only, *(word for each in script.relax if called for word in re.findall(r"\w+", each.text))}
+    if inlined := called & functions.keys() and not only and called < script.texts.keys():
+        names = ", ".join(f"`{name}`" for name in sorted(called)[:3]) + ", ..." * (len(called) > 3)
+        script.source.notes.append(f"{script.source.name}: inlined {count(len(called), 'function')}: {names}")
+    gone = called if inlined else set()
+    kept = [function for name, function in functions.items() if name not in gone]
+    return script.module(kept, {name: fault for name, fault in faults.items() if name not in gone}, not only)
