@@ -13,7 +13,7 @@ TOP = """# Operations
 `python scripts/operation_table.py` prints this page from `irtool/ops`. [The format](../formats/README.md)
 has the rest of the language. An operation with no meaning here has that of Python or of C's math library. A name
 without `T.` is that of a function in `T.call_extern`."""
-FAMILIES = "arithmetic math macro structure warp barrier atomic tile matrix composite control"
+FAMILIES = "arithmetic math library derived undefined macro structure warp barrier atomic tile matrix composite control"
 
 
 def signature(op: StatementOp) -> str:
@@ -35,7 +35,7 @@ def spellings(op: Operation) -> list[str]:
     if isinstance(op, WarpReduction):
         return [op.name]
     symbols = [op.symbol.replace("|", "\\|")] if isinstance(op, Operator) and op.symbol else []
-    return [*symbols, *(f"T.{name}" for name in op.names)]
+    return [*symbols, *(name.partition(":")[2] or f"T.{name}" for name in op.names)]
 
 
 def section(family: str) -> str:

@@ -5,22 +5,26 @@ from functools import partial
 from random import Random
 
 import generators
+import number_programs
 import numpy as np
 import operation_programs
 import pytest
 from helpers import SAMPLES, kernel, seeds, whole_numbers
 from kernels import CORNERS
+from number_programs import around_ties
 from plain_loops import plain_loops
 from tile_programs import handover, tile_program
 
 from irtool import api
-from irtool.ir.operation import operations
-from irtool.ir.types import SCALARS
-from irtool.ops.math import Math
+from irtool.interp.float8 import values_of
+from irtool.ir.types import FLOAT8S, SCALARS, find_dtype
+from irtool.ops import math
 from irtool.runtime import cuda
 from irtool.runtime.drawing import drawn_arguments
 
-FLOATS = [name for name in SCALARS if "float" in name]
+TYPES = [name for name in SCALARS if name not in FLOAT8S]
+FLOATS = [name for name in TYPES if "float" in name]
+LLVM_CALLS = ('round", a', 'maxnum", a, b', 'minnum", a, b', 'fmuladd", a, a - a, b')
 ROUNDING = {"float16": 2e-3, "bfloat16": 1.6e-2, "float32": 1e-5, "float64": 1e-12}
 
 
@@ -137,19 +141,22 @@ def exact_operators(dtype):
         found += [
             f"T.{name}(a)" for name in ("abs", "sqrt", "floor", "ceil", "trunc", "round", "isnan", "isinf", "isfinite")
         ]
+        found += ["T.fma(a, b, -(a * b))", "T.ldexp(a, b)", 'T.ldexp(a, T.Cast("int8", b))']
+        found += [f'T.call_llvm_pure_intrin("{dtype}", "llvm.{call})' for call in LLVM_CALLS]
+        found += ["T.nextafter(a, b)"] * (dtype in ("float32", "float64"))
         return on_pairs(dtype, [*found, "T.fmod(a, b)", "T.copysign(a, T.Select(T.isnan(b), a, b))"])
     found += ["a & b", "a | b", "a ^ b", "~a"]
     if dtype != "bool":
         found += ["a // b", "a % b", "T.truncdiv(a, b)", "T.truncmod(a, b)", "a << b", "a >> b", "T.abs(a)", "-a"]
         found += [f"a {op} T.{dtype}({by})" for op in ("//", "%", "<<", ">>") for by in (3, 4)] + ["T.popcount(a)"]
+        found += ["T.clz(a)"]
     return on_pairs(dtype, found)
 
 
 def mathematics(dtype):
-    functions = [
-        op for op in operations().values() if isinstance(op, Math) and not op.is_test and op.name != "copysign"
-    ]
-    calls = [f"T.{op.name}({', '.join('ab'[: op.arity])})" for op in functions]
+    skipped = ("copysign", "nextafter")  # which are exact
+    functions = [op for op in math.OPERATIONS if not op.is_test and op.name not in skipped]
+    calls = [f"T.{op.name}({', '.join('aba'[: op.arity])})" for op in functions]
     return on_pairs(dtype, calls, ROUNDING[dtype])
 
 
@@ -167,12 +174,38 @@ def conversions(source):
     return simulated(kernel(body, A=((count,), source), same=((count,), source), **outputs), {"A": values})
 
 
+def float8(dtype):
+    """Every code, every tie and its neighbours from each wider float, some arithmetic, and copies of vectors."""
+    codes = np.arange(256, dtype="uint8")
+    given = np.resize(around_ties(dtype, "float64"), (9, 256))
+    body = f"""
+        tx = T.launch_thread("threadIdx.x", 256)
+        a: T.let = T.reinterpret("{dtype}", Codes[tx])
+        b: T.let = T.reinterpret("{dtype}", Codes[tx * 37 % 256])
+        Wide[tx] = T.Cast("float32", a)
+        Whole[tx] = T.Cast("int32", a)
+        Mixed[0, tx] = a * b + T.{dtype}(0.3)
+        Mixed[1, tx] = T.max(a, b) / T.Cast("{dtype}", tx - 100)
+        Mixed[2, tx] = T.Select(a < b, a, T.sqrt(b))
+        for i in range({len(given)}):
+            Bits[0, i, tx] = T.reinterpret("uint8", T.Cast("{dtype}", Given[i, tx]))
+            Bits[1, i, tx] = T.reinterpret("uint8", T.Cast("{dtype}", T.Cast("float32", Given[i, tx])))
+        if tx < 64:
+            Copy[tx * 4:tx * 4 + 4] = A[tx * 4:tx * 4 + 4]
+            Halves[tx * 4:tx * 4 + 4] = T.Cast("float16x4", A[tx * 4:tx * 4 + 4])
+    """
+    inputs = {"Codes": codes, "Given": given, "A": values_of(find_dtype(dtype))}
+    params = {"Codes": "uint8", "A": dtype, "Wide": "float32", "Whole": "int32", "Copy": dtype, "Halves": "float16"}
+    others = {"Given": (given.shape, "float64"), "Mixed": ((3, 256), dtype), "Bits": ((2, *given.shape), "uint8")}
+    return simulated(kernel(body, **{name: ((256,), each) for name, each in params.items()}, **others), inputs)
+
+
 def scalar_arguments():
     """A narrow scalar between wide ones shows a wrong width or alignment."""
-    names = {f"x_{dtype}": dtype for dtype in sorted(SCALARS, key=lambda name: name[::-1][1:] + name)}
+    names = {f"x_{dtype}": dtype for dtype in sorted([*TYPES, "float8_e5m2"], key=lambda name: name[::-1][1:] + name)}
     body = "".join(f'B[{at}] = T.Cast("float64", {name})\n' for at, name in enumerate(names))
     inputs = {
-        name: np.array(dtype == "bool" or (-1.5 if dtype in FLOATS else 3) * (at + 1))
+        name: np.array(dtype == "bool" or (-1.5 if dtype in FLOATS else 3) * (1 if dtype in FLOAT8S else at + 1))
         for at, (name, dtype) in enumerate(names.items())
     }
     return kernel(body, **names, B=((len(names),), "float64")), inputs, {"B": list(inputs.values())}, 0.0
@@ -223,10 +256,12 @@ def _each(make, keys):
 CASES = {
     **_each(sample, SAMPLES),
     **_each(corner, CORNERS),
-    **_each(exact_operators, SCALARS),
+    **_each(exact_operators, TYPES),
     **_each(mathematics, FLOATS),
-    **_each(conversions, SCALARS),
-    **_each(shuffles, ("bool", "int8", "uint64", "float16", "bfloat16", "float64")),
+    **_each(conversions, TYPES),
+    **_each(float8, FLOAT8S),
+    **{make.__name__: partial(exact, make) for make in number_programs.ALL},
+    **_each(shuffles, ("bool", "int8", "uint64", "float16", "bfloat16", "float64", "float8_e5m2")),
     **_each(warp_reductions, ("int32", "uint32")),
     **_each(integer_expressions, seeds(3)),
     **{f"handover-{seed}": partial(generated, handover, seed) for seed in seeds(3)},
@@ -258,7 +293,7 @@ CASES = {
 
 def uses_warps(text):
     """Tell whether a text is for GPUs only."""
-    return "T.tvm_warp_" in text or "__reduce_" in text or "shared.barrier" in text
+    return "T.tvm_warp_" in text or "__shfl" in text or "__reduce_" in text or "shared.barrier" in text
 
 
 def is_too_new(text):

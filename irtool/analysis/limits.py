@@ -12,6 +12,7 @@ from irtool.ir.addressing import aligned, footprint
 from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Buffer, Call, For, Function, Intrinsic, Stmt
 from irtool.ir.operation import operator
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
+from irtool.ir.types import require_whole_bytes
 from irtool.ops.structure import Extern
 from irtool.ops.warp import Shuffle
 from irtool.target.devices import CPU, MAX_THREADS, ROCM, Target, stated_target
@@ -118,15 +119,18 @@ def check_instructions(function: Function, target: Target) -> None:
         if waits(stmt) == "named" and target == ROCM:
             require_sm(target, 50, "a named barrier", stmt.span)
         for expr in subexpressions(*expressions(stmt)):
+            require_whole_bytes(expr.dtype, stmt.span)
             if type(expr) is not Call:
                 continue
             if (op := operator(expr.op)).is_collective and target == CPU:
                 raise _wrong_target(f"`{expr.op}` works on a warp's lanes, which the target c lacks", stmt)
-            if isinstance(op, Shuffle) and build.int_value(expr.args[4]) != target.warp_size:
+            if isinstance(op, Shuffle) and op.warp_size(expr.args) != target.warp_size:
                 raise _wrong_target(f"this shuffle is not for the {target.warp_size}-lane warps of {target}", stmt)
             require_sm(target, op.sm, f"`{expr.op}`", stmt.span)
             if expr.op == "reinterpret" and expr.dtype.lanes != expr.args[0].dtype.lanes:
                 raise Diagnostic("unsupported", "a reinterpretation cannot change the number of lanes", stmt.span)
+            if op.gap and (case := op.gap(expr)):
+                raise Diagnostic("unsupported", f"`{op.name}` {case} is not supported", stmt.span)
             if isinstance(op, Extern):
                 raise Diagnostic(
                     "unsupported", f"the external function `{expr.op.partition(':')[2]}` is unknown", stmt.span

@@ -17,7 +17,7 @@ from irtool.diagnostics import Diagnostic, Span, count
 from irtool.interp.arithmetic import WIDE, Arithmetic
 from irtool.interp.budget import WHILE_SHARE, TooLarge
 from irtool.interp.interpreter import Contents, Options
-from irtool.interp.numerics import convert
+from irtool.interp.numerics import nearest
 from irtool.ir.nodes import Buffer, Function
 from irtool.ir.traverse import targets, walk
 from irtool.ir.types import ceil_div
@@ -70,7 +70,7 @@ class Experiment:
 
     def _untouched(self, param: Buffer) -> Expected:
         shape, given = (len(self.patterns), *shape_of(self.source, param, self.scalars)), self.inputs.get(param)
-        values = np.zeros(shape) if given is None else convert(given, param.dtype)
+        values = np.zeros(shape) if given is None else nearest(given, param.dtype)
         return Expected(values, np.zeros(shape, np.bool_), given is not None)
 
     def outputs(self, stage: Function) -> dict[Buffer, Buffer]:

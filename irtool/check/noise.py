@@ -13,7 +13,7 @@ import numpy as np
 
 from irtool.check.compare import Seed
 from irtool.interp.arithmetic import ArrayFunction, Wide, scattered
-from irtool.interp.numerics import Array, bits_of, convert
+from irtool.interp.numerics import Array, bits_of, nearest
 from irtool.interp.program import Program
 from irtool.ir.nodes import Call, Const
 from irtool.ir.operation import operator
@@ -22,13 +22,6 @@ from irtool.ops.arithmetic import Combiner, Elementwise
 from irtool.ops.composite import is_composite
 from irtool.ops.math import Math
 
-# The bits of precision, and the least error. A GPU may flush a float32 that is not normal to zero.
-_FORMATS: Final = {
-    "float16": (11, 2.0**-24),
-    "bfloat16": (8, 2.0**-126),
-    "float32": (24, 2.0**-126),
-    "float64": (53, 2.0**-1022),
-}
 _REORDERING: Final = 2.0**-44  # far above what reordering costs a float64, and far below a float32's rounding
 _LIBRARY_ERROR: Final = 8  # in roundings: CUDA documents up to 4 units in the last place
 _MIX: Final = np.uint64(0x9E3779B97F4A7C15)
@@ -38,11 +31,12 @@ _HALF: Final = np.uint64(0x3FE0_0000_0000_0000)
 
 def unit(dtype: DType) -> float:
     """Return the relative error of one rounding."""
-    return float(2.0 ** -_FORMATS[dtype.scalar.name][0])
+    return 0.5 ** (dtype.format.fraction + 1)
 
 
 def least_error(dtype: DType) -> float:
-    return _FORMATS[dtype.scalar.name][1]
+    """A GPU may flush a value of float32's range, or a wider one, to zero if it is not normal."""
+    return dtype.format.least if dtype.format.exponent < 8 else dtype.format.least_normal
 
 
 def _is_unrounded(record: Elementwise) -> bool:
@@ -71,10 +65,27 @@ def folded_constants(source: Program, stage: Program) -> set[float]:
 
     def long(constants: set[tuple[str, float, DType]]) -> set[float]:
         """A power of two, or a float32 of a few bits, is hardly ever the result of rounding."""
-        return {value for _, value, dtype in constants if frexp(value)[0] * (2 if dtype.is_half else 4096) % 1}
+        return {value for _, value, dtype in constants if frexp(value)[0] * (2 if dtype.is_narrow_float else 4096) % 1}
 
     ours, theirs = uses(source), uses(stage)
     return set() if ours == theirs else long(ours ^ theirs) or long(ours)
+
+
+def rounded_by_hand(source: Program, stage: Program) -> DType | None:
+    """Return the coarsest float type that only one of two functions converts to or computes in.
+
+    The other may round to it with integer operations on a wider float's bits, as TVM's legalisations do. Wide
+    arithmetic cannot undo that.
+    """
+
+    def computed(calls: list[Call]) -> set[DType]:
+        own = (call for call in calls if call.op == "cast" or isinstance(operator(call.op), Elementwise))
+        return {call.dtype.scalar for call in own if call.dtype.is_narrow_float}
+
+    ours, theirs = ([each for each in side.expressions if isinstance(each, Call)] for side in (source, stage))
+    if not any(call.op == "reinterpret" and call.args[0].dtype.is_float for call in ours + theirs):
+        return None
+    return max(computed(ours) ^ computed(theirs), key=lambda dtype: (unit(dtype), dtype.name), default=None)
 
 
 class _Noise(Wide):
@@ -93,7 +104,7 @@ class _Noise(Wide):
 
     def perturbed(self, values: Array, relative: float, dtype: DType) -> Array:
         """Move the values that a type does not hold as its rounding might."""
-        if (is_exact := convert(values, dtype) == values).all():
+        if (is_exact := nearest(values, dtype) == values).all():
             return values
         random = self.random(values)
         return np.where(is_exact, values, values * (1 + random * relative) + random * least_error(dtype))
@@ -138,14 +149,16 @@ class Reordering(_Noise):
     """Errs as a rewrite that keeps the function may: in the last bits of a float64, and in some folded constants.
 
     The error follows from the value, so values that are computed alike stay equal. An exact result stays as it is.
+    A cast to the type `by_hand` may round, and so may taking a wider float's bits.
     """
 
     rounds = False
     spares_exact = True
 
-    def __init__(self, seed: Seed, constants: Set[float]) -> None:
+    def __init__(self, seed: Seed, constants: Set[float], by_hand: DType | None = None) -> None:
         self._salt = np.random.default_rng(seed).integers(1 << 63, dtype=np.uint64)
         self._constants = constants
+        self._by_hand = by_hand
         self.has_erred = False
 
     def random(self, values: Array) -> Array:
@@ -155,13 +168,31 @@ class Reordering(_Noise):
         return mixed.view(np.float64)
 
     def format(self, dtype: DType) -> tuple[float, float]:
-        return _REORDERING, FLOAT64.highest
+        return _REORDERING, (dtype if dtype.is_float8 else FLOAT64).highest
 
     def constant(self, const: Const) -> Array:
         value = super().constant(const)
         if not const.dtype.is_float or const.value not in self._constants:
             return value
         return value + self.random(value) * max(abs(const.value) * 2 * unit(const.dtype), least_error(const.dtype))
+
+    def reinterpret(self, call: Call) -> ArrayFunction:
+        function, source, narrow = super().reinterpret(call), call.args[0].dtype, self._by_hand
+        if narrow is None or not source.is_float or source.bits <= narrow.bits:
+            return function
+
+        def noisy(values: Array) -> Array:
+            """A value that only wide arithmetic holds has the bits of an infinity. As 0, it shows as a jump."""
+            values = self.perturbed(values, 2 * unit(narrow), narrow)
+            return function(np.where(np.isfinite(values) & (np.abs(values) > source.highest), 0, values))
+
+        return noisy
+
+    def cast(self, call: Call) -> ArrayFunction:
+        function, dtype = super().cast(call), call.dtype.scalar
+        if dtype is not self._by_hand:
+            return function
+        return lambda values: self.perturbed(function(values), unit(dtype), dtype)
 
     def operator(self, call: Call, record: Elementwise) -> ArrayFunction:
         function = super().operator(call, record)
@@ -184,11 +215,17 @@ class Reordering(_Noise):
                 values = np.where(is_lost, np.copysign(edge, exact), values)
             return values
 
-        return noisy
+        def saturating(*args: Array) -> Array:
+            """Another order, or a wider type, may saturate elsewhere."""
+            values = noisy(*args)
+            self.has_erred |= bool((np.abs(values) > call.dtype.highest).any())
+            return self.rounded(values, call.dtype)
+
+        return saturating if call.dtype.is_float8 else noisy
 
 
 class Rounding(_Noise):
-    """Errs as the declared types may, times `margin` above half precision.
+    """Errs as the declared types may, times `margin` from float32 up.
 
     Unless it `spares_exact` results, it stands for any formula for them, and not only for the one that is written.
     """
@@ -207,11 +244,11 @@ class Rounding(_Noise):
         return own.reshape(values.shape) if len(own) == values.size else np.resize(own, values.shape)
 
     def format(self, dtype: DType) -> tuple[float, float]:
-        return unit(dtype) * (1 if dtype.is_half else 2), dtype.highest
+        return unit(dtype) * (1 if dtype.is_narrow_float else 2), dtype.highest
 
     def cast(self, call: Call) -> ArrayFunction:
         function, source, dtype = super().cast(call), call.args[0].dtype, call.dtype
-        if not dtype.is_float or (source.is_float and source.bits < dtype.bits):
+        if not dtype.is_float or (source.is_float and source.bits < dtype.bits and source.format.is_signed):
             return function
         return lambda values: _within(self.perturbed(function(values), unit(dtype), dtype), dtype)
 
@@ -221,7 +258,7 @@ class Rounding(_Noise):
             return function
         # Compilers turn a division into a product, which rounds twice.
         roundings = _LIBRARY_ERROR if isinstance(record, Math) else 2 if call.op == "/" else 1
-        error = unit(dtype) * (2 if dtype.is_half else max(roundings * 2, self._margin))
+        error = unit(dtype) * (2 if dtype.is_narrow_float else max(roundings * 2, self._margin))
 
         def noisy(*args: Array) -> Array:
             values = function(*args)
@@ -235,7 +272,8 @@ class Rounding(_Noise):
 
 def _within(values: Array, dtype: DType) -> Array:
     overflows = np.abs(values) > dtype.highest
-    return np.where(overflows, values * np.inf, values) if overflows.any() else values
+    beyond = dtype.highest if dtype.is_float8 else np.inf
+    return np.where(overflows, np.copysign(beyond, values), values) if overflows.any() else values
 
 
 @cache

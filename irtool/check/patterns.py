@@ -10,6 +10,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 import numpy as np
 
+from irtool.interp import float8
 from irtool.interp.numerics import Array
 from irtool.ir.build import DIVISIONS
 from irtool.ir.nodes import Allreduce, Call, Const, Function, Let, Var, While
@@ -22,7 +23,7 @@ from irtool.ops.warp import WarpReduction
 LARGE: Final = "large values"
 MIXED_SCALES: Final = "of another scale in each row"
 _MAX_CONSTANTS: Final = 6
-_ROUNDINGS: Final = {"round", "floor", "ceil", "trunc"}
+_ROUNDINGS: Final = {"round", "nearbyint", "round_away", "floor", "ceil", "trunc"}
 _SPECIALS: Final = np.array([0x7F800000, 0xFF800000, 0x7FC00000, 0x7FFFFFFF, 0xFFC00001], np.uint32).view(np.float32)
 
 
@@ -35,7 +36,7 @@ class Rows:
         self.length = length
         self.threads = threads
         self.width = width if dtype.kind == "int" and dtype.bits >= 32 else 1
-        self.top = 2 if dtype.is_half else 8
+        self.top = 2 if dtype.is_narrow_float else 8
 
     def positive(self, rows: int) -> Array:
         return self.random.integers(1, self.top, (rows, self.length), np.int8, endpoint=True)
@@ -93,7 +94,7 @@ class Rows:
             self.positive(rows) + np.int8(1)
             if self.dtype.kind == "uint"
             else self.few(rows) * self._signs(rows)
-            if self.dtype.is_half
+            if self.dtype.is_narrow_float
             else self.whole(rows)
         )
 
@@ -142,8 +143,16 @@ class Rows:
 
     def scaled(self, rows: int, scale: float, in_half: float) -> Array:
         return self._reals(
-            self.random.standard_normal((rows, self.length)) * (in_half if self.dtype.is_half else scale)
+            self.random.standard_normal((rows, self.length)) * (in_half if self.dtype.is_narrow_float else scale)
         )
+
+    def codes(self, rows: int, of: DType) -> Array:
+        """The finite values of a float8 type. Some rows keep to its zeros and subnormals, and some go a little past."""
+        own = self.dtype if self.dtype.is_float8 else of
+        values, shape = (table := float8.values_of(own))[np.isfinite(table)], (rows, self.length)
+        tiny = self.random.choice(values[np.abs(values) <= own.format.least_normal], shape)
+        kinds = np.arange(rows)[:, None] % 4
+        return self._reals(np.where(kinds == 1, tiny, self.random.choice(values, shape) * np.where(kinds == 3, 1.3, 1)))
 
     def around(self, rows: int, constant: float) -> Array:
         """Some rows stay below a constant, and the others reach it exactly, and pass it."""
@@ -213,7 +222,8 @@ def patterns_for(function: Function, reduces: bool, constants: Iterable[float]) 
     has_math = any(isinstance(spec, Math) and not spec.is_test for spec in specs)
     tests = [call for call in calls if operator(call.op).is_test]
     dtypes = [param.dtype for param in function.buffer_params]
-    has_half = any(each.is_half for each in (*dtypes, *(call.dtype for call in calls)))
+    scalars = dict.fromkeys(each.scalar for each in (*dtypes, *(call.dtype for call in calls)))
+    has_half, float8s = any(each.is_narrow_float for each in scalars), [each for each in scalars if each.is_float8]
     has_floats, has_order = any(each.is_float for each in dtypes), bool(tests or ops & {"max", "min"})
     has_integers = any(call.op == "cast" and call.dtype.is_int and call.args[0].dtype.is_float for call in calls)
     is_bounded = not any(isinstance(stmt, While) for stmt in statements)
@@ -237,6 +247,7 @@ def patterns_for(function: Function, reduces: bool, constants: Iterable[float]) 
         (is_nonlinear, "zeros", Rows.zeros),
         (is_nonlinear, "tiny values", partial(Rows.scaled, scale=1e-6, in_half=1e-2)),
         (is_nonlinear and not has_integers, LARGE, partial(Rows.scaled, scale=1e3, in_half=30)),
+        *((is_bounded, f"values of all of {each}'s range", partial(Rows.codes, of=each)) for each in float8s),
         *((is_bounded, f"values around {each:g}", partial(Rows.around, constant=each)) for each in constants),
     )
     specials = _wanted(

@@ -12,7 +12,7 @@ import numpy as np
 from irtool.check.compare import Allowance, Arrays, Errors, Expected, Seed, Tolerance, mismatch, summary
 from irtool.check.dataflow import Dataflow
 from irtool.check.experiment import Experiment, Outputs, last_store
-from irtool.check.noise import Reordering, Rounding, folded_constants, has_jumps, least_error, unit
+from irtool.check.noise import Reordering, Rounding, folded_constants, has_jumps, least_error, rounded_by_hand, unit
 from irtool.check.observers import AtomicOrder
 from irtool.check.runners import Runner
 from irtool.diagnostics import Diagnostic, Span
@@ -81,7 +81,7 @@ class Questions:
     def _is_near(self, errors: Arrays) -> bool:
         """Tell whether only the last bits of a float32 differ, so that no other function is likely to hide in them."""
         return all(
-            not param.dtype.is_half and (error <= self.expected[param].scale * _last_bits(param)).all()
+            not param.dtype.is_narrow_float and (error <= self.expected[param].scale * _last_bits(param)).all()
             for param, error in errors.items()
         )
 
@@ -110,7 +110,7 @@ class Questions:
 
         def sample(seed: Seed, trials: list[int]) -> list[Arrays]:
             """Either function may be the one that has a tie, or a folded constant."""
-            arithmetic = Reordering(seed, folded_constants(ours, theirs))
+            arithmetic = Reordering(seed, folded_constants(ours, theirs), rounded_by_hand(ours, theirs))
             own = {
                 each: Expected(got[each].values, ~got[each].unwritten, self.expected[each].is_input) for each in asked
             }
@@ -203,7 +203,7 @@ def _unordered(param: Buffer, span: Span | None, has_agreed: bool = True) -> Dia
 
 def _last_bits(param: Buffer) -> float:
     dtype = param.dtype
-    return unit(dtype) * (2 if dtype.is_half else _NEAR) if dtype.is_float else 0
+    return unit(dtype) * (2 if dtype.is_narrow_float else _NEAR) if dtype.is_float else 0
 
 
 def _are_alike(a: Outputs, b: Outputs, trial: int | None = None) -> bool:

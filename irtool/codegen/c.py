@@ -5,7 +5,7 @@ from typing import Final
 
 from irtool.analysis.limits import byte_size, check_instructions, check_scopes
 from irtool.arith.simplifier import Simplifier
-from irtool.codegen.c_dialect import QUIET, c_dialect, half_types
+from irtool.codegen.c_dialect import QUIET, c_dialect, struct_types
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.program import Entry, Piece, new_entry, paragraphs
 from irtool.codegen.statements import StatementWriter
@@ -33,7 +33,7 @@ def write(functions: Sequence[ir.Function], stems: Mapping[str, str], target: Ta
 
 def file_of(piece: Piece, target: Target) -> list[Line]:
     includes = "\n".join(f"#include <{header}.h>" for header in ("math", "stdbool", "stdint", "stdlib", "string"))
-    return paragraphs(_TOP, includes, QUIET, "\n".join(half_types(piece.types)), *piece.definitions, *piece.functions)
+    return paragraphs(_TOP, includes, QUIET, "\n".join(struct_types(piece.types)), *piece.definitions, *piece.functions)
 
 
 class _FunctionWriter(StatementWriter):
@@ -85,7 +85,7 @@ class _FunctionWriter(StatementWriter):
         kind, size = self.dialect.type(buffer.dtype), byte_size(buffer)
         if size == buffer.dtype.scalar.bytes and buffer not in self.viewed:
             self.scalars.add(buffer)
-            self.declare(buffer, kind, " = {0}" if buffer.dtype.is_half else " = 0")
+            self.declare(buffer, kind, " = {0}" if buffer.dtype.is_narrow_float else " = 0")
         elif size is not None and self.stack_bytes + size <= _STACK_BYTES:
             self.stack_bytes += size
             self.declare(buffer, kind, f"[{max(1, size // buffer.dtype.scalar.bytes)}] = {{0}}")

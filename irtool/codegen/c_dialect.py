@@ -1,14 +1,17 @@
-"""C11's types, and the helper functions that only it needs. It has no half precision, so a struct holds the bits."""
+"""C11's types, and the helper functions that only it needs. It has no narrow floats, so a struct holds their bits."""
 
 from collections.abc import Container
 from typing import Final
 
+from irtool.codegen import float8
 from irtool.codegen.dialect import Dialect
+from irtool.ir.types import FLOAT8S
 
 _TYPES: Final = {
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     "float16": "float16",
     "bfloat16": "bfloat16",
+    **{name: name for name in FLOAT8S},
     "float32": "float",
     "float64": "double",
     "bool": "bool",
@@ -63,6 +66,7 @@ _HELPERS: Final = {
   const bfloat16 half = {(uint16_t)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};  // ties go to even
   return half;
 }""",
+    **float8.helpers(FLOAT8S),
     # Memory of one type may be used as another only through its bytes.
     "read": """$inline $T $name(const void* memory, int64_t at) {
   $T value;
@@ -81,6 +85,6 @@ def c_dialect() -> Dialect:
     )
 
 
-def half_types(used: Container[str]) -> list[str]:
+def struct_types(used: Container[str]) -> list[str]:
     halves = (name for name in ("float16", "bfloat16") if name in used)
-    return [f"typedef struct {{ uint16_t bits; }} {name};" for name in halves]
+    return [f"typedef struct {{ uint16_t bits; }} {name};" for name in halves] + float8.typedefs(FLOAT8S, used)

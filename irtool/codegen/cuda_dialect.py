@@ -2,8 +2,13 @@
 
 from typing import Final
 
+from irtool.codegen import float8
 from irtool.codegen.dialect import Dialect
+from irtool.ir.types import FLOAT8S
 
+_FLOAT8S: Final = {"float8_e4m3fn": "__nv_fp8_e4m3", "float8_e4m3": "__nv_fp8_e4m3", "float8_e5m2": "__nv_fp8_e5m2"}
+STRUCTS: Final = tuple(name for name in FLOAT8S if name not in _FLOAT8S)
+"""The types that CUDA lacks, or that only its latest versions have."""
 _TYPES: Final = {
     "int8": "signed char",
     "int16": "short",
@@ -15,13 +20,15 @@ _TYPES: Final = {
     "uint64": "unsigned long long",
     "float16": "__half",
     "bfloat16": "__nv_bfloat16",
+    **_FLOAT8S,
+    **{name: name for name in STRUCTS},
     "float32": "float",
     "float64": "double",
     "bool": "bool",
     "handle": "void*",
 }
 QUIET: Final = "#pragma nv_diag_suppress 39, 186, 514, 549  // what the IR allows: x / 0, a sure test, a dropped value"
-HEADERS: Final = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
+HEADERS: Final = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h", **dict.fromkeys(_FLOAT8S, "cuda_fp8.h")}
 
 
 def _on_both(signature: str, device: str, host: str) -> str:
@@ -33,6 +40,7 @@ _HELPERS: Final = {
     "not_a_number": _on_both("float $name()", "__int_as_float(0x7fffffff)", "NAN"),
     "choose": "$inline $T $name(bool test, $T a, $T b) { return test ? a : b; }",
     "count_bits": _on_both("int $name(unsigned long long a)", "__popcll(a)", "__builtin_popcountll(a)"),
+    **float8.helpers(STRUCTS),
     "Vector": """template <class T, int N>
 struct alignas(N & (N - 1) ? alignof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];

@@ -21,7 +21,7 @@ from irtool.ir.addressing import ALIGNMENT, aligned, footprint
 from irtool.ir.equal import same_expr
 from irtool.ir.operation import StatementOp, operator
 from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, targets, uses, walk
-from irtool.ir.types import BOOL, INT32, UINT32, DType
+from irtool.ir.types import BOOL, INT32, UINT8, UINT32, DType
 from irtool.ops.warp import ActiveMask, Election, Shuffle, WarpReduction
 from irtool.syntax.printer import Line
 from irtool.target.devices import STATIC_SHARED_BYTES
@@ -251,6 +251,10 @@ class KernelWriter(ThreadWriter):
                 return self.helped("elect_one", (), self.code(call.args[0]))
             case WarpReduction():  # CUDA has the bitwise ones for unsigned only
                 return self._in_type(UINT32 if op.combiner in "&|^" else call.dtype, op.name, call, 2)
+            case Shuffle() if call.dtype.is_float8:
+                mask, value, *rest = call.args
+                bits = build.apply(call.op, mask, ir.Call("reinterpret", (value,), UINT8), *rest)
+                return self.code(ir.Call("reinterpret", (bits,), call.dtype))
             case Shuffle():  # CUDA has none for narrow integers
                 working = INT32 if not call.dtype.is_float and call.dtype.bits < 32 else call.dtype
                 return self._in_type(working, op.cuda, call, 3 + (build.int_value(call.args[3]) != _WARP))

@@ -7,7 +7,7 @@ from typing import Final
 
 from irtool.codegen.helpers import HELPERS
 from irtool.ir.operation import operations
-from irtool.ir.types import UINT32, UINT64, DType
+from irtool.ir.types import UINT32, UINT64, DType, require_whole_bytes
 from irtool.ops.math import Math
 
 _KEYWORDS: Final = """
@@ -25,7 +25,7 @@ _KEYWORDS: Final = """
 _CLAIMED: Final = re.compile(
     r"""[A-Z][A-Z0-9_]+[A-Z]\d*                                      # macros
       | [MLP]_(?:[A-Z0-9_]+[fl]?\d*x?|tmpnam|tmpdir|ctermid|cuserid)  # glibc's other macros
-      | [a-z][a-z0-9_]{2,}_(?:(?:[iuf]|bf)(?:8|16|32|64)|bool)        # helpers
+      | [a-z][a-z0-9_]{2,}_(?:(?:[iuf]|bf)(?:8|16|32|64)|bool|e\dm\d\w*)  # helpers
     """,
     re.VERBOSE,
 )
@@ -35,7 +35,8 @@ class Dialect:
     """`helpers` adds to the ones that all languages share. Only those that are used are printed.
 
     `inline` begins a helper's definition, and `unused` marks a declaration, given its text and its name.
-    `has_halves` says that the language computes in float16 and bfloat16.
+    `has_halves` says that the language computes in float16 and bfloat16. A type that it cannot convert has the
+    helpers `widen` and `narrow`.
     """
 
     def __init__(
@@ -67,6 +68,7 @@ class Dialect:
 
     def type(self, dtype: DType) -> str:
         """Return the type of a scalar, or of a vector's lanes."""
+        require_whole_bytes(dtype)
         self.used_types.add(dtype.scalar.name)
         return self._types[dtype.scalar.name]
 
@@ -102,6 +104,8 @@ class Dialect:
 
 
 def _short(dtype: DType) -> str:
+    if dtype.is_float8:
+        return dtype.scalar.name.partition("_")[2]
     return "bool" if dtype.is_bool else f"{'bf' if dtype.kind == 'bfloat' else dtype.kind[0]}{dtype.bits}"
 
 

@@ -13,6 +13,8 @@ from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.operation import operator
 from irtool.ir.traverse import reads_memory
 from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from irtool.ops.arithmetic import BitCount
+from irtool.ops.derived import Derived
 from irtool.ops.math import Math
 from irtool.syntax.spelling import Names
 
@@ -151,8 +153,9 @@ class ExpressionWriter:
     def _constant(self, value: float, dtype: DType) -> Code:
         if dtype.is_bool:
             return ("true" if value else "false"), ATOM
-        if dtype.is_half:
-            return self.convert(self._constant(value, FLOAT32), FLOAT32, dtype)
+        if dtype.is_narrow_float:
+            written = FLOAT32 if dtype.is_half else FLOAT64
+            return self.convert(self._constant(value, written), written, dtype)
         if dtype.is_float:
             value = value if dtype is FLOAT64 else _shortest_float32(value)
             text = f"{value!r}{'f' * (dtype is FLOAT32)}"
@@ -179,15 +182,16 @@ class ExpressionWriter:
     def convert(self, code: Code, source: DType, dtype: DType) -> Code:
         if source is dtype:
             return code
-        if (source.is_half and dtype is not FLOAT32) or (
-            dtype.is_half and source is not FLOAT32 and (source, dtype.kind) != (FLOAT64, "float")
+        if (source.is_narrow_float and dtype is not FLOAT32) or (
+            dtype.is_narrow_float and source is not FLOAT32 and (source, dtype.kind) != (FLOAT64, "float")
         ):
             return self.convert(self.convert(code, source, FLOAT32), FLOAT32, dtype)
         if source.is_float and dtype.is_int:
             wide = dtype if dtype.bits >= 32 else INT32
             return self.convert(self.helped("saturate", (source, wide), code), wide, dtype)
-        if not self.dialect.has_halves and (source.is_half or dtype.is_half):
-            return self.helped("widen", (source,), code) if source.is_half else self.helped("narrow", (dtype,), code)
+        for name, own in (("widen", source), ("narrow", dtype)):
+            if own.is_narrow_float and self.dialect.template(name, own):
+                return self.helped(name, (own,), code)
         if dtype.is_bool and code[1] < ATOM:  # compilers take a product or a choice that is cast to bool for a slip
             return _infix("!=", code, self._constant(0, source))
         return self._cast(code, dtype)
@@ -208,8 +212,10 @@ class ExpressionWriter:
         return self.arithmetic.bounds(self.arithmetic.form(expr))
 
     def call(self, call: Call) -> Code:
-        dtype = call.dtype
-        op = "fmod" if call.op == "truncmod" and dtype.is_float else call.op
+        dtype, record = call.dtype, operator(call.op)
+        if isinstance(record, Derived):
+            return self.code(record.expand(*call.args))
+        op = "fmod" if call.op == "truncmod" and dtype.is_float else record.name
         source = call.args[0].dtype
         if op in _RING and dtype.is_int:
             if (
@@ -233,7 +239,7 @@ class ExpressionWriter:
                 return self.convert(args[0], source, dtype)
             case "reinterpret":
                 return self.helped("bits", (source, dtype), *args)
-            case "likely" | "tvm_thread_invariant":
+            case "likely" | "ignore_loop_partition" | "tvm_thread_invariant":
                 return args[0]
             case "not" | "~":
                 return (
@@ -241,11 +247,14 @@ class ExpressionWriter:
                     if dtype.is_bool
                     else self._narrowed((f"~{_within(args[0], _PREFIX)}", _PREFIX), dtype)
                 )
-        if source.is_half and not (self.dialect.has_halves and op in _ON_HALVES):
-            widened = [self.convert(arg, source, FLOAT32) for arg in args]
-            code = self._operation(op, FLOAT32, widened)
-            return code if dtype.is_bool else self.convert(code, FLOAT32, dtype)
-        return self._operation(op, source, args)
+        if isinstance(record, BitCount):
+            return self.helped(op, (source, dtype), *args)
+        if source.is_half and self.dialect.has_halves and op in _ON_HALVES:
+            return self._operation(op, source, args)
+        widened = [
+            self.convert(code, arg.dtype, _working(arg.dtype)) for code, arg in zip(args, call.args, strict=True)
+        ]
+        return self.convert(self._operation(op, _working(source), widened), _working(dtype), dtype)
 
     def _operation(self, op: str, dtype: DType, args: list[Code]) -> Code:
         """Apply an operator to operands of a type that the language computes in."""
@@ -287,6 +296,10 @@ class ExpressionWriter:
             return self._narrowed(_infix(">>" if is_quotient else "&", left, self._constant(operand, dtype)), dtype)
         name = f"{'floor' if rounds_down else 'trunc'}_{'div' if is_quotient else 'mod'}"
         return self.helped(name, (dtype,), left, right)
+
+
+def _working(dtype: DType) -> DType:
+    return FLOAT32 if dtype.is_narrow_float else dtype
 
 
 def _unsigned(dtype: DType) -> DType:

@@ -17,6 +17,7 @@ from irtool.ir.operation import StatementOp
 from irtool.ir.traverse import loads, reads_memory
 from irtool.ir.types import INT32, DType
 from irtool.ops.control import exit_flag
+from irtool.ops.undefined import defined_part
 from irtool.syntax.printer import Line
 
 _COMPOUND: Final = ("+", "-", "*", "/")
@@ -79,6 +80,8 @@ class StatementWriter(ExpressionWriter):
 
     def statement(self, stmt: ir.Stmt) -> None:
         match stmt:
+            case ir.Store() if (guarded := defined_part(stmt)) != (stmt,):
+                self.body(guarded)
             case ir.Store(target, value) if value.dtype.lanes > 1:
                 self.store_vector(target, value)
             case ir.Store(target, value):
@@ -129,7 +132,7 @@ class StatementWriter(ExpressionWriter):
             isinstance(value, ir.Call)
             and value.op in _COMPOUND
             and value.dtype.is_float
-            and not value.dtype.is_half
+            and not value.dtype.is_narrow_float
             and same_expr(value.args[0], target)
         ):
             self.line(f"{place} {value.op}= {self.value(value.args[1])};")

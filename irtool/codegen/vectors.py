@@ -6,8 +6,10 @@ from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
+from irtool.ir.operation import operator
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT32
+from irtool.ops.derived import Derived
 
 Stash = Callable[[Expr, Expr], Buffer | None]
 """Given a vector and the test that guards it, returns an array that holds its lanes, if it is worth one."""
@@ -27,6 +29,8 @@ def lane_of(
         return _element(expr, lane, arrays)
     assert isinstance(expr, Call)
     op, args = expr.op, expr.args
+    if isinstance(record := operator(op), Derived):
+        return lane_of(record.expand(*args), lane, arrays, stash, guard)
     if op == "broadcast":
         return args[0]
     if op == "ramp":

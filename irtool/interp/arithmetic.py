@@ -6,7 +6,18 @@ from typing import Any, Final, TypeAlias
 
 import numpy as np
 
-from irtool.interp.numerics import Array, convert, from_memory, from_scalar, memory_type, register_type, to_memory
+from irtool.interp import float8
+from irtool.interp.numerics import (
+    Array,
+    convert,
+    from_memory,
+    from_scalar,
+    is_emulated,
+    memory_type,
+    nearest,
+    register_type,
+    to_memory,
+)
 from irtool.ir.nodes import Call, Const
 from irtool.ir.types import FLOAT64, DType
 from irtool.ops.arithmetic import Combiner, Elementwise
@@ -18,7 +29,7 @@ _WORTH_A_CALL: Final = 512  # elements
 
 
 class Arithmetic:
-    """Rounds each result to its declared type, as a GPU does. Half precision is computed in float32."""
+    """Rounds each result to its declared type, as a GPU does. Narrower floats are computed in float32."""
 
     is_wide = False
     seeks_order = False
@@ -46,7 +57,7 @@ class Arithmetic:
 
         def function(values: Array) -> Array:
             if self.is_wide and source.is_float:
-                values = convert(self.before_rounding(values, source), source)
+                values = nearest(self.before_rounding(values, source), source)
             bits = np.ascontiguousarray(to_memory(values, source)).view(memory_type(dtype))
             return from_memory(bits, dtype).astype(self.held(dtype), copy=False)
 
@@ -62,7 +73,7 @@ class Arithmetic:
 
     def can_fold(self, dtype: DType) -> bool:
         """Tell whether NumPy rounds to a type by itself."""
-        return self.is_wide or dtype.kind != "bfloat"
+        return self.is_wide or not is_emulated(dtype)
 
     def fold(self, combiner: Combiner, dtype: DType, starts: Array, groups: Array, terms: Array) -> Array:
         """Combine each term, in their order, into the start that its group names. `groups` broadcasts to `terms`."""
@@ -75,7 +86,10 @@ class Arithmetic:
 
 
 class Wide(Arithmetic):
-    """Every float is a float64, and neither a cast between floats nor a store rounds. A constant keeps its value."""
+    """Every float is a float64, and neither a cast between floats nor a store rounds. A constant keeps its value.
+
+    A cast to float8 still saturates: that is a clamp, and not a rounding.
+    """
 
     is_wide = True
 
@@ -83,7 +97,8 @@ class Wide(Arithmetic):
         return _FLOAT64 if dtype.is_float else register_type(dtype)
 
     def rounded(self, values: Array, dtype: DType) -> Array:
-        return values.astype(_FLOAT64, copy=False) if dtype.is_float else convert(values, dtype)
+        values = values.astype(_FLOAT64, copy=False) if dtype.is_float else convert(values, dtype)
+        return float8.saturated(values, dtype) if dtype.is_float8 else values
 
 
 DECLARED: Final = Arithmetic()
@@ -101,7 +116,7 @@ def _operator(record: Elementwise, operand: np.dtype[Any], dtype: DType) -> Arra
     if operand == np.float16 or (operand == np.bool_ and record.domain == "numbers"):  # NumPy subtracts no bools
         working = np.float32 if operand == np.float16 else np.int8
         return lambda *args: convert(function(*[arg.astype(working) for arg in args]), dtype)
-    if isinstance(function, np.ufunc) and dtype.kind != "bfloat":
+    if isinstance(function, np.ufunc) and not is_emulated(dtype):
         natural = function.resolve_dtypes((*[operand] * function.nin, None))[-1]
         if natural == register_type(dtype):
             return function

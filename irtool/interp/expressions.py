@@ -19,7 +19,9 @@ from irtool.ir.nodes import Access, Body, Call, Const, Expr, Stmt, Var
 from irtool.ir.operation import operator
 from irtool.ir.traverse import has_warp_call
 from irtool.ops.arithmetic import Combiner, Elementwise
+from irtool.ops.derived import Derived
 from irtool.ops.structure import Structural
+from irtool.ops.undefined import UNDEF
 from irtool.ops.warp import WarpOp
 from irtool.reduction.blocks import Reduction
 
@@ -89,6 +91,12 @@ class Translator:
                 return self._elementwise(call, record)
             case Structural():
                 return self._structural(call, record)
+            case Derived() if record is UNDEF:
+                poison = self.state.poisons.mark(np.ones(1, np.bool_), self.span, "this is `T.undef()`")
+                values = np.zeros(1, np.int32), poison
+                return lambda points: values
+            case Derived():
+                return self.value(record.expand(*call.args))
             case WarpOp():
                 return warps.translate(self, call, record)
         name = call.op.rpartition(":")[2]

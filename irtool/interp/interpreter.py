@@ -21,7 +21,7 @@ from irtool.interp.definitions import composite_destinations
 from irtool.interp.grid import TRIAL, Grid
 from irtool.interp.host import Host
 from irtool.interp.memory import PACKED_ABOVE, POISON_BYTES, Bytes, Memory, Registers
-from irtool.interp.numerics import Array, convert
+from irtool.interp.numerics import Array, nearest
 from irtool.interp.observers import Observer
 from irtool.interp.phases import Phases
 from irtool.interp.points import BLOCK, POSITIONS, THREAD, Action, Points
@@ -175,7 +175,7 @@ class _Run(Host):
         if values is None:
             return self._memory(param, self.trials, owner, span)
         with np.errstate(all="ignore"):
-            values = convert(values.reshape(-1), dtype).reshape(values.shape)
+            values = nearest(values.reshape(-1), dtype).reshape(values.shape)
         if param not in self.stored and len(param.layout) == len(param.shape) and not self.program.unit(param):
             return Memory(dtype, self.count(param, span), self.trials, owner, values.reshape(-1), is_given=True)
         memory = self._memory(param, self.trials, owner, span, is_given=True)

@@ -11,7 +11,7 @@ import numpy as np
 
 from irtool.interp.arithmetic import Arithmetic
 from irtool.interp.composite_states import States
-from irtool.interp.numerics import Array, bits_of, convert, from_memory, grown, memory_type, to_memory
+from irtool.interp.numerics import Array, bits_of, from_memory, grown, memory_type, nearest, to_memory
 from irtool.interp.points import THREAD, Points
 from irtool.interp.poison import UNWRITTEN, unless_clean
 from irtool.ir.addressing import aligned
@@ -146,13 +146,13 @@ class Bytes(Memory):
         if self._unrounded is None or not dtype.is_float:
             return values
         unrounded = self._unrounded[self.units(elements, dtype)[0]]
-        return np.where(bits_of(convert(unrounded, dtype)) == bits_of(values), unrounded, values)
+        return np.where(bits_of(nearest(unrounded, dtype)) == bits_of(values), unrounded, values)
 
     def _put(self, elements: Elements, dtype: DType, data: Array) -> None:
         if self._unrounded is not None and dtype.is_float:
             data = self._arithmetic.before_rounding(data, dtype)
             self._unrounded[self.units(elements, dtype)[0]] = data
-        self.data.view(memory_type(dtype))[elements] = to_memory(convert(data, dtype), dtype)
+        self.data.view(memory_type(dtype))[elements] = to_memory(nearest(data, dtype), dtype)
 
 
 class Registers(Memory):

@@ -1,4 +1,4 @@
-"""The NumPy type of each IR type, and conversions. bfloat16 values are held as the float32 that they equal."""
+"""The NumPy type of each IR type, and conversions. bfloat16 and float8 values are held as the float32 they equal."""
 
 from functools import cache
 from typing import Any, TypeAlias
@@ -6,32 +6,43 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from irtool.ir.types import DType
+from irtool.interp import float8
+from irtool.ir.types import DType, require_whole_bytes
 
 Array: TypeAlias = NDArray[Any]
 
 
+def is_emulated(dtype: DType) -> bool:
+    """Tell whether NumPy lacks a type."""
+    return dtype.kind == "bfloat" or dtype.is_float8
+
+
 @cache
 def register_type(dtype: DType) -> np.dtype[Any]:
-    return np.dtype({"bfloat": "float32", "handle": "uint64"}.get(dtype.kind, dtype.scalar.name))
+    require_whole_bytes(dtype)
+    return np.dtype("float32" if is_emulated(dtype) else "uint64" if dtype.kind == "handle" else dtype.scalar.name)
 
 
 def memory_type(dtype: DType) -> np.dtype[Any]:
-    return np.dtype("uint16") if dtype.kind == "bfloat" else register_type(dtype)
+    return np.dtype(f"uint{dtype.bits}") if is_emulated(dtype) else register_type(dtype)
 
 
 def to_memory(values: Array, dtype: DType) -> Array:
+    if dtype.is_float8:
+        return float8.encoded(values, dtype)
     return (values.view(np.uint32) >> 16).astype(np.uint16) if dtype.kind == "bfloat" else values
 
 
 def from_memory(bits: Array, dtype: DType) -> Array:
+    if dtype.is_float8:
+        return float8.decoded(bits, dtype)
     return np.asarray(bits.astype(np.uint32) << 16).view(np.float32) if dtype.kind == "bfloat" else bits
 
 
 def as_memory(values: Array, dtype: DType) -> Array:
     """Return an argument, of any shape, as memory holds it."""
     with np.errstate(all="ignore"):
-        return to_memory(convert(values.reshape(-1), dtype), dtype).reshape(values.shape)
+        return to_memory(nearest(values.reshape(-1), dtype), dtype).reshape(values.shape)
 
 
 def bits_of(values: Array) -> Array:
@@ -42,8 +53,15 @@ def from_scalar(value: float, dtype: DType) -> Array:
     return convert(np.array([value], float if dtype.is_float else register_type(dtype)), dtype)
 
 
+def nearest(values: Array, dtype: DType) -> Array:
+    """Like `convert`, but for values that are only moved: any that the type holds stays as it is."""
+    return float8.kept(values, dtype) if dtype.is_float8 else convert(values, dtype)
+
+
 def convert(values: Array, dtype: DType) -> Array:
     """Cast as CUDA does: floats round to the nearest, and saturate on their way to an integer, NaN giving 0."""
+    if dtype.is_float8:
+        return float8.rounded(values, dtype)
     if dtype.kind == "bfloat":
         single = values.astype(np.float32)
         bits = single.view(np.uint32)

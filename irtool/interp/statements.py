@@ -18,6 +18,7 @@ from irtool.ir.operation import StatementOp, is_op, operator
 from irtool.ops.atomic import AtomicOp
 from irtool.ops.barrier import BarrierOp, MBarrierOp
 from irtool.ops.composite import Composite
+from irtool.ops.undefined import defined_part
 
 
 def _nothing(points: Points) -> None:
@@ -52,6 +53,10 @@ class Statements(Translator):
         match stmt:
             case ir.Store(target, ir.Call() as call) if isinstance(record := operator(call.op), Composite):
                 return composites.update(self, target, call, record)
+            case ir.Store(target) if target.buffer.storage in self.state.program.function.params and (
+                (guarded := defined_part(stmt)) != (stmt,)
+            ):
+                return self.body(guarded)
             case ir.Store():
                 value, store = self.value(stmt.value), accesses.storer(self, stmt.target)
                 return lambda points: store(points, value(points))

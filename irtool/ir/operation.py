@@ -12,7 +12,7 @@ from types import MappingProxyType
 from typing import Any, ClassVar, Literal, NamedTuple, TypeAlias, TypeGuard, TypeVar, dataclass_transform
 
 from irtool.diagnostics import Span
-from irtool.ir.nodes import Body, Expr, Intrinsic, Stmt
+from irtool.ir.nodes import Body, Call, Expr, Intrinsic, Stmt
 from irtool.ir.types import DType
 
 
@@ -60,6 +60,8 @@ class Operator(Operation):
     """Whether its later operands are evaluated only where the first calls for it."""
     is_lanewise: bool = False
     """Whether it applies to each lane of a vector."""
+    gap: Callable[[Call], str] | None = None
+    """Describes a well-typed call that irtool can neither run nor emit, in words that follow the operator's name."""
 
     def result_type(self, args: Sequence[Expr]) -> DType:
         return args[0].dtype
@@ -180,7 +182,7 @@ def spelled() -> dict[str, list[Operation]]:
 
 @cache
 def operator(name: str) -> Operator:
-    """Return the record for a `Call`'s `op`. What follows a colon there is the name of an external function."""
+    """Return the record for a `Call`'s `op`. What follows a colon there says which external function it calls."""
     found = operations().get(name.partition(":")[0])
     if not isinstance(found, Operator):
         raise KeyError(name)

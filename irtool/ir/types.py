@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-import sys
 from functools import cache
 from typing import Final
 
-_NAME = re.compile(r"(u?int(?:8|16|32|64)|float(?:16|32|64)|bfloat16|bool|handle)(?:x([2-9]|[1-5]\d|6[0-4]))?")
-_LARGEST_FLOAT = {
-    "float16": 65504.0,
-    "bfloat16": (2 - 2.0**-7) * 2.0**127,
-    "float32": (2 - 2.0**-23) * 2.0**127,
-    "float64": sys.float_info.max,
-}
+from irtool.diagnostics import Diagnostic, Span
+from irtool.ir.float_formats import FORMATS, FloatFormat
+
+_INTEGERS: Final = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+_SUB_BYTE_INTEGERS: Final = ("int1", "int2", "uint2", "int4", "uint4")
+_BASES: Final = frozenset((*_INTEGERS, *_SUB_BYTE_INTEGERS, *FORMATS, "bool", "handle"))
+_NAME: Final = re.compile(r"(\w+?)(?:x([2-9]|[1-5]\d|6[0-4]))?")
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -25,25 +24,33 @@ class DType:
 
     def __init__(self, base: str, lanes: int) -> None:
         self.name: Final = base if lanes == 1 else f"{base}x{lanes}"
-        self.kind: Final = base.rstrip("0123456789")
-        self.bits: Final = {"bool": 8, "handle": 64}.get(base) or int(base.removeprefix(self.kind))
+        self.kind: Final = base.partition("_")[0].rstrip("0123456789")
+        self.bits: Final = {"bool": 8, "handle": 64}.get(base) or int(base.partition("_")[0].removeprefix(self.kind))
         self.lanes: Final = lanes
         self.bytes: Final = self.bytes_of(1)
         self.scalar: Final[DType] = self if lanes == 1 else _intern(base, 1)
         self.is_int: Final = self.kind in ("int", "uint")
         self.is_float: Final = self.kind in ("float", "bfloat")
         self.is_half: Final = self.is_float and self.bits == 16
+        self.is_float8: Final = self.is_float and self.bits == 8
+        self.is_narrow_float: Final = self.is_float and self.bits < 32
+        """Whether it is computed in float32, and then rounded."""
         self.is_bool: Final = self.kind == "bool"
         limits: tuple[float, float] = (0, 1 if self.is_bool else (1 << self.bits) - 1)
         if self.is_float:
-            limits = (-_LARGEST_FLOAT[base], _LARGEST_FLOAT[base])
-        elif self.kind == "int":
+            form = FORMATS[base]
+            limits = (-form.highest if form.is_signed else form.least, form.highest)
+        elif self.kind == "int" and self.bits > 1:  # TVM's int1 holds 0 and 1
             limits = (-(1 << self.bits - 1), (1 << self.bits - 1) - 1)
         self.lowest: Final = limits[0]
         self.highest: Final = limits[1]
 
     def __repr__(self) -> str:
         return self.name
+
+    @property
+    def format(self) -> FloatFormat:
+        return FORMATS[self.scalar.name]
 
     def bytes_of(self, count: int) -> int:
         """Return the room that some values take, packed."""
@@ -66,21 +73,27 @@ def _intern(base: str, lanes: int) -> DType:
 @cache
 def find_dtype(name: str) -> DType | None:
     match = _NAME.fullmatch("bool" if name == "uint1" else name)
-    return _intern(match[1], int(match[2] or 1)) if match else None
+    return _intern(match[1], int(match[2] or 1)) if match and match[1] in _BASES else None
 
 
-SCALARS: Final = (
-    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
-    *_LARGEST_FLOAT,
-    "bool",
-)
+def require_whole_bytes(dtype: DType, span: Span | None = None) -> None:
+    if dtype.bits < 8:
+        raise Diagnostic("unsupported", f"the type {dtype.scalar} is read and printed, but not run or emitted", span)
+
+
+SCALARS: Final = (*_INTEGERS, *(name for name, form in FORMATS.items() if form.bits >= 8), "bool")
+"""The types that run. Those of less than a byte are only read and printed."""
+FLOAT8S: Final = tuple(name for name, form in FORMATS.items() if form.bits == 8)
 BOOL: Final = _intern("bool", 1)
 INT32: Final = _intern("int32", 1)
 INT64: Final = _intern("int64", 1)
+UINT8: Final = _intern("uint8", 1)
 UINT32: Final = _intern("uint32", 1)
 UINT64: Final = _intern("uint64", 1)
 FLOAT16: Final = _intern("float16", 1)
 BFLOAT16: Final = _intern("bfloat16", 1)
+FLOAT8_E4M3FN: Final = _intern("float8_e4m3fn", 1)
+FLOAT8_E5M2: Final = _intern("float8_e5m2", 1)
 FLOAT32: Final = _intern("float32", 1)
 FLOAT64: Final = _intern("float64", 1)
 HANDLE: Final = _intern("handle", 1)

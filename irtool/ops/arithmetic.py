@@ -10,7 +10,7 @@ from typing import Any, Final, Literal, TypeAlias
 from irtool.ir import build, operation
 from irtool.ir.nodes import Expr
 from irtool.ir.operation import Operator
-from irtool.ir.types import BOOL, DType
+from irtool.ir.types import BOOL, INT32, DType
 
 Domain: TypeAlias = Literal["numbers", "integers", "integers or booleans", "floats", "booleans"]
 
@@ -36,6 +36,8 @@ class Elementwise(Operator):
     folding: tuple[str, ...] = ()
     """The spellings under which TVM folds constants."""
     is_lanewise: bool = True
+    unifies: bool = True
+    """Whether the reader brings two operands to one type."""
 
     def on_arrays(self, numpy: ModuleType) -> Callable[..., Any]:
         return getattr(numpy, self.array or self.name) if isinstance(self.array, str) else partial(self.array, numpy)
@@ -44,11 +46,12 @@ class Elementwise(Operator):
         return BOOL.with_lanes(args[0].dtype.lanes) if self.is_test else args[0].dtype
 
     def misuse(self, args: Sequence[Expr], result: DType) -> str:
-        first, last = args[0].dtype, args[-1].dtype
+        first = args[0].dtype
         if first.kind not in _KINDS[self.domain]:
             return f"takes {self.domain}, not {first}"
-        if first is not last:
-            return f"cannot mix {first} and {last}"
+        for arg in args:
+            if arg.dtype is not first:
+                return f"cannot mix {first} and {arg.dtype}"
         return "" if result is self.result_type(args) else f"of {first} is not {result}"
 
 
@@ -61,6 +64,20 @@ class Combiner(Elementwise):
 
     def on_arrays(self, numpy: ModuleType) -> Callable[..., Any]:
         return super().on_arrays(numpy) if self.array else getattr(numpy, self.ufunc)
+
+
+class BitCount(Elementwise):
+    """Counts some of an integer's bits. An external call may give the count any integer type, its helper's `$To`."""
+
+    arity: int = 1
+    domain: Domain = "integers"
+
+    def result_type(self, args: Sequence[Expr]) -> DType:
+        return INT32.with_lanes(args[0].dtype.lanes)
+
+    def misuse(self, args: Sequence[Expr], result: DType) -> str:
+        is_count = result.is_int and result.lanes == args[0].dtype.lanes
+        return super().misuse(args, self.result_type(args) if is_count else result)
 
 
 def combiner(op: str) -> Combiner | None:
@@ -81,6 +98,17 @@ def _divide(a: Any, b: Any) -> Any:
 
 def _remainder(a: Any, b: Any) -> Any:
     return math.fmod(a, b) if isinstance(a, float) else a - _divide(a, b) * b
+
+
+def count_ones(np: Any, a: Any) -> Any:
+    return np.bitwise_count(a.view(f"u{a.itemsize}"))
+
+
+def _leading_zeros(np: Any, a: Any) -> Any:
+    bits = a.view(f"u{a.itemsize}")
+    for step in range((8 * a.itemsize).bit_length() - 1):
+        bits = bits | bits >> (1 << step)
+    return np.bitwise_count(~bits)
 
 
 def _infix(symbol: str, spellings: str, precedence: int, compute: Callable[..., Any]) -> dict[str, Any]:
@@ -225,12 +253,34 @@ OPERATIONS: Final = (
         name="popcount",
         arity=1,
         domain="integers",
-        array=lambda np, a: np.bitwise_count(a.view(f"u{a.itemsize}")),
+        array=count_ones,
         helpers={
             "popcount": "$inline $T $name($T a) {\n  return ($T)@count_bits((unsigned long long)a << (64 - $bits));\n}"
         },
     ),
-    Elementwise(name="likely", summary="Its operand", arity=1, domain="booleans", compute=bool, array=lambda _, a: a),
+    BitCount(
+        name="clz",
+        summary="The zeros above the highest set bit, as an int32. For 0 it is the type's width",
+        array=_leading_zeros,
+        helpers={
+            "c clz": """$inline $To $name($T a) {
+  $To zeros = $bits;
+  for ($Bits rest = ($Bits)a; rest; rest >>= 1) --zeros;
+  return zeros;
+}""",
+            "cuda clz": """$inline $To $name($T a) {
+#ifdef __CUDA_ARCH__
+  return ($To)(__clzll(($Bits)a) - (64 - $bits));
+#else
+  return ($To)(a ? __builtin_clzll(($Bits)a) - (64 - $bits) : $bits);
+#endif
+}""",
+        },
+    ),
+    *(
+        Elementwise(name=name, summary="Its operand", arity=1, domain="booleans", compute=bool, array=lambda _, a: a)
+        for name in ("likely", "ignore_loop_partition")
+    ),
     Elementwise(
         name="tvm_thread_invariant",
         summary="Its operand, which must be the same in all of a block's threads",

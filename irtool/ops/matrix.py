@@ -54,7 +54,7 @@ class MatrixProduct(TileOp):
             element_of(region, dict(zip(axes, offsets, strict=True)))
             for region, axes, offsets in ((a, a_axes, (i, k)), (b, b_axes, (k, j)), (c, c_axes, (i, j)))
         )
-        dtype = FLOAT32 if c.dtype.is_half else c.dtype
+        dtype = FLOAT32 if c.dtype.is_narrow_float else c.dtype
         is_in_place, zero = c.buffer.scope == FRAGMENT and dtype is c.dtype, build.const(0, dtype)
         total = target if is_in_place else build.register(f"{c.buffer.name}_total", dtype)
         product = build.apply("*", build.cast(left, dtype), build.cast(right, dtype))

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Final
 
 from irtool.ir.nodes import Const, Expr
-from irtool.ir.operation import Operator
+from irtool.ir.operation import Operator, operator
 from irtool.ir.types import DType
 
 
@@ -19,6 +19,14 @@ class Extern(Operator):
     """A call of a function that irtool does not know. Its `Call` has the operator `call_extern:NAME`."""
 
     arity: int = -1
+
+
+def external_function(op: str) -> tuple[str, str] | None:
+    """Return the kind of external call that a `Call`'s operator stands for, and the function's name."""
+    kind, colon, name = op.partition(":")
+    if colon and not isinstance(operator(kind), Extern):  # a library function, after its meaning
+        kind, _, name = name.partition(":")
+    return (kind, name) if colon else None
 
 
 def _choice(args: Sequence[Expr], result: DType) -> str:
@@ -84,5 +92,8 @@ OPERATIONS: Final = (
     Structural(
         name="slice", spellings=("region",), summary="An operand of a tile operation", arity=2, rule=_range
     ),  # start:stop, in a region
-    *(Extern(name=name, summary="Read and printed, but not run") for name in ("call_extern", "call_pure_extern")),
+    *(
+        Extern(name=name, summary="A function that is not on this page is read and printed, but not run")
+        for name in ("call_extern", "call_pure_extern", "call_llvm_pure_intrin")
+    ),
 )

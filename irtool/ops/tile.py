@@ -126,7 +126,7 @@ class AlongAxis(TileOp):
         """Return the type that it works in: its destination's, unless that is a narrow float."""
         source, target = stmt.source.dtype, stmt.target.dtype
         dtype = source if source.is_float and target.is_float and source.bits > target.bits else target
-        return FLOAT32 if dtype.is_half else dtype
+        return FLOAT32 if dtype.is_narrow_float else dtype
 
     def taken_in(self, stmt: Intrinsic[StatementOp], element: Expr) -> Expr:
         value = build.cast(element, self.accumulator(stmt))

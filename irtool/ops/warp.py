@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Final
 
+from irtool.ir.build import int_value
 from irtool.ir.nodes import Const, Expr
 from irtool.ir.operation import Operator
 from irtool.ir.types import BOOL, INT32, UINT32, DType
@@ -25,7 +26,7 @@ class WarpOp(Operator):
 
 
 class Shuffle(WarpOp):
-    """Takes a mask, a value, a lane or a distance, a width and, but in TileLang's spelling, the warp's size."""
+    """Takes a mask, a value, a lane or a distance, a width and, in TVM's own spelling, the warp's size."""
 
     arity: int = 5
     cuda: str
@@ -33,7 +34,10 @@ class Shuffle(WarpOp):
     """Gives, from arrays of lanes, amounts and widths, the lane to read. One that leaves its segment reads itself."""
 
     def implied(self, spelling: str) -> tuple[Expr, ...]:
-        return () if spelling == self.name else (Const(32, INT32),)
+        return () if spelling == self.name else (Const(32, INT32),) * (self.arity - 4)
+
+    def warp_size(self, args: Sequence[Expr]) -> int | None:
+        return int_value(args[4]) if args[4:] else 32
 
 
 class WarpReduction(WarpOp):
@@ -65,15 +69,23 @@ def in_ptx(definition: str) -> str:
     return f"#ifndef __IRTOOL_EMULATOR__  // which has its own\n__device__ inline {definition}\n#endif"
 
 
-def _shuffle(way: str, source: Callable[[Any, Any, Any], Any], summary: str) -> Shuffle:
+def _in_cuda(function: str) -> tuple[str, str]:
+    """Return the spellings of one of CUDA's functions after `LowerIntrin`."""
+    return f"cuda.{function}", f"tir.cuda.{function}"
+
+
+def _shuffles(way: str, source: Callable[[Any, Any, Any], Any], summary: str) -> list[Shuffle]:
     def within_segment(lane: Any, amount: Any, width: Any) -> Any:
         first, wanted = lane // width * width, source(lane, amount, width)
         # The hardware lets a butterfly read from an earlier segment, but not from a later one.
         is_inside = (wanted < first + width) & ((wanted >= first) | (way == "_xor"))
         return lane + (wanted - lane) * is_inside
 
-    names = f"tvm_warp_shuffle{way}", f"shfl{way}_sync"
-    return Shuffle(name=names[0], spellings=names, cuda=f"__shfl{way}_sync", source=within_segment, summary=summary)
+    cuda = f"__shfl{way}_sync"
+    return [
+        Shuffle(name=names[0], spellings=names, arity=arity, cuda=cuda, source=within_segment, summary=summary)
+        for names, arity in (((f"tvm_warp_shuffle{way}", f"shfl{way}_sync"), 5), (_in_cuda(cuda), 4))
+    ]
 
 
 ELECT: Final = Election(
@@ -95,11 +107,14 @@ REDUCTION_WITH: Final = {
 }
 
 OPERATIONS: Final = (
-    _shuffle("", lambda lane, amount, width: lane // width * width + amount % width, "The value in a given lane"),
-    _shuffle("_up", lambda lane, amount, _: lane - amount, "The value in a lower lane"),
-    _shuffle("_down", lambda lane, amount, _: lane + amount, "The value in a higher lane"),
-    _shuffle("_xor", lambda lane, amount, _: lane ^ amount, "The value in the lane that differs in some bits"),
-    ActiveMask(name="tvm_warp_activemask", arity=0, summary="The warp's lanes that take this branch"),
+    *_shuffles("", lambda lane, amount, width: lane // width * width + amount % width, "The value in a given lane"),
+    *_shuffles("_up", lambda lane, amount, _: lane - amount, "The value in a lower lane"),
+    *_shuffles("_down", lambda lane, amount, _: lane + amount, "The value in a higher lane"),
+    *_shuffles("_xor", lambda lane, amount, _: lane ^ amount, "The value in the lane that differs in some bits"),
+    *(
+        ActiveMask(name=names[0], spellings=names, arity=0, summary="The warp's lanes that take this branch")
+        for names in (("tvm_warp_activemask",), _in_cuda("__activemask"))
+    ),
     ELECT,
     *REDUCTION_WITH.values(),
 )

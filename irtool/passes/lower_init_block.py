@@ -79,7 +79,7 @@ def _lower(reduction: Reduction) -> tuple[Stmt, Body] | None:
 
 def _half_precision_sum(reduction: Reduction) -> Body | None:
     is_serial = reduction.outermost is not reduction.block and not reduction.thread_loops
-    if is_serial and any(target.dtype.is_half for target in reduction.targets):
+    if is_serial and any(target.dtype.is_narrow_float for target in reduction.targets):
         with suppress(Diagnostic):  # what cannot be kept in registers stays as written
             fold = recognise(reduction.flat_block, reduction.position)
             if "+" in (plain_operators(fold.reducer) or ()):

@@ -30,7 +30,7 @@ def best_of(op: str) -> str:
 def state_types(op: str, result: DType, element: DType, length: int | None) -> tuple[DType, ...]:
     """Return the types of the state of a reduction of at most `length` elements."""
     if best_of(op):
-        return FLOAT32 if element.is_half else element, result
+        return FLOAT32 if element.is_narrow_float else element, result
     real = FLOAT64 if FLOAT64 in (result, element) else FLOAT32
     return real, real, INT32 if length is not None and length <= INT32.highest else INT64
 

@@ -67,7 +67,8 @@ def plain_operators(reducer: Reducer) -> list[str] | None:
 def plain_reducer(operators: Iterable[tuple[str, DType]]) -> Reducer:
     """Return the reducer that applies one operator to each field. Half-precision sums are kept in float32."""
     fields = [
-        (op, FLOAT32.with_lanes(dtype.lanes) if op == "+" and dtype.is_half else dtype) for op, dtype in operators
+        (op, FLOAT32.with_lanes(dtype.lanes) if op == "+" and dtype.is_narrow_float else dtype)
+        for op, dtype in operators
     ]
     left, right = fresh_fields([dtype for _, dtype in fields])
     combined = tuple(build.apply(op, x, y) for (op, _), x, y in zip(fields, left, right, strict=True))

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Final
 
-from irtool.codegen.c_dialect import c_dialect, half_types
+from irtool.codegen.c_dialect import c_dialect, struct_types
 from irtool.codegen.cuda_dialect import HEADERS
 from irtool.codegen.emitting import emit_program
 from irtool.interp.interpreter import Outcome
 from irtool.ir.nodes import Function
-from irtool.ir.types import BFLOAT16, FLOAT16, FLOAT32
+from irtool.ir.types import BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2, FLOAT16, FLOAT32
 from irtool.runtime import images, native
 from irtool.runtime.backends import Job, require_kind
 from irtool.runtime.images import Images
@@ -35,13 +35,13 @@ def build(text: str, caller: str, flags: Sequence[str]) -> Path:
     """Compile CUDA, unchanged, with the C++ that calls it."""
     dialect = c_dialect()
     for name, dtype in (
-        *((name, half) for name in ("narrow", "widen") for half in (FLOAT16, BFLOAT16)),
+        *((name, each) for name in ("narrow", "widen") for each in (FLOAT16, BFLOAT16, FLOAT8_E4M3FN, FLOAT8_E5M2)),
         ("max", FLOAT32),
         ("min", FLOAT32),
     ):
         dialect.helper(name, dtype)
     sources = {
-        "conversions.h": "\n".join([*half_types(dialect.used_types), *dialect.definitions]),
+        "conversions.h": "\n".join([*struct_types(dialect.used_types), *dialect.definitions]),
         **dict.fromkeys(HEADERS.values(), '#include "halves.h"\n'),
         "emitted.cu": text,
         "main.cpp": f'#include "emulator.h"\n#include "emitted.cu"\n{caller}',

@@ -48,7 +48,7 @@ def typed(value: Operand, span: Span) -> Expr:
 def _common_type(a: DType, b: DType, span: Span) -> DType:
     if a.lanes != b.lanes and min(a.lanes, b.lanes) > 1:
         raise Diagnostic("type", f"cannot mix {a} and {b}, which have different lanes", span)
-    if {a.kind, b.kind} == {"float", "bfloat"} and a.bits == b.bits:
+    if a.is_float and b.is_float and a.bits == b.bits and a.scalar is not b.scalar:
         raise Diagnostic("type", f"cannot mix {a} and {b}", span, help='convert one with T.Cast("float32", ...)')
     winner = max(a, b, key=lambda dtype: (dtype.is_float, not dtype.is_bool, dtype.bits, dtype.kind == "uint"))
     return winner.with_lanes(max(a.lanes, b.lanes))

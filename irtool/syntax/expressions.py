@@ -8,9 +8,11 @@ from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
 from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
-from irtool.ir.operation import Operator, StatementOp, spelled
+from irtool.ir.operation import Operator, StatementOp, misuse, spelled
 from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
+from irtool.ops.derived import Derived
+from irtool.ops.library import library_call
 from irtool.ops.macro import Macro
 from irtool.ops.structure import Extern
 from irtool.ops.warp import WarpOp, WarpReduction
@@ -162,7 +164,7 @@ def dtype_named(context: Context, syntax: Syntax) -> DType:
         return dtype
     if name in FRONT_END:
         raise unknown_builtin(name, syntax, ())
-    if name.startswith(("float8", "float6", "float4", "int4", "uint4")):
+    if name.startswith(("float8", "float6", "float4", "tfloat", "custom[")) or "xvscalex" in name:
         raise Diagnostic("unsupported", f"the type {name} is not supported", syntax.span)
     raise Diagnostic("type", f"unknown type `{name}`", syntax.span, help=suggest(name, SCALARS))
 
@@ -248,6 +250,8 @@ def _call(context: Context, call: Syntax) -> object:
     if special := _SPECIAL.get(name):
         return special(context, call)
     match op := spelled_operator(name):
+        case Derived() | Elementwise(unifies=False):
+            return _as_given(context, call, op)
         case Elementwise():  # T.Add(x, 0) and its like are how TVM spells what `x + 0` would fold
             return operate(op.name, _operands(context, call, op.arity), call.span, fold=name in op.folding)
         case WarpOp():
@@ -292,6 +296,24 @@ def _operands(context: Context, call: Syntax, arity: int) -> list[Operand]:
             "type", f"`{call.parts[0].parts}` takes {count(arity, 'operand')}, not {len(given)}", call.span
         )
     return [operand(context, each) for each in given]
+
+
+def _as_given(context: Context, call: Syntax, op: Derived | Elementwise) -> Expr:
+    """Read a call whose operands keep their own types."""
+    given, dtype = positional(call), None
+    if given and given[0].kind == "literal" and isinstance(given[0].parts, str):
+        dtype = dtype_named(context, given.pop(0))
+    args = [expression(context, each) for each in given]
+    if isinstance(op, Derived) and 0 < (missing := op.arity - len(args)) <= len(op.optional):
+        args += op.optional[-missing:]
+    if len(args) != op.arity:
+        raise Diagnostic("type", misuse(op.name, tuple(args), INT32), call.span)
+    made = checked(build.apply(op.name, *args), call.span)
+    return (
+        checked(Call(op.name, tuple(args), dtype), call.span)
+        if dtype and args
+        else build.cast(made, dtype or made.dtype)
+    )
 
 
 def _construct(context: Context, call: Syntax, dtype: DType) -> Expr:
@@ -377,11 +399,13 @@ def _extern(context: Context, call: Syntax) -> Expr:
     given[:0] = [each.parts[1] for each in call.parts[1] if each.kind == "keyword"]
     if len(given) < 2:
         raise Diagnostic("type", "an external call needs a type and a function's name", call.span)
-    if given[0].parts in ("", "void") or given[0].kind == "member":
+    if given[0].parts in ("", "void") or given[0].kind == "member" or given[1].kind == "call":
         return unlinked.builtin(context, call)
     dtype, name = dtype_named(context, given[0]), string(context, given[1])
     args = unlinked.operands(context, given[2:])
     context.is_linked &= not context.result_of(name)
+    if not context.result_of(name) and (known := library_call(context.builtin(call), name, args, dtype)):
+        return known
     return checked(
         Call(
             name if isinstance(spelled_operator(name), WarpReduction) else f"{context.builtin(call)}:{name}",

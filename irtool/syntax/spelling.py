@@ -11,7 +11,8 @@ from irtool.ir.nodes import SCALAR, Access, Buffer, Call, Const, Expr, Fragment,
 from irtool.ir.operation import operator
 from irtool.ir.types import INT32
 from irtool.ops.arithmetic import COMPARISON, Elementwise
-from irtool.ops.structure import Extern
+from irtool.ops.derived import Derived
+from irtool.ops.structure import external_function
 from irtool.ops.unlinked import HOLE, RETURN, Unlinked
 from irtool.ops.warp import WarpReduction
 
@@ -95,19 +96,19 @@ class Speller:
 
     def _function(self, call: Call) -> str:
         op, args, spec = call.op, call.args, operator(call.op)
-        if isinstance(spec, (Extern, WarpReduction)):
-            kind, _, name = op.rpartition(":")
-            return (
-                f"T.{kind or 'call_extern'}({', '.join([quote(call.dtype.name), quote(name), *map(self.expr, args)])})"
-            )
         if isinstance(spec, Unlinked):
             return self._unlinked(call)
+        if external := ("call_extern", op) if isinstance(spec, WarpReduction) else external_function(op):
+            kind, name = external
+            return f"T.{kind}({', '.join([quote(call.dtype.name), quote(name), *map(self.expr, args)])})"
         name = spec.names[0]
         match op:
             case "cast" | "reinterpret":
                 return f'T.{name}("{call.dtype}", {self.expr(args[0])})'
             case "ramp" | "broadcast":
                 return f"T.{name}({self.exprs(args)}, {call.dtype.lanes})"
+            case _ if isinstance(spec, Derived) and spec.states_type:
+                return f'T.{name}("{call.dtype}", {self.exprs(args)})'
             case "concat":
                 return f"[{self.exprs(args)}]"
             case "pick":

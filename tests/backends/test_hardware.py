@@ -1,14 +1,18 @@
-"""The PTX manual's layouts and roundings, in NumPy, against a GPU: what a simulator of them must match."""
+"""The PTX manual's layouts in NumPy, and the simulator's float8 conversions, against a GPU."""
 
 import numpy as np
 import pytest
 from helpers import whole_numbers
+from number_programs import around_ties
 
+from irtool.interp.numerics import as_memory, convert, from_memory, to_memory
+from irtool.ir.types import FLOAT8_E4M3FN, FLOAT8_E5M2
 from irtool.runtime import cuda, device, nvrtc, remote
 from irtool.runtime.messages import Call, Work
 
 pytestmark = pytest.mark.gpu
 
+FLOAT8 = {"e4m3": FLOAT8_E4M3FN, "e5m2": FLOAT8_E5M2}
 LANE = np.arange(32)[:, None]
 GROUP, MEMBER = LANE // 4, LANE % 4
 
@@ -29,20 +33,9 @@ def probe(gpu):
     return run
 
 
-def float8_values(kind):
-    """Return the value of each byte. e4m3 has no infinity, and one NaN of each sign."""
-    codes, bits, bias = np.arange(256), *{"e4m3": (3, 7), "e5m2": (2, 15)}[kind]
-    exponent, fraction = codes % 128 >> bits, codes % 2**bits / 2**bits
-    values = np.where(exponent, 1 + fraction, 2 * fraction) * 2.0 ** (exponent - bias)
-    if kind == "e5m2":
-        values[exponent == 31] = np.inf
-    values[codes % 128 > {"e4m3": 126, "e5m2": 124}[kind]] = np.nan
-    return np.where(codes < 128, values, -values)
-
-
 def encoded(values, kind):
-    if kind in ("e4m3", "e5m2"):
-        return (values[..., None] == float8_values(kind)).argmax(-1).astype("uint8")
+    if kind in FLOAT8:
+        return as_memory(values, FLOAT8[kind])
     if kind == "bf16":
         return (values.astype("float32").view("uint32") >> 16).astype("uint16")
     return values.astype({"f16": "float16", "tf32": "float32", "s8": "int8"}[kind])
@@ -150,22 +143,18 @@ def test_wmma_works_on_whole_matrices_with_a_stride(m, n, order, probe):
 
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2"])
 def test_float8_rounds_to_even_and_saturates(kind, probe):
-    exact = (table := float8_values(kind)[:128])[np.isfinite(table)].astype("float32")
-    ties = (exact[1:] + exact[:-1]) / 2
-    codes, up = np.arange(len(exact)), np.arange(1, len(exact))
-    given = [exact, np.nextafter(ties, 0), np.nextafter(ties, np.inf), ties, [exact[-1] * 1.2, 1e30, np.inf]]
-    want = np.concatenate([codes, up - 1, up, up - up % 2, [codes[-1]] * 3])
-    given, want = np.concatenate(given, dtype="float32"), np.array([*want, *want + 128, 127], "uint32")
+    given = around_ties(FLOAT8[kind].name, "float32")
+    want = to_memory(convert(given, FLOAT8[kind]), FLOAT8[kind]).astype("uint32")
     body = f"""for (int i = t; i < {len(want)}; i += 32) {{ unsigned short pair;
         asm("cvt.rn.satfinite.{kind}x2.f32 %0, 0f00000000, %1;" : "=h"(pair) : "f"(((float*)a)[i])); b[i] = pair; }}"""
-    np.testing.assert_array_equal(probe(89, body, np.array([*given, *-given, np.nan], "float32"), 0 * want), want)
+    np.testing.assert_array_equal(probe(89, body, given, 0 * want), want)
 
 
 @pytest.mark.parametrize("kind", ["e4m3", "e5m2"])
 def test_every_float8_widens_exactly(kind, probe):
     body = f'asm("cvt.rn.f16x2.{kind}x2 %0, %1;" : "=r"(b[t]) : "h"(((unsigned short*)a)[t]));'
     got = probe(89, body, np.arange(256, dtype="uint8"), np.zeros(256, "float16"), threads=128)
-    np.testing.assert_array_equal(got, float8_values(kind))
+    np.testing.assert_array_equal(got, from_memory(np.arange(256, dtype="uint8"), FLOAT8[kind]))
 
 
 def test_atomics_on_one_cell_run_in_some_order(probe):

@@ -24,7 +24,8 @@ def test_no_two_records_have_one_name():
 
 def test_the_manual_lists_every_operation():
     page = (ROOT / "docs" / "operations.md").read_text()
-    assert [each.name for each in operations().values() if each.names and each.names[0] not in page] == []
+    names = [name.rpartition(":")[2] for each in operations().values() for name in each.names[:1]]
+    assert [name for name in names if name not in page] == []
 
 
 def test_the_manuals_new_operation_changes_one_file(tmp_path, emu, c):

@@ -101,7 +101,7 @@ def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
         else each
         for each in init
     )
-    if not composites and any(target.dtype.is_half for target in own):  # lower-init-block widens a sum
+    if not composites and any(target.dtype.is_narrow_float for target in own):  # lower-init-block widens a sum
         init, body = (), (block,)
     reduction_loops = enclose([loop for loop in nest if loop.var in reduced], body)
     return enclose([loop for loop in nest if loop.var not in reduced], init + reduction_loops)
@@ -176,7 +176,9 @@ def _running_sum(first: Stmt, loop: Stmt, analyzer: Simplifier) -> Body | None:
             for last, term in (sides, sides[::-1]):
                 if not same_expr(at(target, build.sub(var, 1)), at(last, var)) or target.buffer.storage in term.uses:
                     continue
-                total = build.register(f"{target.buffer.stem}_sum", FLOAT32 if target.dtype.is_half else target.dtype)
+                total = build.register(
+                    f"{target.buffer.stem}_sum", FLOAT32 if target.dtype.is_narrow_float else target.dtype
+                )
                 add = Store(total, build.add(total, build.cast(term, total.dtype)), loop.span)
                 keep: Stmt = Store(target, build.cast(total, target.dtype), loop.span)
                 (keep,), initial = substitute_body((keep,), {var: build.sub(ahead, 1)}), build.const(0, total.dtype)

@@ -146,6 +146,7 @@ T atomicCAS(T* cell, T expected, T wanted) {
 // Numbers
 
 inline int __popcll(unsigned long long bits) { return __builtin_popcountll(bits); }
+inline int __clzll(long long bits) { return bits ? __builtin_clzll(bits) : 64; }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 
