@@ -410,7 +410,10 @@ def check(
         found = histories.follow(read_dumps(Path(subject), lambda path: Script(read(path), Definitions(sizes or {}))))
     if not found:
         raise UsageError(f"no dump holds {f'a function `{function}`' if function else 'a TIR function'}")
-    return check_histories(found, machine, settings)
+    verdicts = check_histories(found, machine, settings)
+    if histories.has_relax:
+        verdicts[0].notes.append(f"{subject}: passed over the Relax functions, since irtool reads only TIR")
+    return verdicts
 
 
 def define_pass(run: _Run) -> _Run:

@@ -19,6 +19,7 @@ from irtool.syntax.reader import Script
 
 _DUMP: Final = re.compile(r"(\d+)[-_.].*\.(?:tir|py|txt)")
 _IS_KERNEL: Final = re.compile(r'"calling_conv": 2\b|\.kernel_launch_params"')
+_NO_MEANING: Final = ("global_symbol", "op_pattern", "tirx.is_entry_func", "tirx.is_host_func", "tirx.is_scheduled")
 _IS_PACKED: Final = re.compile(r'"calling_conv": 1\b')
 
 
@@ -54,6 +55,17 @@ def _missing(name: str) -> Diagnostic:
     return Diagnostic("unsupported", f"there is no function `{name}` here", None)
 
 
+def _means_the_same(before: Function | Diagnostic, after: Function) -> bool:
+    """Tell whether a pass changed no more than attributes that no run depends on, or host code that linking removes."""
+    return isinstance(before, Function) and structurally_equal(_meaning(before), _meaning(after))
+
+
+def _meaning(function: Function) -> tuple[object, ...]:
+    names = tuple(each.name for each in (*function.params, *function.sizes))
+    attrs = {key: value for key, value in function.attrs.items() if key not in _NO_MEANING}
+    return names, function.params, function.sizes, attrs, function.body
+
+
 def read_dumps(folder: Path, read: Callable[[Path], Script]) -> Iterator[tuple[str, Script | Diagnostic]]:
     """Yield a folder's numbered files in order. One with the same text as the last is the same script."""
     numbered = [(int(found[1]), path) for path in folder.iterdir() if (found := _DUMP.fullmatch(path.name))]
@@ -80,6 +92,7 @@ class Histories:
         self._scripts: dict[str, Script] = {}
         """The latest that holds each function."""
         self._is_closed = False
+        self.has_relax = False
 
     def start(self, source: Module) -> None:
         """Follow the functions of a source, and no others."""
@@ -108,6 +121,7 @@ class Histories:
 
     def _add(self, title: str, script: Script) -> None:
         is_first = not self._scripts
+        self.has_relax |= bool(script.relax)
         self._scripts |= dict.fromkeys(script.texts, script)
         for name, history in list(self._live.items()):
             if self._is_another(history, script):
@@ -153,7 +167,10 @@ class Histories:
         else:
             try:
                 function = self._bind(linked(scripts[name], name, scripts, script, called))
-                version = Version(title, function, script.source)
+                is_same = history.versions and _means_the_same(history.versions[-1].function, function)
+                version = (
+                    history.versions[-1]._replace(title=title) if is_same else Version(title, function, script.source)
+                )
             except Diagnostic as fault:
                 version, called = Version(title, fault, fault.source), called | history.texts.keys()
             history.texts = {each: scripts[each].texts[each] for each in (name, *called)}

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Final
 
+from irtool.analysis.effects import waits
 from irtool.analysis.pending import is_unscheduled, needs_lowering
 from irtool.check.experiment import Experiment
 from irtool.check.gaps import CHOOSE_DATA, Gaps
@@ -20,11 +21,12 @@ from irtool.interp.budget import TooLarge
 from irtool.interp.interpreter import Options
 from irtool.interp.reduction_races import ReductionRaces
 from irtool.ir.nodes import Function, Var
+from irtool.ir.traverse import replace, rewrite
 from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
 from irtool.runtime.backends import find_backend
-from irtool.target.devices import CPU, Target
+from irtool.target.devices import CPU, Target, is_bound_by_tvm
 
 _MAX_COMPILED_TRIALS: Final = 32
 _CANNOT_RUN: Final = ("syntax", "type", "unsupported")
@@ -145,9 +147,25 @@ class _Run:
         self._stages(questions)
         if verdict.error or experiment.rejection:
             return False
+        self._note_warp_barriers(experiment)
         verdict.warn(verdict.rows[0], experiment.warnings() + questions.unordered(has_agreed=True))
         verdict.leave_open(verdict.rows[0], questions.unordered(has_agreed=False))
         return self.gaps.add(questions)
+
+    def _note_warp_barriers(self, experiment: Experiment) -> None:
+        """Say so if TVM's last stage needs a warp barrier, for which its code generator emits nothing."""
+        stage, row = self.stages[-1], self.verdict.rows[len(self.stages) - 1]
+        function, is_given = stage.function, self.setup.is_foreign or stage.function is self.function
+        if isinstance(function, Diagnostic) or not (is_given and is_bound_by_tvm(function) and row.status != "skipped"):
+            return
+        body = rewrite(function.body, lambda stmt: () if waits(stmt) == "warp" else None)
+        try:
+            if body is not function.body:
+                experiment.run(replace(function, body=body), interpreter(self.target, Options(self.settings.max_work)))
+        except Diagnostic as race:
+            race.message, race.is_warning, race.others = f"TVM emits no warp barrier, so {race.message}", True, []
+            race.help = "its CUDA is right only while the warp's lanes run in step, which no GPU since sm_70 promises"
+            self.verdict.warn(row, [race] * (race.code == "race"))
 
     def _blame_source(self, fault: Diagnostic) -> None:
         setup = self.setup

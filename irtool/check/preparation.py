@@ -30,22 +30,23 @@ class Setup:
     """`arguments` and `trials` are the last that were tried. Without `sizes`, the arguments are the user's,
     and only the inputs that those lack are drawn.
 
-    Other compilers take it that signed integers never overflow, so for them the inputs must be `narrow` enough.
+    Other compilers take it that signed integers never overflow, so for them the inputs must be narrow enough.
     """
 
     def __init__(
-        self, function: Function, target: Target, sizes: Sizes | None, settings: Settings, narrow: bool, draw: Draw
+        self, function: Function, target: Target, sizes: Sizes | None, settings: Settings, is_foreign: bool, draw: Draw
     ) -> None:
         self.function = function
         self.target = target
         self.sizes = sizes
+        self.is_foreign = is_foreign
         self.seed, self.count, self.max_work = settings.seed, settings.trials, settings.max_work
         self.draw = draw
         params = {param for param in function.buffer_params if param.name not in (settings.inputs or ())}
         self.indices = {param: use for param, use in index_params(function).items() if param in params}
         has_wide = any(each.dtype.kind == "int" and each.dtype.bits >= 32 for each in params - self.indices.keys())
         draws = sizes or params & input_params(function, if_unused=False)
-        self.drawn = Drawn(frozenset(params), frozenset(self.indices), narrow and has_wide) if draws else None
+        self.drawn = Drawn(frozenset(params), frozenset(self.indices), is_foreign and has_wide) if draws else None
         self.arguments = Arguments({}, {}, {})
         self.trials: Trials | None = None
 

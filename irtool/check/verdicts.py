@@ -43,6 +43,8 @@ class Verdict:
     inputs: dict[str, Array] | None = None
     gaps: list[Diagnostic] = field(default_factory=list)
     unreached: list[int] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     @property
     def result(self) -> Literal["ok", "finding", "inconclusive"]:

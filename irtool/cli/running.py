@@ -169,6 +169,7 @@ def check(
     settings |= {"function": function, "sizes": sizes, "read": lambda path: options.load_source(console, str(path))}
     with console.progress():
         verdicts = api.check(subject, options.load_inputs(console, inputs), against=source, **settings)
+    console.notes([note for each in verdicts for note in each.notes])
     results = {each.result for each in verdicts}
     status = 1 if "finding" in results else _INCONCLUSIVE * ("inconclusive" in results and not allow_inconclusive)
     if console.format == "json":

@@ -109,6 +109,10 @@ class Invocation(Frame):
                 return start.moved(self.expr(offset), unit.dtype.bytes)
             case "handle_add_byte_offset", (pointer, offset) if isinstance(start := self.value(pointer), Address):
                 return start.moved(self.expr(offset), 1)
+            case "ignore_loop_partition", (test,):
+                return self.expr(test)
+            case "start_profile_intrinsic" | "end_profile_intrinsic", _:
+                return build.ZERO
             case "stack_alloca", _:
                 return Struct()
             case "struct_get", (pointer, index, field, _) if isinstance(struct := self.value(pointer), Struct):

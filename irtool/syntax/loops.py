@@ -4,8 +4,8 @@ from typing import Final, cast
 
 from irtool.diagnostics import Diagnostic, Span, count, suggest
 from irtool.ir import build
-from irtool.ir.nodes import Axis, AxisKind, Expr, For, LoopKind, Var
-from irtool.ir.traverse import subexpressions
+from irtool.ir.nodes import Axis, AxisKind, Expr, For, Let, LoopKind, Var
+from irtool.ir.traverse import reads_memory, replace, subexpressions
 from irtool.ir.types import INT32
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import unify
@@ -14,6 +14,7 @@ from irtool.syntax.limits import MAX_TERMS, too_long
 from irtool.syntax.tree import Syntax
 
 _LOOPS: Final = ("serial", "parallel", "vectorized", "unroll", "thread_binding", "grid")
+_RANGE: Final = "start stop step annotations unroll"
 _THREADS: Final = (*(f"{unit}.{axis}" for unit in ("blockIdx", "threadIdx", "vthread") for axis in "xyz"), "vthread")
 _AXES: Final[dict[str, AxisKind]] = {
     "spatial": "spatial",
@@ -49,11 +50,7 @@ def loop_nest(context: Context, names: list[Syntax], call: Syntax, span: Span) -
     if kind == "grid":
         kind, given, ranges = "serial", {}, [bounds(context, None, extent) for extent in positional(call)]
     else:
-        given = (
-            _thread_arguments(call)
-            if kind == "thread_binding"
-            else arguments(call, "start stop step annotations unroll", 1)
-        )
+        given = _thread_arguments(call) if kind == "thread_binding" else arguments(call, _RANGE, 1)
         ends = (given["start"], given["stop"]) if "stop" in given else (None, given["start"])
         ranges = [bounds(context, *ends)]
     if len(names) != len(ranges):
@@ -72,6 +69,25 @@ def loop_nest(context: Context, names: list[Syntax], call: Syntax, span: Span) -
     ]
     context.loops.update((loop.var, loop) for loop in nest)
     return nest
+
+
+def stepped_loop(context: Context, names: list[Syntax], call: Syntax, span: Span) -> tuple[For, Let] | None:
+    """Read a serial loop whose step is not a positive constant, as one that counts, and the let of its index."""
+    is_serial = call.kind == "call" and (call.parts[0].parts == "range" or context.builtin(call) == "serial")
+    given = arguments(call, _RANGE, 1) if is_serial and len(call.parts[1]) > 2 and len(names) == 1 else {}
+    step = read.expression(context, given["step"]) if given.keys() >= {"stop", "step"} else build.ONE
+    if (build.int_value(step) or 0) > 0:
+        return None
+    start, stop = bounds(context, given["start"], given["stop"])
+    if not (step.dtype.is_int and stop.dtype.is_int) or build.int_value(step) == 0:
+        raise Diagnostic("type", "a loop's bounds and its step are integers, and the step is not 0", call.span)
+    if reads_memory(start) or reads_memory(step):
+        raise Diagnostic("unsupported", "this loop's start or step reads memory", call.span, help="name it first")
+    step, var = build.cast(step, stop.dtype), Var(plain_name(names[0]), stop.dtype)
+    counter = Var(f"{var.name}_count", var.dtype)
+    trips = build.sub(build.const(0, var.dtype), build.binary("//", build.sub(start, stop), step))
+    loop = replace(build.loop(counter, trips, (), span), annotations=read.attributes(context, given.get("annotations")))
+    return loop, Let(var, build.add(start, build.mul(counter, step)), span)
 
 
 def _thread_arguments(call: Syntax) -> dict[str, Syntax]:

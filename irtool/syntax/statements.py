@@ -19,7 +19,7 @@ from irtool.syntax.context import Context, arguments, items, plain_name, positio
 from irtool.syntax.intrinsics import Hoisting, intrinsic
 from irtool.syntax.limits import require_small
 from irtool.syntax.lines import Assignments, nested
-from irtool.syntax.loops import block_axes, bounds, loop_nest, thread_axis
+from irtool.syntax.loops import block_axes, bounds, loop_nest, stepped_loop, thread_axis
 from irtool.syntax.tree import Syntax
 
 _AXIS_NAME = re.compile(r"(blockIdx|threadIdx)_([xyz])")
@@ -40,9 +40,10 @@ class _Header:
 
 @dataclass
 class _Thread:
-    """What `T.env_thread` returns, until it is launched."""
+    """What `T.env_thread` returns, and the variable that its launches share."""
 
     tag: str
+    var: ir.Var | None = None
 
 
 def size_type(context: Context, syntax: Syntax) -> DType | None:
@@ -69,6 +70,7 @@ class StatementReader:
         )
         self._assignments = Assignments(lines)
         self._reducer: ir.Reducer | None = None
+        self._launched: dict[ir.Var, str] = {}
         self._hoisting = Hoisting(context)
         context.hoist = self._hoisting.result_of
         self.root = _Header()
@@ -113,13 +115,12 @@ class StatementReader:
         if kind == "for":
             return (self._for(parts[0], parts[1], parts[2], span),)
         if kind == "if":
-            test = read.expression(context, parts[0])
-            return (ir.If(test, self._scoped(parts[1], span), self._scoped(parts[2], span), span),)
+            return (ir.If(self._condition(parts[0]), self._scoped(parts[1], span), self._scoped(parts[2], span), span),)
         if kind == "while":
-            return (ir.While(read.expression(context, parts[0]), self._scoped(parts[1], span), span),)
+            return (ir.While(self._condition(parts[0]), self._scoped(parts[1], span), span),)
         if kind == "assert":
             message = read.data(context, parts[1]) if parts[1] else ""
-            return (ir.Assert(read.expression(context, parts[0]), message, span),)
+            return (ir.Assert(self._condition(parts[0]), message, span),)
         if kind == "jump":
             return (JUMPS[parts](span=span),)
         if kind == "return":
@@ -128,6 +129,10 @@ class StatementReader:
         if kind != "nothing":
             raise Diagnostic("unsupported", f"a {kind} inside a function is not supported", span)
         return ()
+
+    def _condition(self, syntax: Syntax) -> ir.Expr:
+        test = read.expression(self.context, syntax)
+        return build.binary("!=", test, 0) if test.dtype.is_int else test
 
     def _scoped(self, lines: list[Syntax], span: Span, *names: tuple[Syntax, object]) -> ir.Body:
         with self.context.scope(span, max(1, len(names))):
@@ -147,6 +152,9 @@ class StatementReader:
         return ir.Store(place, convert(read.operand(self.context, value), place.dtype, value.span), span)
 
     def _for(self, names: list[Syntax], call: Syntax, lines: list[Syntax], span: Span) -> ir.Stmt:
+        if stepped := stepped_loop(self.context, names, call, span):
+            loop, index = stepped
+            return replace(loop, body=(index, *self._scoped(lines, span, (names[0], index.var))))
         nest = loop_nest(self.context, names, call, span)
         body = self._scoped(lines, span, *zip(names, (loop.var for loop in nest), strict=True))
         for loop in reversed(nest):
@@ -211,6 +219,8 @@ class StatementReader:
         thread = read.value(self.context, bound["thread"])
         if isinstance(thread, _Thread):
             tag, name = thread.tag, bound["thread"]
+        elif isinstance(thread, ir.Var) and thread in self._launched:
+            tag, name = self._launched[thread], bound["thread"]
         elif isinstance(thread, ir.Var) and (axis := _AXIS_NAME.match(thread.name)):
             # Where an attribute names a thread before its launch, TVM prints only the variable.
             tag, name = ".".join(axis.groups()), bound["thread"]
@@ -218,6 +228,10 @@ class StatementReader:
             tag = thread_axis(self.context, bound["thread"])
         start, stop = bounds(self.context, None, bound["extent"])
         var = ir.Var(plain_name(name) if name else tag.replace(".", "_"), stop.dtype)
+        if isinstance(thread, _Thread):
+            if thread.var and thread.var.dtype is var.dtype:
+                var, self.context.is_linked = thread.var, False  # linking gives each launch its own
+            thread.var, self._launched[var] = var, tag
         body = self._scoped(lines, span, *([(name, var)] if name else []))
         return ir.For(var, start, stop, body, span, "launch_thread", tag)
 
@@ -396,6 +410,8 @@ class StatementReader:
         """Read `x = value`: a let, unless `x` is assigned again, which takes a local buffer."""
         context = self.context
         known = context.names.get(name.parts)
+        if known in context.sizes and value and not context.is_linked:  # TVM names a size before it unpacks it
+            return self._let(name, annotation, value, span)
         if known is not None and annotation is None and value:
             if not isinstance(known, ir.Access):
                 raise Diagnostic("illegal", f"`{name.parts}` cannot be assigned", name.span, help="choose a new name")

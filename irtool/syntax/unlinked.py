@@ -16,7 +16,7 @@ _GIVE_POINTERS: Final = (
     *("address_of", "tvm_access_ptr", "handle_add_byte_offset", "ptr_byte_offset", "TVMBackendAllocWorkspace"),
     *("tvm_stack_alloca", "tvm_stack_make_array", "tvm_stack_make_shape", "lookup_param", "anylist_getitem"),
 )
-_RESULTS: Final = {"isnullptr": BOOL, **dict.fromkeys(_GIVE_POINTERS, HANDLE)}
+_RESULTS: Final = {"isnullptr": BOOL, "ignore_loop_partition": BOOL, **dict.fromkeys(_GIVE_POINTERS, HANDLE)}
 _ALIASES: Final = {"ret": RETURN, "Return": RETURN, "thread_return": RETURN}
 
 
