@@ -44,7 +44,6 @@ class Verdict:
     gaps: list[Diagnostic] = field(default_factory=list)
     unreached: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
 
     @property
     def result(self) -> Literal["ok", "finding", "inconclusive"]:
