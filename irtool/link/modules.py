@@ -38,9 +38,9 @@ def read_module(script: Script, only: str | None, links: bool) -> Module:
         except Diagnostic as fault:
             faults[name] = fault
     called -= {only, *(word for each in script.relax if called for word in re.findall(r"\w+", each.text))}
-    if inlined := called & functions.keys() and not only and called < script.texts.keys():
-        names = ", ".join(f"`{name}`" for name in sorted(called)[:3]) + ", ..." * (len(called) > 3)
-        script.source.notes.append(f"{script.source.name}: inlined {count(len(called), 'function')}: {names}")
-    gone = called if inlined else set()
+    gone = called if called < script.texts.keys() and not only else set()
+    if gone:
+        names = ", ".join(f"`{name}`" for name in sorted(gone)[:3]) + ", ..." * (len(gone) > 3)
+        script.source.notes.append(f"{script.source.name}: inlined {count(len(gone), 'function')}: {names}")
     kept = [function for name, function in functions.items() if name not in gone]
     return script.module(kept, {name: fault for name, fault in faults.items() if name not in gone}, not only)
