@@ -1,11 +1,12 @@
 """Finds the parameters whose values become indices or loop bounds, and so cannot be drawn freely."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import NamedTuple
 
 from irtool.analysis.effects import accesses_in, inputs, tests_of
 from irtool.ir import build
+from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Access, Axis, Body, Buffer, Call, Const, Expr, For, Function, Intrinsic, Let, Store, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import loads, operands, paths, targets, walk
@@ -18,7 +19,7 @@ _Scales = dict[Buffer, float]
 
 
 class IndexUse(NamedTuple):
-    """`extents` bound its values. One that gives loops their starts, as row pointers do, `rises`.
+    """`extents` bound its values. One that gives loops their starts, or rows their two ends, `rises`.
 
     One that `scatters` says where a store goes, and it `accumulates` if that store builds on what was there.
     """
@@ -84,13 +85,28 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
                     extents.setdefault(param, []).append(build.mul(extent, int(scale)))
                 elif param.dtype.is_int:
                     wrapped.setdefault(param, []).append(extent)
-    starts = params_in(*(loop.start for loop in loops))
+    starts = params_in(*(loop.start for loop in loops)).keys() | _row_pointers(accesses_in(statements))
     stores = [stmt for stmt in statements if isinstance(stmt, Store)]
     scattering = params_in(*(index for store in stores for index in store.target.indices))
     accumulating = _accumulating(function.body, params_in)
     return {
         param: IndexUse(bounds, param in starts, param in scattering, param in accumulating)
         for param, bounds in (wrapped | extents).items()
+    }
+
+
+def _row_pointers(accesses: Iterable[Access]) -> set[Buffer]:
+    """Return the arrays that are read at both `i` and `i + 1`, as for the two ends of a row."""
+    places: dict[Buffer, list[Expr]] = {}
+    for access in accesses:
+        if len(access.indices) == 1 and access.buffer.dtype.is_int and access.buffer.space == "global":
+            places.setdefault(access.buffer, []).append(access.indices[0])
+    return {
+        buffer.storage
+        for buffer, indices in places.items()
+        for index in indices
+        if isinstance(index, Call) and index.op == "+" and build.int_value(index.args[1]) == 1
+        if any(same_expr(index.args[0], other) for other in indices)
     }
 
 

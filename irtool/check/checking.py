@@ -7,6 +7,7 @@ from irtool.analysis.pending import pending_passes
 from irtool.check.dumps import History
 from irtool.check.judge import judge, unread
 from irtool.check.settings import Settings
+from irtool.check.sizes import NoSizes
 from irtool.check.stages import INPUT, Stage, dumped_stages, own_stages
 from irtool.check.verdicts import Verdict
 from irtool.diagnostics import Diagnostic, located_in
@@ -62,4 +63,9 @@ def _in_turn(checks: Sequence[tuple[str, Callable[[], Verdict]]]) -> list[Verdic
                 if len(checks) == 1 and fault.code != "unsupported":
                     raise
                 verdicts.append(unread(name, Stage(INPUT, fault, fault.source)))
+            except NoSizes as error:
+                if len(checks) == 1:
+                    raise
+                lack = Diagnostic("unsupported", str(error), None, help=f"check it alone, with --function {name}")
+                verdicts.append(unread(name, Stage(INPUT, lack, None)))
     return verdicts

@@ -71,10 +71,10 @@ def unread(name: str, stage: Stage) -> Verdict:
 
 
 def _unless_a_gap(verdict: Verdict) -> Verdict:
-    """What irtool lacks is no finding."""
+    """What irtool lacks is no finding, and nor is what only its choice of inputs may have caused."""
     if verdict.error and verdict.bad is not None:
         faults = [verdict.error, *verdict.error.others]
-        if all(fault.code == "unsupported" for fault in faults):
+        if all(fault.code == "unsupported" for fault in faults) or verdict.rows[verdict.bad].status == "inconclusive":
             row, verdict.error.others, verdict.error, verdict.bad = verdict.rows[verdict.bad], [], None, None
             verdict.leave_open(row, faults)
     return verdict
@@ -111,7 +111,7 @@ class _Run:
             with part(0, len(self.stages) + 1, "source"):
                 experiment = self.setup.experiment(arguments)
         except Diagnostic as fault:
-            if isinstance(fault, TooLarge) and verdict.sizes:  # irtool chose these sizes, and has checked others
+            if fault.code == "limit" and verdict.sizes:  # irtool chose these sizes, and has checked others
                 fault.help = "raise --max-work, or choose the sizes with -D"
                 fault.message = f"{' '.join(self.setup.options())} is left out: {fault.message}"
                 verdict.leave_open(verdict.rows[0], [fault])
@@ -180,6 +180,10 @@ class _Run:
         verdict = self.verdict
         locate([finding], self.stages[at].source)
         verdict.bad, verdict.error = at, finding
+        if not (at and self.setup.is_foreign) and self.setup.is_the_draws(finding):
+            status, finding.others = "inconclusive", []
+            finding.code, finding.help = "limit", CHOOSE_DATA
+            finding.message = f"on the indices that irtool drew, {finding.message}"
         verdict.rows[at].status = status
         for row, stage in zip(verdict.rows, self.stages, strict=False):
             row.stage = stage

@@ -6,13 +6,15 @@ from typing import Final
 
 import numpy as np
 
+from irtool.analysis.effects import accesses_in
 from irtool.analysis.index_parameters import index_params
 from irtool.check.experiment import Experiment
 from irtool.check.observers import Drawn
+from irtool.check.reference import watched
 from irtool.check.settings import Settings
-from irtool.check.sizes import Sizes
+from irtool.check.sizes import NoSizes, Sizes
 from irtool.check.trials import Draw, Trials, draw_trials, one_trial
-from irtool.diagnostics import Diagnostic, UsageError
+from irtool.diagnostics import Diagnostic
 from irtool.interp.arithmetic import DECLARED
 from irtool.interp.budget import TooLarge
 from irtool.interp.numerics import Array
@@ -75,7 +77,7 @@ class Setup:
             if not any(other.scalars[var] for var in self.sizes.free):  # at which the function may do nothing at all
                 options = " ".join(f"-D {var.name}=VALUE" for var in self.sizes.free)
                 place = "is outside" + fault.message.partition("is outside")[2].partition(",")[0]
-                raise UsageError(f"at all the values above 0 that irtool tried, an index {place}: give {options}")
+                raise NoSizes(f"at all the values above 0 that irtool tried, an index {place}: give {options}")
             return experiment
         return None
 
@@ -107,6 +109,23 @@ class Setup:
             if isinstance(fault, TooLarge) or not program_of(self.function).has_floats:
                 raise
         return attempt(DECLARED)
+
+    def is_the_draws(self, race: Diagnostic) -> bool:
+        """Tell whether a race in the source is on elements that drawn page tables or offsets choose.
+
+        Real ones may never meet there. A scatter that accumulates is another matter: it is meant to take repeats.
+        """
+        dataflow, tables = (
+            watched(self.function)[1],
+            {each for each, use in self.indices.items() if not use.accumulates},
+        )
+        tables |= {each for each in dataflow.affected(tables) if each.dtype.is_int and each.space != "global"}
+        chosen = {
+            access.span
+            for access in accesses_in(stmt for stmt, _ in dataflow.places)
+            if access.buffer.space == "global" and tables & dataflow.sources(*access.indices)
+        }
+        return all(each.code == "race" and chosen & dict(each.labels).keys() for each in (race, *race.others))
 
     def describe(self, finding: Diagnostic, arrays: Mapping[Buffer, Array], patterns: list[str]) -> dict[str, Array]:
         """Note on a finding how to repeat it, and return its trial as `--inputs` takes it."""

@@ -15,13 +15,14 @@ from irtool.arith.evaluate import NotEvaluable, evaluate
 from irtool.check.dataflow import Dataflow
 from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.nodes import Alloc, Assert, Axis, Expr, For, Function, If, Let, Store, Var, While
+from irtool.ir.nodes import Alloc, Assert, Axis, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var, While
 from irtool.ir.traverse import operands, own_expressions, paths, reads_memory, subexpressions, walk
 from irtool.runtime.arguments import Arguments, sizes_of_blocks
 from irtool.runtime.drawing import default_scalars
 
 _SMALL: Final = (3, 5, 7)
 _MAX_VARIED: Final = 3
+_MAX_MODES: Final = 6
 _MAX_MOVE: Final = 4096  # how far a size may be raised to meet a condition
 _MAX_WORK: Final = 1 << 22  # elements, or runs of one statement, that are worth it to get above the thread count
 _MAX_LAUNCHES: Final = 40  # by loops on the host; each costs the simulator as much as many elements
@@ -30,6 +31,10 @@ _MAX_TILE: Final = 1 << 17
 _DATA: Final = (-7, 40_003)  # for an integer that is only computed with; its square fits an int32
 
 _Values = dict[Var, float]
+
+
+class NoSizes(UsageError):
+    """One function needs the user's own sizes."""
 
 
 def block_size(function: Function) -> int:
@@ -101,7 +106,7 @@ class Sizes:
         small = self._fitted({var: start.scalars[var] for var in self.open})
         if small is None:
             options = " ".join(f"-D {var.name}=VALUE" for var in self.open)
-            raise UsageError(f"irtool found no sizes that suit the shapes and assertions: give them with {options}")
+            raise NoSizes(f"irtool found no sizes that suit the shapes and assertions: give them with {options}")
         self.values = small
         self.small = self._arguments(small)
 
@@ -129,10 +134,13 @@ class Sizes:
         return values
 
     def _work(self, values: _Values) -> float:
-        runs = [
-            prod(max(1, _value(loop.stop, values, 1)) for loop in above if isinstance(loop, For))
-            for _, above in self.places
-        ]
+        def iterations(loop: Stmt) -> float:
+            """A `while` is taken to count up to the sizes in its test."""
+            if isinstance(loop, While):
+                return max([1, *(values[var] for var in self.sizes if var in loop.condition.uses)])
+            return max(1, _value(loop.stop, values, 1)) if isinstance(loop, For) else 1
+
+        runs = [prod(map(iterations, above)) for above in {above for _, above in self.places}]
         elements = [prod(_value(size, values, 1) for size in param.shape) for param in self.function.buffer_params]
         return max([1, *runs, *elements])
 
@@ -164,6 +172,17 @@ class Sizes:
         steers = direct | flow.sources(*stored)
         return [var for var in self.free if var not in steers]
 
+    def _modes(self) -> list[_Values]:
+        """Return the values at which a free integer passes its test for a constant, or fails that for above 0."""
+        found: list[_Values] = []
+        for expr in subexpressions(*(each for stmt, _ in self.places for each in own_expressions(stmt))):
+            match expr:
+                case Call("==" | "!=", (Var() as var, Const(value))) | Call(
+                    ">" | "<=", (Var() as var, Const(0 as value))
+                ):
+                    found += [{var: value}] * (var in self.free and value >= 0 and {var: value} not in found)
+        return found[:_MAX_MODES]
+
     def sets(self, stages: list[Function], given: list[Function]) -> list[Arguments]:
         """Go below and above the stages' threads, past where they change kernels, and past the `given` ones' tiles."""
         self.launch_loops = [loops for stage in stages for loops in _launch_loops(stage)]
@@ -184,6 +203,7 @@ class Sizes:
         flags: _Values = {var: 0 for var in self.open if var.dtype.is_bool}
         floats = {var: -base[var] / 2 for var in self.open if var.dtype.is_float}
         varied = [*(base | {var: 0} for var in flags), base | flags, base | floats]
+        varied += [self.values | mode for mode in self._modes()]
         for value in _DATA if data else ():
             varied.append(self.values | {var: min(max(value, var.dtype.lowest), var.dtype.highest) for var in data})
         found += [values for values in varied if all(_value(each, values, 0) for each in self.needs)]

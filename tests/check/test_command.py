@@ -47,7 +47,8 @@ def results(out):
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
 def test_the_samples_pass(irtool, path):
     status, out, err = irtool("check", str(path))
-    assert (status, err, out.splitlines()[-1].startswith("No fault and no wrong value")) == (0, "", True)
+    assert (status, out.splitlines()[-1].startswith("No fault and no wrong value")) == (0, True)
+    assert err.startswith("warning[race]: TVM emits no warp barrier") if "by_tvm" in path.stem else not err
 
 
 def test_a_wrong_pass_is_named_with_its_diff_its_element_and_its_seed(irtool):

@@ -4,8 +4,10 @@ import json
 from pathlib import Path
 
 import pytest
-from helpers import indent, kernel, tiles
+from helpers import indent, is_blamed, kernel, tiles
 from split_modules import CUDA, HOST, KERNEL, LOWERED_LAUNCH, RELAX, SOURCE, module, packed
+
+from irtool import api
 
 BUILD = {
     "Normalize": [RELAX],
@@ -122,6 +124,29 @@ def test_a_warp_barrier_that_tvm_s_kernel_needs_gets_a_note(irtool, index, is_ne
     status, _, err = irtool("check", "tvm.tir")
     assert (status, err.startswith("warning[race]: TVM emits no warp barrier")) == (0, is_needed)
     assert irtool("check", "own.tir")[::2] == (0, "")
+
+
+@pytest.mark.parametrize("test", ["mode == 1", "mode != 11", "mode > 0"])
+def test_both_sides_of_a_test_on_a_scalar_are_tried(test):
+    source = tiles(f"B[tx] = T.if_then_else({test}, A[tx] + 1.0, A[tx] + 2.0)", A=(64,), B=(64,), mode="int32")
+    assert [is_blamed(source.replace(old, "3.0"), source) for old in ("1.0", "2.0", "none")] == [True, True, False]
+
+
+def test_the_ends_of_rows_are_drawn_in_order():
+    body = """
+    i = T.launch_thread("blockIdx.x", 6)
+    for k in range(ends[i + 1] - ends[i]):
+        B[ends[i] + k] = T.float32(i)
+    """
+    assert api.check(api.parse(kernel(body, ends=((7,), "int32"), B=(40,))))[0].result == "ok"
+
+
+def test_a_function_that_needs_sizes_stops_no_other(irtool):
+    picky = kernel("assert n * n == 2\nB[0] = 1", B=(1,), n="int32")
+    Path("model.tir").write_text(module(picky, SOURCE))
+    status, out, err = irtool("check", "model.tir")
+    assert [line.split()[:2] for line in out.splitlines()[-2:]] == [["main", "inconclusive"], ["scale", "ok"]]
+    assert (status, "-D n=VALUE" in err) == (4, True)
 
 
 UNKNOWN = kernel("T.cuda.nanosleep(5)", B=(1,)).replace("def main", "def unknown")

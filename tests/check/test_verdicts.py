@@ -237,10 +237,11 @@ def test_inputs_are_drawn_to_suit_their_use(text):
     assert code(text) is None
 
 
-@pytest.mark.parametrize(("store", "room"), [("+=", 64), ("=", 16)])
-def test_a_race_on_repeated_indices_says_that_they_were_drawn(store, room):
+@pytest.mark.parametrize(("store", "room", "result"), [("+=", 64, "finding"), ("=", 16, "inconclusive")])
+def test_a_race_on_repeated_indices_is_a_finding_only_if_the_scatter_accumulates(store, room, result):
     text = kernel(nest(THREADS, f"O[I[i]] {store} A[i]"), I=INTS, A=(32,), O=(room,))
-    assert "repeated indices for `I`" in verdict(text).error.notes[-1]
+    found = verdict(text)
+    assert (found.result, "repeated indices for `I`" in (found.error or found.gaps[0]).notes[-1]) == (result, True)
     assert code(text.replace('T.thread_binding(32, thread="threadIdx.x")', "range(32)")) is None
 
 
