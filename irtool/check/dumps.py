@@ -13,6 +13,7 @@ from typing import Final, NamedTuple
 from irtool.diagnostics import Diagnostic, Source, UsageError
 from irtool.ir.equal import structurally_equal
 from irtool.ir.nodes import Function, Module
+from irtool.ir.types import DType
 from irtool.link.modules import linked
 from irtool.progress import advance
 from irtool.syntax.reader import Script
@@ -64,6 +65,10 @@ def _meaning(function: Function) -> tuple[object, ...]:
     names = tuple(each.name for each in (*function.params, *function.sizes))
     attrs = {key: value for key, value in function.attrs.items() if key not in _NO_MEANING}
     return names, function.params, function.sizes, attrs, function.body
+
+
+def _buffers(function: Function) -> list[tuple[DType, int]]:
+    return [(each.dtype, len(each.shape)) for each in function.buffer_params]
 
 
 def read_dumps(folder: Path, read: Callable[[Path], Script]) -> Iterator[tuple[str, Script | Diagnostic]]:
@@ -155,7 +160,7 @@ class Histories:
             return (
                 bool(script.relax)
                 and isinstance(before, Function)
-                and not structurally_equal(before.params, self._bind(script.function(name)).params)
+                and _buffers(before) != _buffers(script.function(name))
             )
         except Diagnostic:
             return False

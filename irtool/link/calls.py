@@ -17,7 +17,8 @@ from irtool.link.pointers import NULL, Address, Known, Parameter, Struct
 from irtool.link.returns import without_returns
 from irtool.ops.unlinked import RETURN, returned
 
-MAX_CALLS: Final = 10_000
+MAX_INLINED: Final = 100_000
+MAX_CALL_DEPTH: Final = 16
 _PACKED: Final = ("call_packed", "call_cpacked", "call_ffi_kernel", "call_kernel")
 _IGNORED: Final = ("__tvm_set_device",)
 
@@ -40,7 +41,8 @@ class Program:
         self.passed: set[Buffer] = set()
         """The memory that kernels are given."""
         self.freed: set[Buffer] = set()
-        self.calls = 0
+        self.inlined = 0
+        """The statements so far."""
 
 
 class Invocation(Frame):
@@ -51,6 +53,7 @@ class Invocation(Frame):
         super().__init__(definition.function, lambda span: span if definition.source is program.home else fallback)
         self.program = program
         self.caller = caller
+        self.stack: tuple[Function, ...] = (*(caller.stack if caller else ()), self.function)
         self.span = fallback or self.at(self.function.span)
         self.result: Access | None = None
         self.is_in_kernel: bool = bool(caller and caller.is_in_kernel) or launches.is_kernel(self.function)
@@ -143,11 +146,11 @@ class Invocation(Frame):
         self._run_before((Alloc(memory, self.span),))
         return Address(memory)
 
-    def _unstacked(self, stack: Expr, *bounds: Expr) -> list[Known]:
-        struct, (first, last) = self.value(stack), (build.int_value(each) or 0 for each in bounds[:2])
-        if not isinstance(struct, Struct):
-            raise self.refusal("this call's arguments are not on a stack that irtool knows")
-        return [self.field(struct, (at, VALUE)) for at in range(first, last)]
+    def _unstacked(self, *args: Expr) -> list[Known]:
+        match args:
+            case (stack, Const(int(first)), Const(int(last)), *_) if isinstance(struct := self.value(stack), Struct):
+                return [self.field(struct, (at, VALUE)) for at in range(first, last)]
+        raise self.refusal("this call's arguments are not on a stack that irtool knows")
 
     # Calls
 
@@ -155,21 +158,20 @@ class Invocation(Frame):
         program, definition = self.program, self.program.find(name)
         if definition is None:
             raise self.refusal(f"this calls `{name}`, which is not among the functions", "check the folder of dumps")
-        program.calls += 1
-        if program.calls > MAX_CALLS:
-            raise Diagnostic("limit", f"this function makes more than {MAX_CALLS:,} calls", self.span)
         callee, function = Invocation(program, definition, self), definition.function
-        caller: Invocation | None = self
-        while caller:
-            if caller.function is function:
-                raise self.refusal(f"`{name}` calls itself, which is not supported")
-            caller = caller.caller
+        statements = walk(function.body)
+        program.inlined += 1 + len(statements)
+        if function in self.stack:
+            raise self.refusal(f"`{name}` calls itself, which is not supported")
+        if program.inlined > MAX_INLINED or len(self.stack) > MAX_CALL_DEPTH:
+            message = f"calls may inline {MAX_INLINED:,} statements, and be {MAX_CALL_DEPTH} deep"
+            raise Diagnostic("limit", message, self.span)
         values = [self._argument(each) for each in args if not _is_keyword(each)]
         axes = launches.parameters(function)
         if len(values) != (wanted := len(function.params) + len(axes)):
             raise Diagnostic("type", f"`{name}` takes {count(wanted, 'argument')}, not {len(values)}", self.span)
         start = callee.bind(values[: len(function.params)])
-        if any(map(returned, walk(function.body))):
+        if any(map(returned, statements)):
             callee.result = build.register(f"{name}_result", call.dtype)
             start += (Alloc(callee.result.buffer, self.span),)
         body = without_returns(callee.body(function.body), callee.is_in_kernel)

@@ -410,8 +410,8 @@ class StatementReader:
         """Read `x = value`: a let, unless `x` is assigned again, which takes a local buffer."""
         context = self.context
         known = context.names.get(name.parts)
-        if known in context.sizes and value and not context.is_linked:  # TVM names a size before it unpacks it
-            return self._let(name, annotation, value, span)
+        if known in context.sizes and value and not any(known in each.uses for each in self._layouts()):
+            return self._let(name, annotation, value, span)  # TVM declares a let that a hint or a shape names early
         if known is not None and annotation is None and value:
             if not isinstance(known, ir.Access):
                 raise Diagnostic("illegal", f"`{name.parts}` cannot be assigned", name.span, help="choose a new name")
@@ -424,6 +424,9 @@ class StatementReader:
         first = (self._store(cell, value, span),) if value else ()
         context.define(name, cell)
         return (ir.Alloc(buffer, span), *first)
+
+    def _layouts(self) -> list[ir.Expr]:
+        return [size for param in self.params if isinstance(param, ir.Buffer) for size in param.layout]
 
     def _let(self, name: Syntax, annotation: Syntax | None, syntax: Syntax, span: Span, boxed: bool = False) -> ir.Body:
         value, dtype = read.operand(self.context, syntax), self._annotated_type(annotation)

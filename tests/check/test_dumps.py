@@ -102,6 +102,13 @@ def test_what_irtool_lacks_is_not_blamed_on_a_pass(irtool, new, verdict):
     assert (function["verdict"], function["first_bad"]) == (verdict, "01_Second" if verdict == "finding" else None)
 
 
+def test_a_hint_may_name_a_let_that_is_defined_later(irtool):
+    block = 'row = T.int32()\nwith T.sblock(""):\n    T.reads(A[row, 0:8])\n    row = i\n    B[row, j] = A[row, j] * by'
+    hinted = SOURCE.replace("            B[i, j] = A[i, j] * by\n", indent(block, 3))
+    status, (function,), _ = checked(irtool, {"First": [SOURCE], "Second": [hinted], "Third": [SOURCE]})
+    assert (status, function["stages"][1]["result"]) == (0, "ok")
+
+
 def test_a_fault_that_the_source_has_is_the_source_s(irtool):
     dumps = {name: [each.replace("A[i, j]", "A[i, j + 1]") for each in BUILD[name]] for name in list(BUILD)[3:]}
     assert checked(irtool, dumps)[1][0]["first_bad"] == "00_BindTarget"

@@ -63,9 +63,10 @@ def test_recursion_is_refused():
     assert fault(api.parse, text)[:2] == ("unsupported", "`again` calls itself, which is not supported")
 
 
-def test_calls_that_double_at_each_level_are_refused():
-    levels = [private(f"f{at}()", f"Module.f{at + 1}()\nModule.f{at + 1}()") for at in range(40)]
-    assert fault(api.parse, module(*levels, private("f40()", "pass")), function="f0")[0] == "limit"
+@pytest.mark.parametrize(("depth", "calls"), [(8, 8), (40, 1)])
+def test_too_many_calls_are_refused(depth, calls):
+    levels = [private(f"f{at}()", f"Module.f{at + 1}()\n" * calls) for at in range(depth)]
+    assert fault(api.parse, module(*levels, private(f"f{depth}()", "pass")), function="f0")[0] == "limit"
 
 
 def test_a_wrong_number_of_arguments_is_located():
