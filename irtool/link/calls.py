@@ -1,15 +1,32 @@
 """Inlines calls of functions and launches of kernels, and gives the builtins of TVM's host code their meanings."""
 
-from collections.abc import Callable, Sequence
-from typing import Final, NamedTuple
+from collections.abc import Sequence
+from typing import Final
 
-from irtool.diagnostics import Diagnostic, Source, count
+from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
-from irtool.ir.nodes import Access, Alloc, Assert, Body, Buffer, Call, Const, Evaluate, Expr, Function, Let, Store, Var
+from irtool.ir.nodes import (
+    Access,
+    Alloc,
+    Assert,
+    Body,
+    Buffer,
+    Call,
+    Const,
+    Evaluate,
+    Expr,
+    For,
+    Function,
+    Let,
+    Stmt,
+    Store,
+    Var,
+)
 from irtool.ir.traverse import map_operands, walk
 from irtool.ir.types import HANDLE, INT32, INT64, DType
 from irtool.link import launches
+from irtool.link.definitions import Definition, Program
 from irtool.link.folding import converted
 from irtool.link.frames import Frame
 from irtool.link.packed import VALUE, field_key, numbered_type
@@ -23,28 +40,6 @@ _PACKED: Final = ("call_packed", "call_cpacked", "call_ffi_kernel", "call_kernel
 _IGNORED: Final = ("__tvm_set_device",)
 
 
-class Definition(NamedTuple):
-    function: Function
-    source: Source | None
-
-
-class Program:
-    """What the calls from one entry function share. `find` gives the function of a name, if there is one."""
-
-    def __init__(self, find: Callable[[str], Definition | None], home: Source | None) -> None:
-        self.find = find
-        self.home = home
-        self.kernels: list[Function] = []
-        self.sizes: list[Var] = []
-        self.lifted: dict[Var, Buffer] = {}
-        """The buffers that stand for handle parameters."""
-        self.passed: set[Buffer] = set()
-        """The memory that kernels are given."""
-        self.freed: set[Buffer] = set()
-        self.inlined = 0
-        """The statements so far."""
-
-
 class Invocation(Frame):
     """One call of a function, or with no `caller` the run of the entry function."""
 
@@ -56,6 +51,7 @@ class Invocation(Frame):
         self.stack: tuple[Function, ...] = (*(caller.stack if caller else ()), self.function)
         self.span = fallback or self.at(self.function.span)
         self.result: Access | None = None
+        self.threads: dict[str, Var] = {}
         self.is_in_kernel: bool = bool(caller and caller.is_in_kernel) or launches.is_kernel(self.function)
 
     @property
@@ -95,6 +91,8 @@ class Invocation(Frame):
             case "function", _, args:
                 return self._invoke(name.rpartition(".")[2], args, call)
             case "call_extern" | "call_pure_extern", _, args:
+                if name.startswith("tl::") and args:
+                    return self._template(name, args, call)
                 return self._invoke(name, args, call) if self.program.find(name) else map_operands(call, self.expr)
             case "builtin", _, args:
                 return self._builtin(name.removeprefix("tvm_"), args, call)
@@ -106,10 +104,12 @@ class Invocation(Frame):
                 return build.const(known is NULL, call.dtype)
             case "reinterpret", (_, pointer):
                 return NULL if build.int_value(pointer) == 0 else self.value(pointer)
-            case "address_of", (Access() as element,) if isinstance(own := self.expr(element), Access):
-                return Address(own.buffer.storage, flat_index(own), own.buffer.dtype.bytes)
+            case "address_of" | "access_ptr", (Access() as element, *_) if isinstance(
+                own := self.expr(element), Access
+            ):
+                return Address(own.buffer.storage, flat_index(own), own.buffer.dtype.bytes, own.buffer.dtype)
             case "access_ptr", (unit, pointer, offset, *_) if isinstance(start := self.value(pointer), Address):
-                return start.moved(self.expr(offset), unit.dtype.bytes)
+                return start.moved(self.expr(offset), unit.dtype.bytes)._replace(pointee=unit.dtype)
             case "handle_add_byte_offset", (pointer, offset) if isinstance(start := self.value(pointer), Address):
                 return start.moved(self.expr(offset), 1)
             case "ignore_loop_partition", (test,):
@@ -154,8 +154,28 @@ class Invocation(Frame):
 
     # Calls
 
-    def _invoke(self, name: str, args: Sequence[Known], call: Call) -> Known:
-        program, definition = self.program, self.program.find(name)
+    def _template(self, name: str, args: tuple[Expr, ...], call: Call) -> Known:
+        from irtool.link.templates import template
+
+        values = [self.value(each) for each in args]
+        dtype = values[0].dtype if isinstance(values[0], (Address, Expr)) else None
+        if not (model := dtype and template(name, dtype, len(args))):
+            raise self.refusal(f"the external function `{name}` is unknown")
+        return self._invoke(name, [*values, self.thread("threadIdx.x")], call, model)
+
+    def thread(self, axis: str) -> Expr:
+        if axis in self.threads:
+            return build.cast(self.expr(self.threads[axis]), INT32)
+        return self.caller.thread(axis) if self.caller else build.ZERO
+
+    def statement(self, stmt: Stmt) -> Body:
+        if isinstance(stmt, For) and stmt.thread:
+            self.threads[stmt.thread] = stmt.var
+        return super().statement(stmt)
+
+    def _invoke(self, name: str, args: Sequence[Known], call: Call, model: Definition | None = None) -> Known:
+        """The arguments of a `model` are evaluated already."""
+        program, definition = self.program, model or self.program.find(name)
         if definition is None:
             raise self.refusal(f"this calls `{name}`, which is not among the functions", "check the folder of dumps")
         callee, function = Invocation(program, definition, self), definition.function
@@ -166,7 +186,7 @@ class Invocation(Frame):
         if program.inlined > MAX_INLINED or len(self.stack) > MAX_CALL_DEPTH:
             message = f"calls may inline {MAX_INLINED:,} statements, and be {MAX_CALL_DEPTH} deep"
             raise Diagnostic("limit", message, self.span)
-        values = [self._argument(each) for each in args if not _is_keyword(each)]
+        values = [each if model else self._argument(each) for each in args if not _is_keyword(each)]
         axes = launches.parameters(function)
         if len(values) != (wanted := len(function.params) + len(axes)):
             raise Diagnostic("type", f"`{name}` takes {count(wanted, 'argument')}, not {len(values)}", self.span)

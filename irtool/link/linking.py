@@ -9,7 +9,8 @@ from irtool.ir.traverse import Substitution, body_uses, replace, rewrite, substi
 from irtool.ir.types import HANDLE
 from irtool.ir.verify import Verifier
 from irtool.link import packed
-from irtool.link.calls import Definition, Invocation, Program
+from irtool.link.calls import Invocation
+from irtool.link.definitions import Definition, Program
 from irtool.link.pointers import Parameter
 from irtool.link.returns import without_returns
 

@@ -12,7 +12,7 @@ def linked(script: Script, name: str, others: dict[str, Script], home: Script, c
     function = script.function(name)
     if function.is_linked:
         return function
-    from irtool.link.calls import Definition
+    from irtool.link.definitions import Definition
     from irtool.link.linking import link
 
     def find(callee: str) -> Definition | None:

@@ -17,13 +17,19 @@ class Address(NamedTuple):
     storage: Buffer
     offset: Expr = build.ZERO
     unit: int = 1
+    pointee: DType | None = None
+
+    @property
+    def dtype(self) -> DType:
+        """That of the elements that it points at."""
+        return self.pointee or self.storage.dtype
 
     def moved(self, offset: Expr, unit: int) -> "Address":
         if build.int_value(self.offset) == 0:
-            return Address(self.storage, offset, unit)
+            return self._replace(offset=offset, unit=unit)
         least = min(unit, self.unit)
         total = build.add(build.mul(self.offset, self.unit // least), build.mul(offset, unit // least))
-        return Address(self.storage, total, least)
+        return self._replace(offset=total, unit=least)
 
     def elements(self, dtype: DType, span: Span | None) -> Expr:
         """Return the offset in elements of some type."""

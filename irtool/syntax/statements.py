@@ -16,6 +16,7 @@ from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
 from irtool.syntax.composites import composite
 from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.free_buffers import FreeBuffers
 from irtool.syntax.intrinsics import Hoisting, intrinsic
 from irtool.syntax.limits import require_small
 from irtool.syntax.lines import Assignments, nested
@@ -71,6 +72,7 @@ class StatementReader:
         self._assignments = Assignments(lines)
         self._reducer: ir.Reducer | None = None
         self._launched: dict[ir.Var, str] = {}
+        self.free = FreeBuffers(context, lines)
         self._hoisting = Hoisting(context)
         context.hoist = self._hoisting.result_of
         self.root = _Header()
@@ -361,7 +363,9 @@ class StatementReader:
         made: ir.Alloc | ir.View | ir.Match | tuple[ir.Var, ir.Buffer]
         if builtin in buffers.ALLOCATORS:
             is_old = builtin == "alloc_buffer" and not self.modern and bool(header or (at_top and self.has_blocks))
-            made = buffers.allocation(context, name, call, of_block=is_old or builtin == "sblock_alloc_buffer")
+            made = self.free.allocation(target, call, of_block=is_old or builtin == "sblock_alloc_buffer")
+        elif builtin == "Buffer" and self.free.declares(target, call):
+            return ()
         elif builtin in ("decl_buffer", "Buffer"):
             made = buffers.declaration(context, name, call)
         elif builtin == "match_buffer":
@@ -397,6 +401,7 @@ class StatementReader:
         if isinstance(made, ir.Alloc) and made.buffer.scope == "local.var":
             made, start = tiles.variable(made)
         context.define(target, made.buffer)
+        start += self.free.views(made.buffer)
         if isinstance(made, ir.Match) and not header:
             raise Diagnostic("syntax", "a region can be matched only directly inside a block", call.span)
         if isinstance(made, ir.Match) or (isinstance(made, ir.Alloc) and made.of_block and not at_top):

@@ -13,7 +13,14 @@ from irtool.syntax.spelling import quote
 from irtool.syntax.tree import Syntax
 
 _GIVE_POINTERS: Final = (
-    *("address_of", "tvm_access_ptr", "handle_add_byte_offset", "ptr_byte_offset", "TVMBackendAllocWorkspace"),
+    *(
+        "address_of",
+        "access_ptr",
+        "tvm_access_ptr",
+        "handle_add_byte_offset",
+        "ptr_byte_offset",
+        "TVMBackendAllocWorkspace",
+    ),
     *("tvm_stack_alloca", "tvm_stack_make_array", "tvm_stack_make_shape", "lookup_param", "anylist_getitem"),
 )
 _RESULTS: Final = {"isnullptr": BOOL, "ignore_loop_partition": BOOL, **dict.fromkeys(_GIVE_POINTERS, HANDLE)}

@@ -1,0 +1,85 @@
+"""Reads `x = T.Buffer(...)`, which a printer writes wherever a buffer is named outside the scope of its allocation.
+
+A block's attributes name it before an allocation with `data=x.data`. And a pass may leave a use after that scope.
+"""
+
+from functools import cached_property
+
+from irtool.ir.equal import same_exprs
+from irtool.ir.nodes import Alloc, Body, Buffer, Stmt
+from irtool.ir.traverse import rewrite
+from irtool.syntax import buffers
+from irtool.syntax.context import Context
+from irtool.syntax.lines import nested
+from irtool.syntax.tree import Syntax
+
+
+def _owner(call: Syntax) -> str:
+    """Return the `x` of a call's `data=x.data`."""
+    given = (each.parts[1] for each in call.parts[1] if each.kind == "keyword" and each.parts[0] == "data")
+    return next((each.parts.removesuffix(".data") for each in given if each.kind == "name"), "")
+
+
+class FreeBuffers:
+    def __init__(self, context: Context, lines: list[Syntax]) -> None:
+        self._context, self._lines = context, lines
+        self._views: dict[buffers.Pointer | None, list[tuple[Syntax, Syntax]]] = {}
+        """The names and the declarations that wait for an allocation."""
+        self._waiting: buffers.Pointer | None = None
+        self._allocations: dict[str, Alloc] = {}
+        self._escaped: dict[Buffer, Alloc] = {}
+
+    @cached_property
+    def _allocated_later(self) -> set[str]:
+        values = (line.parts[1] for line in nested(self._lines) if line.kind == "assign")
+        return {
+            _owner(each) for each in values if each.kind == "call" and self._context.builtin(each) in buffers.ALLOCATORS
+        }
+
+    def declares(self, name: Syntax, call: Syntax) -> bool:
+        """Read a `T.Buffer` that needs no statement where it stands, and tell whether it was one."""
+        context, owner = self._context, _owner(call)
+        if isinstance(pointer := context.names.get(owner), buffers.Pointer):
+            self._views.setdefault(pointer, []).append((name, call))
+        elif any(each.kind == "keyword" and each.parts[0] == "data" for each in call.parts[1]):
+            return False
+        elif name.parts not in self._allocated_later:
+            return self._is_earlier(name, buffers.declaration(context, name.parts, call).buffer)
+        context.define(name, buffers.Pointer())
+        return True
+
+    def _is_earlier(self, name: Syntax, buffer: Buffer) -> bool:
+        alloc = self._allocations.get(buffer.name)
+        if alloc is None or alloc.of_block or any(size.uses for size in buffer.layout):
+            return False
+        own = alloc.buffer
+        if (own.dtype, own.scope) != (buffer.dtype, buffer.scope) or not same_exprs(own.layout, buffer.layout):
+            return False
+        self._escaped[own] = alloc
+        self._context.define(name, own)
+        return True
+
+    def allocation(self, name: Syntax, call: Syntax, of_block: bool) -> Alloc:
+        if isinstance(self._context.names.get(owner := _owner(call)), buffers.Pointer):
+            data = Syntax("keyword", call.span, ("data", Syntax("name", call.span, owner)))
+            given = [data if each.kind == "keyword" and each.parts[0] == "data" else each for each in call.parts[1]]
+            call, self._waiting = call._replace(parts=(call.parts[0], given)), self._context.names[owner]
+        alloc = self._allocations[name.parts] = buffers.allocation(self._context, name.parts, call, of_block)
+        return alloc
+
+    def views(self, buffer: Buffer) -> Body:
+        """Declare the views that have waited for the buffer which has just been allocated."""
+        context, made, waiting = self._context, list[Stmt](), self._views.get(self._waiting, ())
+        for name, call in waiting:
+            context.define(Syntax("name", call.span, _owner(call)), buffer)
+            made.append(view := buffers.declaration(context, name.parts, call))
+            context.define(name, view.buffer)
+        self._waiting = None
+        return tuple(made)
+
+    def hoisted(self, body: Body) -> Body:
+        """Move to the top the allocations that are used after their scope."""
+        if not self._escaped:
+            return body
+        rest = rewrite(body, lambda stmt: () if isinstance(stmt, Alloc) and stmt.buffer in self._escaped else None)
+        return *self._escaped.values(), *rest
