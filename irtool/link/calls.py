@@ -25,7 +25,7 @@ from irtool.ir.nodes import (
 )
 from irtool.ir.traverse import map_operands, walk
 from irtool.ir.types import HANDLE, INT32, INT64, DType
-from irtool.link import launches
+from irtool.link import launches, wide_accesses
 from irtool.link.definitions import Definition, Program
 from irtool.link.folding import converted
 from irtool.link.frames import Frame
@@ -33,6 +33,7 @@ from irtool.link.packed import VALUE, field_key, numbered_type
 from irtool.link.pointers import NULL, Address, Known, Parameter, Struct
 from irtool.link.returns import without_returns
 from irtool.ops.unlinked import RETURN, returned
+from irtool.syntax.coercion import checked
 
 MAX_INLINED: Final = 100_000
 MAX_CALL_DEPTH: Final = 16
@@ -116,6 +117,14 @@ class Invocation(Frame):
                 return self.expr(test)
             case "start_profile_intrinsic" | "end_profile_intrinsic", _:
                 return build.ZERO
+            case _, (pointer, *rest) if wide_accesses.NAMES.fullmatch(name):
+                if isinstance(start := self.value(pointer), Address):
+                    body, value = wide_accesses.expanded(name, start, [*map(self.expr, rest)], self.span)
+                    self._run_before(body)
+                    return value
+            case "max2" | "min2" | "add2" | "sub2" | "mul2", (a, b):
+                op = {"add2": "+", "sub2": "-", "mul2": "*"}.get(name, name[:3])
+                return checked(build.apply(op, self.expr(a), self.expr(b)), self.span or (0, 0))
             case "stack_alloca", _:
                 return Struct()
             case "struct_get", (pointer, index, field, _) if isinstance(struct := self.value(pointer), Struct):

@@ -21,6 +21,12 @@ def folded(call: Call) -> Expr:
     match call.op, call.args:
         case "cast", (value,):
             return converted(value, call.dtype)
+        case "reinterpret", (Call("reinterpret", (inner,)),) if inner.dtype is call.dtype:
+            return inner
+        case "reinterpret", (Call("if_then_else", (test, Call("reinterpret", (inner,)), zero)),) if (
+            inner.dtype is call.dtype
+        ):
+            return build.if_then_else(test, inner, Call("reinterpret", (zero,), call.dtype))
         case "not", (Const() as test,):
             return build.negate(test)
         case "and" | "or", (test, Const(value) as last):

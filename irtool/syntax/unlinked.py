@@ -4,7 +4,7 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir.nodes import Buffer, Call, Expr, Var
-from irtool.ir.types import BOOL, HANDLE, INT32, DType, find_dtype
+from irtool.ir.types import BOOL, HANDLE, INT32, UINT32, DType, find_dtype
 from irtool.ops.unlinked import HOLE, RETURN, named
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import NUMBER, typed
@@ -23,7 +23,9 @@ _GIVE_POINTERS: Final = (
     ),
     *("tvm_stack_alloca", "tvm_stack_make_array", "tvm_stack_make_shape", "lookup_param", "anylist_getitem"),
 )
-_RESULTS: Final = {"isnullptr": BOOL, "ignore_loop_partition": BOOL, **dict.fromkeys(_GIVE_POINTERS, HANDLE)}
+_WORDS: Final = {f"{load}{32 * lanes}": UINT32.with_lanes(lanes) for load in ("ldg", "lds") for lanes in (1, 2, 4, 8)}
+_RESULTS: Final = {"isnullptr": BOOL, "ignore_loop_partition": BOOL, **dict.fromkeys(_GIVE_POINTERS, HANDLE), **_WORDS}
+_PAIRWISE: Final = ("max2", "min2", "add2", "sub2", "mul2")
 _ALIASES: Final = {"ret": RETURN, "Return": RETURN, "thread_return": RETURN}
 
 
@@ -37,9 +39,10 @@ def builtin(context: Context, call: Syntax) -> Call:
     name, given = context.builtin(call), call.parts[1]
     by_keyword = [each.parts[1] for each in given if each.kind == "keyword" and each.parts[0] in ("dtype", "ret_ty")]
     told = (dtype for each in (*by_keyword, *given[:1], *given[-1:]) if (dtype := _type_in(context, each)))
-    if not (dtype := _RESULTS.get(name) or next(told, None)):
+    args = operands(context, given)
+    if not (dtype := _RESULTS.get(name) or (args[0].dtype if name in _PAIRWISE and args else next(told, None))):
         context.untyped.append(Diagnostic("unsupported", f"`{call.parts[0].parts}` is not supported", call.span))
-    return made(context, _ALIASES.get(name, f"builtin:{name}"), operands(context, given), dtype or INT32)
+    return made(context, _ALIASES.get(name, f"builtin:{name}"), args, dtype or INT32)
 
 
 def function(context: Context, call: Syntax, result: DType) -> Call:
