@@ -58,6 +58,7 @@ from irtool.ir.traverse import (
     unless_same,
     walk,
 )
+from irtool.ops.undefined import without_undefined_stores
 from irtool.passes.scheduling.fusion import fused, goes_before
 from irtool.passes.scheduling.kernel_builder import build_kernels
 from irtool.passes.scheduling.launch_config import LaunchConfig, LaunchHeuristic, ScheduleOptions, ragged_length
@@ -93,6 +94,7 @@ def schedule_reductions(
     plain = normalized_loops(function, target) if is_unscheduled(function) else None
     if plain is None:
         return function
+    plain = replace(plain, body=without_undefined_stores(plain.body))
     blocks = [stmt for stmt in walk(function.body) if isinstance(stmt, Block)]
     updates = walk(stmt for block in blocks if any(axis.kind == "reduce" for axis in block.axes) for stmt in block.body)
     scheduler = _Scheduler(plain, target, options, fuse, set(), {stmt.span for stmt in updates if stmt.span})

@@ -35,6 +35,7 @@ from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, Function, If, 
 from irtool.ir.operation import operator
 from irtool.ir.traverse import map_body, reads_memory, replace, substitute, walk
 from irtool.ir.types import INT32
+from irtool.ops.undefined import without_undefined_stores
 from irtool.passes.order import require_blocks_lowered
 from irtool.target.devices import Target
 
@@ -57,7 +58,7 @@ def vectorize_loops(function: Function, target: Target) -> Function:
         if not isinstance(stmt, For) or stmt.kind != "vectorized":
             return (stmt,)
         is_short = (build.int_value(stmt.stop) or _MAX_UNROLLED + 1) <= _MAX_UNROLLED
-        scalar = replace(stmt, kind="unroll" if is_short else "serial")
+        scalar = replace(stmt, kind="unroll" if is_short else "serial", body=without_undefined_stores(stmt.body))
         try:
             return _Vectorizer(scalar, analyzer, spelling).run()
         except _Scalar:

@@ -98,3 +98,17 @@ def test_a_pass_may_drop_the_stores_of_undef():
     source = padded("B[i] = T.if_then_else(i < 20, A[i], T.undef())")
     assert not is_blamed(padded("if i < 20:\n    B[i] = A[i]"), source)
     assert is_blamed(padded("if i < 19:\n    B[i] = A[i]"), source)
+
+
+@pytest.mark.parametrize(
+    "loops",
+    ["for i, j in T.grid(8, 4):", 'for i in T.thread_binding(8, thread="threadIdx.x"):\n  for j in T.vectorized(4):'],
+)
+def test_lowering_keeps_undef_from_an_output(loops):
+    body = f"{loops}\n    B[i * 4 + j] = T.Select(A[i * 4 + j] > 0, A[i * 4 + j], T.undef())"
+    assert not is_blamed(kernel(body, A=((32,), "int32"), B=((32,), "int32")))
+
+
+def test_undef_in_some_lanes_is_unsupported():
+    body = "B[0:4] = T.Select(A[0:4] > T.Broadcast(0, 4), A[0:4], T.Broadcast(T.undef(), 4))"
+    assert fault(api.run, api.parse(kernel(body, A=((4,), "int32"), B=((4,), "int32"))))[0] == "unsupported"
