@@ -4,7 +4,7 @@ from importlib import import_module
 from itertools import groupby
 
 from irtool.ir import build
-from irtool.ir.operation import Operand, Operation, Operator, Option, Selector, StatementOp
+from irtool.ir.operation import Choice, Operand, Operation, Operator, Option, Selector, StatementOp
 from irtool.ops.barrier import BarrierOp
 from irtool.ops.warp import WarpReduction
 
@@ -13,7 +13,10 @@ TOP = """# Operations
 `python scripts/operation_table.py` prints this page from `irtool/ops`. [The format](../formats/README.md)
 has the rest of the language. An operation with no meaning here has that of Python or of C's math library. A name
 without `T.` is that of a function in `T.call_extern`."""
-FAMILIES = "arithmetic math library derived undefined macro structure warp barrier atomic tile matrix composite control"
+FAMILIES = """arithmetic math library derived undefined macro structure warp barrier atomic tile matrix wmma mma
+async_copy composite control"""
+
+TITLES = {"wmma": "wmma", "mma": "mma", "async_copy": "Asynchronous copies"}
 
 
 def signature(op: StatementOp) -> str:
@@ -22,6 +25,8 @@ def signature(op: StatementOp) -> str:
         match each:
             case Selector(name, text):
                 parts.append(f'"{text}"' if isinstance(op, BarrierOp) else name)
+            case Choice(name):
+                parts.append(name)
             case Operand(name, form, _, value) if form != "result":
                 parts.append(name + "=False" * (value is build.FALSE))
             case Option(name, default) if default is None or isinstance(default, bool) or op.waits == "named":
@@ -31,7 +36,7 @@ def signature(op: StatementOp) -> str:
 
 def spellings(op: Operation) -> list[str]:
     if isinstance(op, StatementOp):
-        return [signature(op), *(name.partition(":")[2] or f"T.{name}" for name in op.names[1:])]
+        return [signature(op), *(name.partition(":")[2] or f"T.{name}" for name in op.names[1:] if "cp:" not in name)]
     if isinstance(op, WarpReduction):
         return [op.name]
     symbols = [op.symbol.replace("|", "\\|")] if isinstance(op, Operator) and op.symbol else []
@@ -45,7 +50,7 @@ def section(family: str) -> str:
         names = dict.fromkeys(f"`{name}`" for op in alike for name in spellings(op))
         rows.append(f"| {', '.join(names)} | {summary}{f'. From sm_{sm}' * bool(sm)} |")
     table = "\n".join(["| Spelling | Meaning |", "|---|---|", *rows])
-    return f"## {family.capitalize()}\n\n{(module.__doc__ or '').splitlines()[0]}\n\n{table}"
+    return f"## {TITLES.get(family) or family.capitalize()}\n\n{(module.__doc__ or '').splitlines()[0]}\n\n{table}"
 
 
 if __name__ == "__main__":

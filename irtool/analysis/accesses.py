@@ -5,11 +5,14 @@ from functools import partial
 
 from irtool.analysis.control import conditions
 from irtool.analysis.effects import guarded_loads, inputs, sources
+from irtool.analysis.pointers import Reach, reach_of
 from irtool.arith.analyzer import Analyzer, Facts
 from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.nodes import FRAGMENT, Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import children, targets, uses, walk
+from irtool.ops.pointer import PointerOp
 
 
 @node
@@ -17,7 +20,7 @@ class MemoryAccess:
     """A load or a store that `stmt` makes. `above` holds the statements around that, outermost first.
 
     `guards` are the tests of the lazy operators around a load. Given an analyzer, `facts` are what it knew there, and
-    `forms` are the indices, in which a vector's lane is a variable.
+    `forms` are the indices, in which a vector's lane is a variable. Through a pointer, it is any element of `reach`.
     """
 
     access: Access
@@ -27,6 +30,12 @@ class MemoryAccess:
     guards: tuple[Expr, ...] = ()
     facts: Facts = ()
     forms: tuple[Linear, ...] = ()
+    reach: Reach | None = None
+
+    @property
+    def operand(self) -> Access:
+        """The access as it stands in the statement."""
+        return self.reach.first if self.reach else self.access
 
     @property
     def buffer(self) -> Buffer:
@@ -46,9 +55,11 @@ def collect_accesses(
 
     def add(access: Access, is_store: bool, stmt: Stmt, above: Body, guards: tuple[Expr, ...] = ()) -> None:
         if storages is None or access.buffer.storage in storages:
+            reach = reach_of(analyzer, stmt, access) if is_op(stmt, PointerOp) and access in stmt.accesses else None
+            access = reach.access if reach else access
             forms = tuple([_index_form(analyzer, index) for index in access.indices]) if analyzer else ()
             facts = analyzer.facts if analyzer else ()
-            found.append(MemoryAccess(access, is_store, stmt, above, guards, facts, forms))
+            found.append(MemoryAccess(access, is_store, stmt, above, guards, facts, forms, reach))
 
     def visit(body: Body, above: Body) -> Body:
         for stmt in body:

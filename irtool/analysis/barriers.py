@@ -13,16 +13,20 @@ from irtool.analysis.accesses import MemoryAccess
 from irtool.analysis.dependence import carriers
 from irtool.analysis.effects import tests_of, waits
 from irtool.analysis.kernels import Kernel
+from irtool.analysis.pointers import any_element
 from irtool.analysis.thread_groups import Digit, group_of
 from irtool.analysis.uniformity import Uniformity
+from irtool.arith.linear import Linear
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Body, Expr, For, If, Stmt, Var, While
+from irtool.ir.nodes import Body, Expr, For, If, Intrinsic, Stmt, Var, While
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import children
+from irtool.ops.async_copy import WAIT_GROUP, is_asynchronous
 from irtool.ops.atomic import AtomicOp
 from irtool.ops.barrier import BLOCK_BARRIER, WARP_BARRIER, BarrierOp
+from irtool.ops.pointer import PointerOp
 
 _MAX_PENDING: Final = 128  # comparing each access with more would take quadratic time, so then a barrier goes in
 
@@ -63,6 +67,13 @@ def is_update(load: MemoryAccess, store: MemoryAccess) -> bool:
     return is_pair and not is_op(store.stmt, AtomicOp) and same_expr(load.access, store.access)
 
 
+def _at_any_element(ref: MemoryAccess) -> MemoryAccess:
+    access = any_element(ref.access)
+    return MemoryAccess(
+        access, ref.is_store, ref.stmt, ref.above, forms=tuple(Linear({at: 1}) for at in access.indices)
+    )
+
+
 class BarrierPlacer:
     def __init__(self, kernel: Kernel, analyzer: Simplifier, refs: list[MemoryAccess], warp_size: int) -> None:
         self.analyzer = analyzer
@@ -74,6 +85,9 @@ class BarrierPlacer:
         self.refs: dict[tuple[Stmt, bool], _Exposed] = {}
         for ref in refs:
             self.refs.setdefault((ref.stmt, ref.is_store), []).append((ref, Level.NONE))
+        copies = {(ref.buffer, ref.is_store): ref for ref in refs if is_asynchronous(ref.stmt, ref.above)}
+        self.copies: _Exposed = [(_at_any_element(ref), Level.NONE) for ref in copies.values()]
+        """The accesses that a wait may end. They are those of any iteration."""
 
     def must_order(self, earlier: MemoryAccess, later: MemoryAccess) -> bool:
         """Tell whether it is for this placer to keep two accesses in order."""
@@ -99,6 +113,10 @@ class BarrierPlacer:
                 made.append(((stmt, "before"), self._compound(stmt, own, fixed, (*tests, *tests_of(stmt)))))
             elif is_op(stmt, BarrierOp):
                 made.append(((stmt, "before"), AccessSummary([], [], self.level_of(stmt, tests))))
+            elif type(stmt) is Intrinsic and stmt.op is WAIT_GROUP:
+                made.append(((stmt, "before"), AccessSummary([], self.copies)))
+            elif is_op(stmt, PointerOp):  # one instruction, which no barrier can part
+                made.append(((stmt, "before"), AccessSummary(loads + stores, loads + stores)))
             elif stores:
                 made += [*own, ((stmt, "store" if own else "before"), AccessSummary(stores, stores))]
             else:

@@ -35,7 +35,9 @@ def is_written_first(
         for at, s in enumerate(first.above)
         if isinstance(s, For) and s.var in varying and (at >= depth or is_bound(s))
     ]
-    ranges = {each.var: constant_range(each) or range(0) for each in loops}
+    ranges = {each.var: constant_range(each) or range(0) for each in loops} | (
+        first.reach.ranges if first.reach else {}
+    )
     if not 0 < prod(map(len, ranges.values())) <= _MAX_POINTS:
         return False
 

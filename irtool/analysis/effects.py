@@ -28,6 +28,7 @@ def inputs(stmt: Stmt) -> Sequence[Expr]:
         return stmt.value, *stmt.target.indices
     if type(stmt) is Intrinsic:
         values = stmt.inputs
+        values += [part for arg in stmt.args if arg not in values and type(arg) is Call for part in arg.args[1:]]
         return *values, *(index for target in stmt.targets if target not in values for index in target.indices)
     if type(stmt) is Allreduce:
         return stmt.predicate, *stmt.values, *(index for result in stmt.results for index in result.indices)

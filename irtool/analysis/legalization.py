@@ -77,7 +77,9 @@ def _guarded(body: Body, analyzer: Simplifier) -> Body:
     shared = {stmt for stmt, _ in shared_statements(body, ActiveThreads(body))}
     unsafe: set[Expr] = set()
     for each in _holding(body, analyzer):
-        is_open = shared.isdisjoint(each.above) and not is_op(each.stmt, TileOp) and not isinstance(each.stmt, Match)
+        is_open = shared.isdisjoint(each.above) and not (
+            is_op(each.stmt, TileOp) or isinstance(each.stmt, Match) or each.reach
+        )
         if is_open and build.int_value(analyzer.simplify(is_inside(each.access))) != 1:
             unsafe.add(each.access)
     return within_bounds(body, unsafe) if unsafe else body

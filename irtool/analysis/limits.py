@@ -13,12 +13,25 @@ from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Buffer, Call, For, Functi
 from irtool.ir.operation import operator
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
 from irtool.ir.types import require_whole_bytes
+from irtool.ops import wmma
+from irtool.ops.mma import REGISTER_SCOPES
+from irtool.ops.pointer import WARP_SCOPE
 from irtool.ops.structure import Extern
 from irtool.ops.warp import Shuffle
 from irtool.target.devices import CPU, MAX_THREADS, ROCM, Target, stated_target
 
 MAX_LOCAL_BYTES: Final = 512 * 1024
-_SCOPES: Final = ("global", "shared", "shared.dyn", "local", FRAGMENT, MBARRIER)
+_SCOPES: Final = (
+    "global",
+    "shared",
+    "shared.dyn",
+    "local",
+    FRAGMENT,
+    MBARRIER,
+    WARP_SCOPE,
+    *REGISTER_SCOPES,
+    *wmma.SCOPES,
+)
 
 
 def check_launch(kernel: Kernel, target: Target, extents: Mapping[str, int | None] | None = None) -> None:
@@ -115,7 +128,7 @@ def check_instructions(function: Function, target: Target) -> None:
         if waits(stmt) == "warp" and target.kind == "cuda" and stated_target(function) == ROCM:
             raise _wrong_target(f"this barrier is not for the {target.warp_size}-lane warps of {target}", stmt)
         if type(stmt) is Intrinsic:
-            require_sm(target, stmt.op.sm, f"`T.{stmt.op.names[0]}`", stmt.span)
+            require_sm(target, stmt.op.first_sm(stmt), f"`T.{stmt.op.names[0]}`", stmt.span)
         if waits(stmt) == "named" and target == ROCM:
             require_sm(target, 50, "a named barrier", stmt.span)
         for expr in subexpressions(*expressions(stmt)):

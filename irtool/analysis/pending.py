@@ -1,5 +1,7 @@
 """Finds the passes that a function still needs, from its IR alone."""
 
+from typing import Final
+
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_bound, is_launch
 from irtool.analysis.legalization import legalized
@@ -7,16 +9,22 @@ from irtool.analysis.tile_statements import shared_statements
 from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Allreduce, Block, For, Function, Intrinsic, Stmt, Store
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import expressions, has_warp_call, walk
+from irtool.ops.async_copy import has_async_copies, is_queue_scope
 from irtool.ops.barrier import is_barrier_buffer
 from irtool.ops.composite import is_composite
 from irtool.ops.control import JumpOp
+from irtool.ops.mma import is_warp_memory
+from irtool.ops.pointer import PointerOp
 from irtool.ops.tile import TileOp
+
+RESPELLINGS: Final = ("resolve-pointers", "lower-warp-memory", "lower-async-scopes")
+"""These do what TVM leaves to its code generator. So a function that is otherwise finished may have work for them."""
 
 
 def front_ends(function: Function) -> dict[str, Stmt]:
-    """Return the passes for jumps, composites, tiles and barrier buffers that have work, and where it starts."""
+    """Return the passes for jumps, pointers, composites, tiles and their like that have work, and where it starts."""
     found: dict[str, Stmt] = {}
-    has_parallel = False
+    has_parallel, queue = False, None
     for stmt in walk(function.body):
         if type(stmt) is Store:
             if is_composite(stmt.value):
@@ -29,10 +37,18 @@ def front_ends(function: Function) -> dict[str, Stmt]:
             found.setdefault("lower-jumps", stmt)
         elif is_op(stmt, TileOp):
             found.setdefault("lower-tile-ops", stmt)
+        elif is_op(stmt, PointerOp) and not stmt.op.is_resolved(stmt):
+            found.setdefault("resolve-pointers", stmt)
+        elif type(stmt) is Alloc and is_warp_memory(stmt.buffer):
+            found.setdefault("lower-warp-memory", stmt)
+        elif is_queue_scope(stmt):
+            queue = queue or stmt
         elif type(stmt) is For and stmt.kind == "parallel":
             has_parallel = True
     for stmt, _ in shared_statements(function.body, ActiveThreads(function.body)) if has_parallel else ():
         found.setdefault("lower-tile-ops", stmt)
+    if queue and has_async_copies(function.body):
+        found["lower-async-scopes"] = queue
     if "infer-layouts" in found:
         found.setdefault("lower-tile-ops", found["infer-layouts"])
     return found
@@ -59,4 +75,4 @@ def needs_lowering(function: Function) -> bool:
     return any(
         isinstance(stmt, (Block, Allreduce)) or (type(stmt) is For and stmt.thread and not is_launch(stmt))
         for stmt in walk(function.body)
-    ) or bool(front_ends(function))
+    ) or bool(front_ends(function).keys() - RESPELLINGS)

@@ -111,7 +111,8 @@ class Uniformity:
         if type(stmt) is Allreduce:
             reduced = self._known(*(each for each in stmt.threads if isinstance(each, Var)))
             return (self._known(stmt.predicate, *stmt.values) - reduced) | self._known(*target.indices)
-        return _DIVERGENT if type(stmt) is Intrinsic and stmt.op.has_result else self._known(*inputs(stmt))
+        is_own = type(stmt) is Intrinsic and (stmt.op.has_result or stmt.op.is_collective)
+        return _DIVERGENT if is_own else self._known(*inputs(stmt))
 
     def _store(self, stmt: Stmt, buffer: Buffer, axes: Axes) -> None:
         self._widen(buffer.storage, axes)

@@ -130,6 +130,20 @@ class _Noise(Wide):
         else:  # whole numbers add exactly while all those of one sign together fit
             reach = ((mass := summed(np.abs)) + np.abs(totals)) / 2
             may_overflow = mass > highest
+        return self._in_any_order(totals, dtype, spread, reach, is_whole, may_overflow)
+
+    def matmul(self, a: Array, b: Array, c: Array, dtype: DType) -> Array:
+        totals, mass = super().matmul(a, b, c, dtype), np.abs(a) @ np.abs(b) + np.abs(c)
+        a_whole, b_whole, c_whole = (each == np.rint(each) for each in (a, b, c))
+        is_whole = a_whole.all(2, keepdims=True) & b_whole.all(1, keepdims=True) & c_whole
+        error, highest = self.format(dtype)
+        spread = error * np.sqrt(a.shape[2] + 1)
+        return self._in_any_order(totals, dtype, spread, (mass + np.abs(totals)) / 2, is_whole, mass > highest)
+
+    def _in_any_order(
+        self, totals: Array, dtype: DType, spread: Array, reach: Array, is_whole: Array, may_overflow: Array
+    ) -> Array:
+        """`reach` is the size of the partial results, and `spread` the relative error of all the steps together."""
         is_exact = self.spares_exact & is_whole & (reach * unit(dtype if self.rounds else FLOAT64) <= 1)
         if is_exact.all() and not may_overflow.any():
             return totals

@@ -20,8 +20,8 @@ from irtool.ir.traverse import (
     substitute_body,
     walk,
 )
-from irtool.passes.pipeline import is_finished, lowering
-from irtool.passes.registry import CPU_ONLY, Step
+from irtool.passes.pipeline import FOR_FINISHED, is_finished, lowering
+from irtool.passes.registry import Step
 from irtool.target.devices import CPU, Target, is_bound_by_tvm, stated_target
 
 INPUT: Final = "input"
@@ -60,7 +60,7 @@ def own_stages(
 ) -> list[Stage]:
     stages = [Stage(INPUT, function, source)]
     if only_if_needed and is_finished(function, target):  # it is taken as written
-        steps = [step for step in steps if step.what.name in CPU_ONLY]
+        steps = [step for step in steps if step.what.name in FOR_FINISHED]
     try:
         for step, result, seconds in lowering(function, steps, target):
             stages.append(Stage(str(step), result, source, seconds=seconds))

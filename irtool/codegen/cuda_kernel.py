@@ -9,7 +9,7 @@ from irtool.analysis.kernels import BLOCK_AXES, THREAD_AXES, Kernel, is_bound
 from irtool.analysis.limits import byte_size, check_bindings, require_known_size
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.simplifier import Simplifier
-from irtool.codegen.cuda_statements import ThreadWriter
+from irtool.codegen.cuda_instructions import InstructionWriter
 from irtool.codegen.dialect import Dialect
 from irtool.codegen.expressions import ATOM, Code
 from irtool.codegen.program import Launch
@@ -19,9 +19,11 @@ from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.addressing import ALIGNMENT, aligned, footprint
 from irtool.ir.equal import same_expr
-from irtool.ir.operation import StatementOp, operator
+from irtool.ir.operation import StatementOp, is_op, operator
 from irtool.ir.traverse import children, expressions, has_warp_call, subexpressions, targets, uses, walk
 from irtool.ir.types import BOOL, INT32, UINT8, UINT32, DType
+from irtool.ops import wmma
+from irtool.ops.pointer import PointerOp
 from irtool.ops.warp import ActiveMask, Election, Shuffle, WarpReduction
 from irtool.syntax.printer import Line
 from irtool.target.devices import STATIC_SHARED_BYTES
@@ -38,7 +40,7 @@ def _names_lanes(body: ir.Body) -> bool:
     return any(isinstance(call, ir.Call) and isinstance(operator(call.op), ActiveMask) for call in calls)
 
 
-class KernelWriter(ThreadWriter):
+class KernelWriter(InstructionWriter):
     """`visible` holds what the host has in scope, which is what the kernel can take as arguments."""
 
     def __init__(
@@ -49,7 +51,7 @@ class KernelWriter(ThreadWriter):
         kernel: Kernel,
         visible: list[ir.Var | ir.Buffer],
     ) -> None:
-        super().__init__(dialect, arithmetic)
+        super().__init__(dialect, arithmetic, kernel.body)
         self.source = function
         self.kernel = kernel
         self.visible = visible
@@ -111,7 +113,7 @@ class KernelWriter(ThreadWriter):
         }
         for stmt in statements:
             for access in (*sources(stmt), *targets(stmt)) if not self.scalars.isdisjoint(uses(stmt)) else ():
-                if access.buffer.base:
+                if access.buffer.base or is_op(stmt, PointerOp):
                     self.scalars.discard(access.buffer.storage)
 
     def _declare_shared(self, buffers: dict[ir.Buffer, Span | None]) -> ir.Expr | None:
@@ -119,20 +121,21 @@ class KernelWriter(ThreadWriter):
         sizes = {buffer: byte_size(buffer) for buffer in buffers}
         fits = sum(aligned(size or 0) for size in sizes.values()) <= STATIC_SHARED_BYTES
         end: ir.Expr | None = None
+        unit = wmma.ALIGNMENT if self.fragments else ALIGNMENT
         for buffer, size in sorted(sizes.items(), key=lambda pair: pair[1] is None):
             kind, self.span = self.dialect.type(buffer.dtype), buffers[buffer]
             if fits and size is not None and buffer.scope == "shared":
                 self.declare(
-                    buffer, f"__shared__ __align__({ALIGNMENT}) {kind}", f"[{max(1, size * 8 // buffer.dtype.bits)}]"
+                    buffer, f"__shared__ __align__({unit}) {kind}", f"[{max(1, size * 8 // buffer.dtype.bits)}]"
                 )
                 self.static_bytes += aligned(size)
                 continue
             needed = build.mul(footprint(buffer, INT32), buffer.dtype.bytes)
             require_known_size(buffer, needed.uses <= set(self.visible), self.kernel.span)
             if end is None:
-                self.line(f"extern __shared__ __align__({ALIGNMENT}) unsigned char dynamic_shared[];")
+                self.line(f"extern __shared__ __align__({unit}) unsigned char dynamic_shared[];")
             start = self.arithmetic.index(
-                build.mul(build.binary("//", build.add(end or build.ZERO, ALIGNMENT - 1), ALIGNMENT), ALIGNMENT)
+                build.mul(build.binary("//", build.add(end or build.ZERO, unit - 1), unit), unit)
             )
             self.declare(buffer, f"{kind}* const", f" = ({kind}*)&dynamic_shared[{self.address(start)[0]}]")
             end = self.arithmetic.index(build.add(start, needed))
@@ -151,7 +154,8 @@ class KernelWriter(ThreadWriter):
             isinstance(s, ir.Buffer) and s.storage is buffer and s.dtype.bits > buffer.dtype.bits
             for s in self.kernel.uses
         )
-        length = "" if buffer in self.scalars else f"[{max(1, size * 8 // buffer.dtype.bits)}]"
+        count = self.held_length(buffer) or max(1, size * 8 // buffer.dtype.bits)
+        length = "" if buffer in self.scalars else f"[{count}]"
         self.declare(buffer, f"__align__({ALIGNMENT}) " * is_recast + self.dialect.type(buffer.dtype), length)
 
     # Statements

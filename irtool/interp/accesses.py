@@ -12,8 +12,8 @@ from irtool.interp.memory import Elements, Memory
 from irtool.interp.numerics import Array
 from irtool.interp.points import Evaluator, Points, Position, Values
 from irtool.interp.poison import UNWRITTEN, worst
-from irtool.ir.build import int_value
-from irtool.ir.nodes import Access, Call, Const
+from irtool.ir.addressing import is_unit_ramp
+from irtool.ir.nodes import Access, Const
 
 if TYPE_CHECKING:
     from irtool.interp.expressions import Translator
@@ -45,11 +45,6 @@ class Address(NamedTuple):
         """Whether a vector's lanes are adjacent, and so move together."""
         offsets = self.offsets
         return is_unit_ramp(self.access) and len(offsets).bit_count() == 1 and not (offsets[1] != offsets[0] + 1).any()
-
-
-def is_unit_ramp(access: Access) -> bool:
-    last = access.indices[-1] if access.indices else None
-    return isinstance(last, Call) and last.op == "ramp" and int_value(last.args[1]) == 1
 
 
 def _spelled(access: Access, indices: list[Array], points: Points, position: Position) -> str:

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from irtool.interp.accesses import Address, is_unit_ramp
+from irtool.interp.accesses import Address
 from irtool.interp.findings import Findings
 from irtool.interp.numerics import Array
 from irtool.interp.observers import Observer
-from irtool.ir.addressing import ALIGNMENT
+from irtool.ir.addressing import ALIGNMENT, is_unit_ramp
 from irtool.ir.nodes import Access
 
 

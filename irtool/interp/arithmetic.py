@@ -71,6 +71,10 @@ class Arithmetic:
         """Return the result of a composite reduction from its exact one."""
         return self.rounded(variances, dtype)
 
+    def matmul(self, a: Array, b: Array, c: Array, dtype: DType) -> Array:
+        """Return `a @ b + c` for stacks of matrices. A tensor core rounds only the total."""
+        return self.rounded(a.astype(_FLOAT64, copy=False) @ b.astype(_FLOAT64, copy=False) + c, dtype)
+
     def can_fold(self, dtype: DType) -> bool:
         """Tell whether NumPy rounds to a type by itself."""
         return self.is_wide or not is_emulated(dtype)

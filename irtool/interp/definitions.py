@@ -8,26 +8,32 @@ from typing import Final
 from irtool.analysis.accesses import is_fragment
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.legalization import legalized
+from irtool.analysis.pointers import flat_pointer, with_elements
 from irtool.analysis.tile_statements import may_be_tile, shared_statements, threads_for
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.bounds import within_bounds
 from irtool.ir.loops import parallel_nest, trip_count
 from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk
 from irtool.ir.types import INT32
 from irtool.layout.private_fragments import with_own_fragments
+from irtool.ops.async_copy import AsyncCopy, without_queue_scopes
 from irtool.ops.composite import empty_result, is_composite
 from irtool.ops.control import without_jumps
+from irtool.ops.pointer import PointerOp
 from irtool.ops.tile import TileOp, for_one_thread
+from irtool.ops.wmma import fragment_types, is_wmma_buffer
 
 INDEPENDENT: Final = "irtool.independent"
 """Annotates the loop in which threads take their shares of some iterations that have no order."""
 
 
 def defined(function: Function) -> Function:
-    """Also expand jumps, resolve matched buffers, and let the init of a composite reduction store its empty result."""
+    """Also expand jumps, resolve matches and pointers, and let the init of a composite store its empty result."""
     body = _empty_inits(without_matches(with_own_fragments(without_jumps(legalized(function).body))))
+    body = without_queue_scopes(_with_flat_pointers(body))
     statements = walk(body)
     if any(map(may_be_tile, statements)):
         active = ActiveThreads(body)
@@ -37,6 +43,15 @@ def defined(function: Function) -> Function:
         body = for_one_thread(rewrite(body, shared.get))
     fragments = [stmt.buffer for stmt in statements if isinstance(stmt, Alloc) and is_fragment(stmt.buffer)]
     return replace(function, body=substitute_body(body, {each: replace(each, scope="shared") for each in fragments}))
+
+
+def _with_flat_pointers(body: Body) -> Body:
+    """A pointer may reach anywhere in its memory. An asynchronous copy becomes a store that is marked as one."""
+    if not any(is_op(stmt, PointerOp) or (type(stmt) is Alloc and is_wmma_buffer(stmt.buffer)) for stmt in walk(body)):
+        return body
+    types = fragment_types(body)
+    body = with_elements(body, lambda stmt, name: flat_pointer(stmt, name, types).element())
+    return rewrite(body, lambda stmt: (stmt.op.as_store(stmt),) if is_op(stmt, AsyncCopy) else None)
 
 
 def composite_destinations(statements: list[Stmt]) -> set[Buffer]:

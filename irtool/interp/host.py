@@ -39,9 +39,9 @@ class Host(Statements):
             for var, value in scalars.items():
                 self.alone.values[var] = arithmetic.constant(Const(value, var.dtype)), None
 
-    def start(self) -> None:
+    def start(self, body: Body) -> None:
         with np.errstate(all="ignore"):
-            self.body(self.state.program.body)(self.alone)
+            self.body(body)(self.alone)
 
     def launch(self, kernel: Kernel, extents: dict[str, int]) -> None:
         raise NotImplementedError

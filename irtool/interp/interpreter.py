@@ -15,6 +15,7 @@ from irtool.analysis.pending import needs_lowering
 from irtool.diagnostics import Diagnostic, Span
 from irtool.interp.alignment import Alignment
 from irtool.interp.arithmetic import DECLARED, Arithmetic
+from irtool.interp.async_copies import AsyncCopies
 from irtool.interp.budget import TooLarge, global_sizes, require_fits
 from irtool.interp.control_flow import holders_of, joins_some_warps, waits_for_some
 from irtool.interp.definitions import composite_destinations
@@ -36,6 +37,7 @@ from irtool.ir.nodes import Alloc, Buffer, Let, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import replace
 from irtool.ir.types import INT64, ceil_div
+from irtool.ops.async_copy import has_async_copies
 from irtool.ops.barrier import MBarrierOp
 from irtool.progress import part
 from irtool.target.devices import Target, is_bound_by_tvm
@@ -106,7 +108,7 @@ def interpret(
     try:
         run.reserve(inputs)
         try:
-            run.start()
+            run.start(program.body)
         except Diagnostic as error:
             last = error
         findings.conclude(last)
@@ -216,14 +218,19 @@ class _Run(Host):
             if buffer in self.barriers:
                 self.state.phases[buffer] = Phases(alloc, grid.blocks, memory.pitch * memory.unit // 64)
             return memory
-        if axes := self.program.shared_along.get(buffer):
+        copies = grid.size
+        if buffer in self.program.in_warps:  # as in TVM, a warp here is the lanes along threadIdx.x
+            owner, starts_one = Var("owner", INT64), grid.positions("threadIdx.x") % grid.warp_size == 0
+            everyone.values[owner] = np.cumsum(everyone.each(starts_one)) - 1, None
+            copies = int(np.count_nonzero(everyone.each(starts_one)))
+        elif axes := self.program.shared_along.get(buffer):
             owner = Var("owner", INT64)
             everyone.values[owner] = everyone.ids - sum(grid.positions(axis) * grid.stride(axis) for axis in axes), None
         if not self._is_in_registers(buffer):
-            return self._memory(buffer, grid.size, owner, alloc.span)
+            return self._memory(buffer, copies, owner, alloc.span)
         require_fits(buffer, count := self.count(buffer, alloc.span), alloc.span)
         held, require = self.state.arithmetic.held(buffer.dtype), partial(self._hold, buffer, span=alloc.span)
-        return Registers(buffer.dtype, count, grid.size, owner, held, require)
+        return Registers(buffer.dtype, count, copies, owner, held, require)
 
     # Launches
 
@@ -236,6 +243,8 @@ class _Run(Host):
             observers.append(RaceDetector(kernel, state.findings))
         elif is_watched:
             observers.append(ScheduleRaces(kernel, state.findings, self.program))
+        if (self.options.judges_races or self.options.judges_schedule) and has_async_copies(kernel.body):
+            observers.append(AsyncCopies(kernel, state.findings, tuple(observers)))
         translator, is_partial, action = Statements(state, observers), joins_some_warps(kernel.body), None
         # Otherwise all threads take each statement together, and so pass any barrier.
         if (is_watched and self.is_synchronized) or is_partial:

@@ -63,6 +63,15 @@ class Observer:
     def acquire(self, phases: Phases, at: Array, points: Points) -> None:
         """Some threads' waits on mbarriers end."""
 
+    def commit(self, points: Points) -> None:
+        """Some threads end a group of asynchronous copies."""
+
+    def wait(self, points: Points, pending: Array) -> None:
+        """Some threads wait until at most so many of their groups are in flight."""
+
+    def complete(self, address: Address, is_store: bool, units: Array, ids: Array) -> None:
+        """A part of an asynchronous access has ended: some units of its memory, each for the thread that waited."""
+
     def shuffle(self, points: Points) -> None:
         pass
 

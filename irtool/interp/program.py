@@ -7,6 +7,9 @@ from irtool.interp.definitions import defined
 from irtool.interp.vectorization import Vectorizer
 from irtool.ir.nodes import Alloc, Allreduce, Block, Body, Buffer, Expr, Function, Stmt, View
 from irtool.ir.traverse import own_expressions, paths, subexpressions, walk
+from irtool.ops.mma import LOGICAL_ACCUMULATOR
+from irtool.ops.pointer import WARP_SCOPE
+from irtool.ops.wmma import FragmentTypes, fragment_types
 from irtool.reduction.blocks import find_reductions
 
 
@@ -32,7 +35,15 @@ class Program:
             axes = {loop.thread for loop in reduction.thread_loops} & set(THREAD_AXES)
             for target in reduction.targets if axes and reduction.crosses_threads else ():
                 self.shared_along.setdefault(target.buffer.storage, set()).update(axes)
-        self.vectorizer = Vectorizer(self.reductions, {*self.views, *self.shared_along})
+        self.in_warps = {
+            alloc.buffer for alloc in self.allocations if alloc.buffer.scope in (WARP_SCOPE, LOGICAL_ACCUMULATOR)
+        }
+        """The buffers of which each warp has one copy."""
+        self.vectorizer = Vectorizer(self.reductions, {*self.views, *self.shared_along, *self.in_warps})
+
+    @cached_property
+    def fragment_types(self) -> FragmentTypes:
+        return fragment_types(self.body)
 
     @cached_property
     def around_allreduces(self) -> dict[Stmt, Body]:

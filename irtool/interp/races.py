@@ -112,6 +112,16 @@ class RaceDetector(Observer):
         self._enter_pending()
         self._clocks.acquire(phases, at, points)
 
+    def complete(self, address: Address, is_store: bool, units: Array, ids: Array) -> None:
+        if not self.watches(address.access):
+            return
+        shadow, tick = self._shadow(address), self._tick(address.span, _WRITES if is_store else _READS)
+        self._enter_pending(shadow)
+        if is_store:
+            shadow.writer[units], shadow.changed = self._records(ids, tick), tick
+        else:
+            self._remember(shadow, _READS, units, ids, self._records(ids, tick))
+
     def _named_barrier(self, number: int, points: Points, span: Span | None) -> None:
         """Warps that come to a barrier while others may still be at it could be counted with those."""
         last = self._last_met.setdefault(number, np.zeros(self._grid.blocks, np.int64))

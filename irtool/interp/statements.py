@@ -10,14 +10,27 @@ from typing import assert_never
 
 from irtool.analysis.kernels import is_bound
 from irtool.diagnostics import Diagnostic
-from irtool.interp import accesses, allreduce, atomics, composites, loops, mbarriers, reductions, updates
+from irtool.interp import (
+    accesses,
+    allreduce,
+    async_copies,
+    atomics,
+    composites,
+    loops,
+    matrices,
+    mbarriers,
+    reductions,
+    updates,
+)
 from irtool.interp.expressions import Translator
 from irtool.interp.points import Action, Points
 from irtool.ir import nodes as ir
 from irtool.ir.operation import StatementOp, is_op, operator
+from irtool.ops.async_copy import GroupOp
 from irtool.ops.atomic import AtomicOp
 from irtool.ops.barrier import BarrierOp, MBarrierOp
 from irtool.ops.composite import Composite
+from irtool.ops.pointer import PointerOp
 from irtool.ops.undefined import defined_part
 
 
@@ -143,6 +156,10 @@ class Statements(Translator):
             return atomics.translate(self, Statements(self.state, ()), stmt)
         if is_op(stmt, BarrierOp):
             return barrier
+        if is_op(stmt, PointerOp):
+            return matrices.translate(self, stmt)
+        if is_op(stmt, GroupOp):
+            return async_copies.translate(self, stmt)
         if is_op(stmt, MBarrierOp):
             return mbarriers.MBarrier(self, stmt).signal if stmt.args else _nothing
         raise Diagnostic("unsupported", f"the simulator cannot run `T.{stmt.op.names[0]}`", stmt.span)

@@ -23,7 +23,9 @@ from irtool.ir.addressing import footprint
 from irtool.ir.equal import same_exprs
 from irtool.ir.loops import trip_count
 from irtool.ir.nodes import Access, Alloc, Axis, Block, Body, Buffer, Expr, For, If, Let, Stmt, Store, Var, While
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import body_uses, children, has_warp_call, loads, own_expressions, walk
+from irtool.ops.async_copy import GroupOp
 from irtool.reduction.blocks import Reduction
 
 _MAX_PRIVATE: Final = 4096  # elements
@@ -83,7 +85,7 @@ class Vectorizer:
     def _plan(self, loop: For) -> Plan | None:
         statements = walk(loop.body)
         exprs = [expr for stmt in statements for expr in own_expressions(stmt)]
-        if any(map(is_collective, statements)) or has_warp_call(*exprs):
+        if any(is_collective(stmt) or is_op(stmt, GroupOp) for stmt in statements) or has_warp_call(*exprs):
             return None
         private = [stmt.buffer for stmt in statements if isinstance(stmt, Alloc) and stmt.buffer.space != "shared"]
         has_threads = any(map(is_bound, statements))

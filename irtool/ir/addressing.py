@@ -1,14 +1,23 @@
 """Where a buffer's elements lie in its memory."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import inf
 from typing import Final
 
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, Match, Stmt
-from irtool.ir.traverse import map_parts, replace, rewrite, rewrite_accesses, without_hints
+from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, Match, Stmt, Var
+from irtool.ir.traverse import (
+    Substitution,
+    map_parts,
+    replace,
+    rewrite,
+    rewrite_accesses,
+    substitute_body,
+    without_hints,
+)
 from irtool.ir.types import INT32, INT64, DType, ceil_div
 
 ALIGNMENT: Final = 16
@@ -154,26 +163,56 @@ def constant_difference(a: Expr, b: Expr) -> int | None:
     return None if left_over else constant
 
 
+def matched_axes(match: Match) -> list[int]:
+    """Return the source's axis for each of a matched buffer's: the region's slices or, as in TVM, its last ones."""
+    indices, rank = match.region.indices, len(match.buffer.shape)
+    axes = [axis for axis, index in enumerate(indices) if is_slice(index)]
+    return axes if len(axes) == rank else list(range(len(indices) - rank, len(indices)))
+
+
+def _bound_values(match: Match) -> Substitution:
+    buffer, region, axes = match.buffer, match.region, matched_axes(match)
+    if not match.binds:
+        return {}
+    extents, strides = region_extents(region), strides_of(region.buffer)
+    pairs = [
+        *zip(buffer.shape, (extents[axis] for axis in axes), strict=True),
+        *zip(buffer.strides, (strides[axis] for axis in axes), strict=False),
+        *([(buffer.offset, flat_index(element_of(region, {})))] if buffer.offset else []),
+    ]
+    return {
+        var: build.cast(value, var.dtype) for var, value in pairs[::-1] if isinstance(var, Var) and var in match.binds
+    }
+
+
+def _in_source(match: Match, access: Access) -> Access:
+    """An access to a matched buffer may itself be a region."""
+    indices = list(region_origin(match.region))
+    for axis, index in zip(matched_axes(match), access.indices, strict=True):
+        if isinstance(index, Call) and is_slice(index):
+            start, stop = (build.add(indices[axis], end) for end in index.args)
+            indices[axis] = Call("slice", (start, stop), stop.dtype)
+        else:
+            indices[axis] = build.add(indices[axis], index)
+    return Access(match.region.buffer, tuple(indices), access.span)
+
+
 def inline_matches(block: Block) -> Block:
     """Rewrite the accesses to a block's matched buffers as accesses to the buffers that they stand for."""
-    matches = [each for each in block.buffers if isinstance(each, Match)]
-    if not matches:
+    match = next((each for each in block.buffers if isinstance(each, Match)), None)
+    if match is None:
         return block
-    init, body = block.init, block.body
-    for match in reversed(matches):
+    rest = replace(without_hints(block), buffers=tuple(each for each in block.buffers if each is not match))
+    (inlined,) = rewrite_accesses(
+        substitute_body((rest,), _bound_values(match)), [match.buffer], partial(_in_source, match)
+    )
+    assert isinstance(inlined, Block)
+    return inline_matches(inlined)
 
-        def resolve(access: Access, region: Access = match.region) -> Expr:
-            origin = region_origin(region)
-            # A buffer of lower rank takes the region's slices or, as in TVM, its last dimensions.
-            axes = [axis for axis, index in enumerate(region.indices) if is_slice(index)]
-            if len(axes) != len(access.indices):
-                axes = list(range(len(origin) - len(access.indices), len(origin)))
-            element = element_of(region, dict(zip(axes, access.indices, strict=True)))
-            return Access(element.buffer, element.indices, access.span)
 
-        init, body = (rewrite_accesses(part, [match.buffer], resolve) for part in (init, body))
-    kept = tuple(each for each in block.buffers if not isinstance(each, Match))
-    return replace(without_hints(block), buffers=kept, init=init, body=body)
+def is_unit_ramp(access: Access) -> bool:
+    last = access.indices[-1] if access.indices else None
+    return isinstance(last, Call) and last.op == "ramp" and build.int_value(last.args[1]) == 1
 
 
 def without_matches(body: Body) -> Body:

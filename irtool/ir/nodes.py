@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, ClassVar, Final, Generic, Literal, TypeAlias, TypeVar, dataclass_transform
 
 from irtool.diagnostics import Diagnostic, Source, Span
-from irtool.ir.types import DType
+from irtool.ir.types import HANDLE, DType
 
 if TYPE_CHECKING:
     from irtool.ir.operation import StatementOp
@@ -101,6 +101,7 @@ SELF_SYNCHRONIZED: Final = "irtool.self_synchronized"
 FRAGMENT: Final = "local.fragment"
 """The scope of a tile that is spread over the registers of a block's threads."""
 MBARRIER: Final = "shared.barrier"
+_IN_REGISTERS: Final = dict.fromkeys(("warp", "wmma", "m16n8k8"), "local")
 
 
 class Buffer:
@@ -128,7 +129,7 @@ class Buffer:
         self.offset: Final = offset
         self.hints: Final = hints or {}
         self.storage: Final[Buffer] = base.storage if base else self
-        self.space: Final[str] = base.space if base else scope.partition(".")[0]
+        self.space: Final[str] = base.space if base else _IN_REGISTERS.get(head := scope.partition(".")[0], head)
         """Whose memory it is: "global", a block's "shared" or a thread's "local"."""
         self.uses: Final[Symbols] = frozenset((self, self.storage))
         self.layout: Final[tuple[Expr, ...]] = (*shape, *strides, *([offset] if offset else []))
@@ -234,12 +235,16 @@ class View(_Statement):
 
 @node
 class Match(_Statement):
-    """Declare, in a block, a buffer that stands for a region of another."""
+    """Declare, in a block, a buffer that stands for a region of another.
+
+    It also declares the variables that it `binds`: sizes, strides and an offset, which take the region's.
+    """
 
     EXPRS = ("region",)
     buffer: Buffer
     region: Access
     span: Span | None = None
+    binds: tuple[Var, ...] = ()
 
 
 @node
@@ -357,6 +362,10 @@ class Allreduce(_Statement):
     span: Span | None = None
 
 
+def _pointee(expr: Expr) -> Expr:
+    return _pointee(expr.args[0]) if type(expr) is Call and expr.dtype is HANDLE and expr.args else expr
+
+
 @node
 class Intrinsic(_Statement, Generic[_Op]):
     """An operation with effects, such as a barrier or a tile operation. Its record says what those are."""
@@ -369,8 +378,8 @@ class Intrinsic(_Statement, Generic[_Op]):
 
     @property
     def accesses(self) -> list[Access]:
-        """The operands that stand for memory, and not for a value."""
-        pairs = zip(self.args, self.op.operands, strict=True)
+        """The operands that stand for memory, and not for a value. Of a pointer, that is the element in it."""
+        pairs = zip(map(_pointee, self.args), self.op.operands, strict=True)
         return [arg for arg, operand in pairs if operand.form != "value" and isinstance(arg, Access)]
 
     @property
@@ -380,7 +389,7 @@ class Intrinsic(_Statement, Generic[_Op]):
 
     @property
     def targets(self) -> tuple[Access, ...]:
-        pairs = zip(self.args, self.op.effects(self), strict=True)
+        pairs = zip(map(_pointee, self.args), self.op.effects(self), strict=True)
         return tuple(arg for arg, effect in pairs if effect != "read" and isinstance(arg, Access))
 
     @property

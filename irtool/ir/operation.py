@@ -82,10 +82,11 @@ class Operand(NamedTuple):
     """A parameter that is one of an `Intrinsic`'s `args`.
 
     A pointer is an element that is written in `T.access_ptr`. A result is a local element, to the left of a `=`.
+    An address is a pointer through which more than one element is reached: see `irtool.ops.pointer`.
     """
 
     name: str
-    form: Literal["value", "element", "pointer", "result", "region", "region or value"] = "value"
+    form: Literal["value", "element", "pointer", "address", "result", "region", "region or value"] = "value"
     effect: Effect = "read"
     default: Expr | None = None
 
@@ -105,13 +106,20 @@ class Selector(NamedTuple):
     text: str
 
 
+class Choice(NamedTuple):
+    """A constant that is one of some `values`. An `Intrinsic`'s `options` hold its position among those."""
+
+    name: str
+    values: tuple[str | int, ...]
+
+
 class Hints(NamedTuple):
     """Parameters, between spaces, that only steer another compiler's lowering. They are read and dropped."""
 
     name: str
 
 
-Parameter: TypeAlias = Operand | Option | Selector | Hints
+Parameter: TypeAlias = Operand | Option | Choice | Selector | Hints
 
 
 class StatementOp(Operation):
@@ -119,6 +127,7 @@ class StatementOp(Operation):
     waits: Wait = ""
     cuda: str = ""
     """Its text. `{name}` is a parameter, `{lanes}` the mask of the lanes that run it, and `@name` a helper."""
+    takes_addresses: ClassVar[bool] = False
 
     @cached_property
     def operands(self) -> list[Operand]:
@@ -142,6 +151,10 @@ class StatementOp(Operation):
     def effects(self, stmt: "Intrinsic[StatementOp]") -> list[Effect]:
         """Return what a statement does to each of its operands."""
         return [operand.effect for operand in self.operands]
+
+    def first_sm(self, stmt: "Intrinsic[StatementOp]") -> int:
+        """Return the first CUDA architecture that has it, for a statement's types and shapes."""
+        return self.sm
 
     def normalized(self, stmt: "Intrinsic[StatementOp]") -> "Intrinsic[StatementOp]":
         """Return a statement that has just been read in the one form that the IR has for it."""

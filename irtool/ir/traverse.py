@@ -240,10 +240,10 @@ def map_parts(
 
 
 def map_inputs(stmt: Stmt, change: Callable[[Expr], Expr], on_body: Callable[[Body], Body] | None = None) -> Stmt:
-    """Like `map_parts`, but of a target only the indices are rewritten."""
+    """Like `map_parts`, but of a target or an address only the indices are rewritten."""
     if isinstance(stmt, Store):  # whose value may be the very access that it stores to
         return replace(stmt, value=change(stmt.value), target=map_operands(stmt.target, change))
-    own = targets(stmt)
+    own = (*targets(stmt), *(stmt.accesses if type(stmt) is Intrinsic and stmt.op.takes_addresses else ()))
     return map_parts(stmt, lambda expr: map_operands(expr, change) if expr in own else change(expr), on_body)
 
 

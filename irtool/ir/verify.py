@@ -82,6 +82,7 @@ class Verifier:
             elif isinstance(stmt, (Let, Axis)):
                 declared.append(self._declare(stmt.var, stmt.span))
             elif isinstance(stmt, (Alloc, View, Match)):
+                declared += [self._declare(var, stmt.span) for var in (stmt.binds if type(stmt) is Match else ())]
                 self._buffer(stmt.buffer, stmt.span)
                 declared.append(self._declare(stmt.buffer, stmt.span))
         scope.difference_update(declared)

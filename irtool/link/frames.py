@@ -13,10 +13,11 @@ from irtool.ir.equal import same_exprs
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, Function, Stmt, Var
 from irtool.ir.operation import operator
 from irtool.ir.traverse import map_operands, map_parts, reads_memory, replace, unless_same
-from irtool.ir.types import HANDLE, INT32
+from irtool.ir.types import HANDLE, INT32, DType
 from irtool.link.folding import folded
 from irtool.link.packed import ELEMENT, field_key
 from irtool.link.pointers import Address, Known, Parameter, Struct
+from irtool.ops.pointer import DATA, access_ptr, data_of
 from irtool.ops.structure import Extern
 from irtool.ops.unlinked import Unlinked, returned
 from irtool.syntax.limits import require_small
@@ -79,11 +80,32 @@ class Frame:
                 outer, self.values[var] = self.values.get(var, var), self.value(value)
                 result, self.values[var] = self.value(body), outer
                 return require_small(result, self.span or (0, 0))
+            case Call(DATA.name, (Access(buffer, _) as named,)):
+                own = self.buffers.get(buffer, buffer)
+                return self._pointer(self.start_of(buffer), own, own.dtype, self.at(named.span))
             case Call() if isinstance(operator(expr.op), (Unlinked, Extern)):
                 return self.call(expr)
             case Call():
                 return self._applied(expr)
         assert_never(expr)
+
+    def _pointer(self, address: Address, buffer: Buffer, dtype: DType, span: Span | None) -> Expr:
+        """Return an address as an operation's operand, which counts elements of some type."""
+        start, offset = data_of(buffer, span), address.elements(dtype, self.span)
+        is_start = build.int_value(offset) == 0 and dtype is buffer.dtype
+        return start if is_start else access_ptr(start, dtype, offset, build.ONE, build.const(3, INT32))
+
+    def _operand(self, arg: Expr) -> Expr:
+        if not isinstance(found := self.value(arg), Address):
+            return found if isinstance(found, Expr) else self.expr(arg)
+        match arg:
+            case Call(_, (Access(buffer),)):
+                dtype = buffer.dtype
+            case Call("builtin:tvm_access_ptr", (annotation, *_)):
+                dtype = annotation.dtype
+            case _:
+                dtype = found.storage.dtype
+        return self._pointer(found, found.storage, dtype, self.span)
 
     def field(self, struct: Struct, key: tuple[int, int] | None) -> Known:
         if key is None or key not in struct or struct.set_in.get(key, self.branch) is not self.branch:
@@ -202,6 +224,8 @@ class Frame:
             case ir.While():
                 self.before = None
                 return (map_parts(stmt, self.expr, self._undecided),)
+            case ir.Intrinsic(op) if op.takes_addresses:
+                return (map_parts(stmt, self._operand),)
             case ir.Store() | ir.Allreduce() | ir.Intrinsic():
                 return (map_parts(stmt, self.expr),)
         assert_never(stmt)

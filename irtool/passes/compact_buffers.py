@@ -26,11 +26,12 @@ After:
                     B[bx, k * 32 + tx] = tile[0, 31 - tx]
 
 It needs thread bindings to be lifted first. It refuses a kernel that reads on-chip memory which only another
-kernel writes. A buffer that has views keeps its shape. Where threads signal each other, shared memory keeps the part
-for each iteration, since they may be at different ones.
+kernel writes. A buffer that has views keeps its shape, and what a pointer reaches stays aligned. Where threads signal
+each other or copy asynchronously, shared memory keeps the part for each iteration, since several may be in use.
 """
 
 from collections import Counter
+from functools import reduce
 from math import prod
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses
@@ -39,10 +40,12 @@ from irtool.analysis.effects import declared_variables
 from irtool.analysis.kernels import THREAD_AXES, Kernel, host_statements, is_bound, is_launch, kernels, map_kernels
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.warp_specialization import has_protocol
+from irtool.arith.linear import Linear
 from irtool.arith.regions import Region, find_region, squeeze
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
+from irtool.ir.addressing import strides_of
 from irtool.ir.loops import enclose, fresh_buffer
 from irtool.ir.nodes import (
     SELF_SYNCHRONIZED,
@@ -59,8 +62,22 @@ from irtool.ir.nodes import (
     View,
     While,
 )
-from irtool.ir.traverse import map_body, map_operands, map_parts, paths, replace, rewrite, substituted, uses, walk
-from irtool.ir.types import INT32
+from irtool.ir.operation import is_op
+from irtool.ir.traverse import (
+    map_body,
+    map_operands,
+    map_parts,
+    paths,
+    replace,
+    rewrite,
+    substitute,
+    substituted,
+    uses,
+    walk,
+)
+from irtool.ir.types import INT32, ceil_div
+from irtool.ops.async_copy import has_async_copies
+from irtool.ops.pointer import PointerOp
 from irtool.passes.memory.padding import PADDING, padded_strides, paddings_in
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
 from irtool.target.devices import Target
@@ -125,17 +142,18 @@ class _Compactor:
         self.body = body
         self.analyzer = analyzer
         self.uniformity = Uniformity(body)
-        self.is_lockstep = not has_protocol(body)
+        self.is_lockstep = not (has_protocol(body) or has_async_copies(body))
         self.declared = declared_variables(body)
         self.allocs: dict[Stmt, Alloc] = {}
         self.accesses: dict[tuple[Stmt, Expr], Access] = {}
+        self.strides: dict[Stmt, Expr] = {}
 
     def compact(self, scopes: dict[Alloc, Body]) -> Body:
         all_refs: dict[Buffer, list[MemoryAccess]] = {}
         for ref in collect_accesses(self.body, {alloc.buffer for alloc in scopes}, self.analyzer):
             all_refs.setdefault(ref.buffer, []).append(ref)
         for alloc, above in scopes.items():
-            if refs := all_refs.get(alloc.buffer):
+            if (refs := all_refs.get(alloc.buffer)) and all(ref.reach.is_box for ref in refs if ref.reach):
                 self._shrink(alloc, refs, self._choose_regions(refs, len(above)))
         changed = {alloc.buffer for alloc in scopes if alloc in self.allocs}
 
@@ -146,7 +164,12 @@ class _Compactor:
                 return map_operands(self.accesses.get((stmt, expr), expr), expression)
 
             on_expr = None if changed.isdisjoint(uses(stmt)) else expression
-            return (self.allocs.get(stmt) or map_parts(stmt, on_expr, lambda body: map_body(body, statement)),)
+            new = self.allocs.get(stmt) or map_parts(stmt, on_expr, lambda body: map_body(body, statement))
+            return (
+                new.op.with_args(new, {"stride": self.strides[stmt]})
+                if stmt in self.strides and is_op(new, PointerOp)
+                else new,
+            )
 
         return map_body(self.body, statement) if changed else self.body
 
@@ -206,16 +229,21 @@ class _Compactor:
 
     def _shrink(self, alloc: Alloc, refs: list[MemoryAccess], regions: list[Region | None]) -> None:
         old = alloc.buffer
+        regions, granule = self._squeezed(refs, regions), max(ref.reach.alignment if ref.reach else 1 for ref in refs)
+        granule = max(1, granule // old.dtype.bytes)
+        regions[-1] = regions[-1] and _aligned(regions[-1], refs, granule)
         gains = [
             region if region and region.extent < (build.int_value(size) or INT32.highest) else None
-            for size, region in zip(old.shape, self._squeezed(refs, regions), strict=True)
+            for size, region in zip(old.shape, regions, strict=True)
         ]
         if not any(gains) and PADDING not in alloc.annotations:
             return
         shape = tuple(
             Const(region.extent, INT32) if region else size for size, region in zip(old.shape, gains, strict=True)
         )
-        new = replace(old, shape=shape, strides=padded_strides(shape, paddings_in(alloc.annotations)), offset=None)
+        strides = padded_strides(shape, paddings_in(alloc.annotations))
+        is_aligned = not any((build.int_value(stride) or 0) % granule for stride in strides[:-1])
+        new = replace(old, shape=shape, strides=strides if is_aligned else (), offset=None)
         self.allocs[alloc] = replace(
             alloc, buffer=new, annotations={k: v for k, v in alloc.annotations.items() if k != PADDING}
         )
@@ -224,4 +252,19 @@ class _Compactor:
                 index if region is None else self.analyzer.expr(region.offsets[at], INT32)
                 for index, region in zip(ref.access.indices, gains, strict=True)
             ]
-            self.accesses[ref.stmt, ref.access] = Access(new, tuple(indices), ref.access.span)
+            if reach := ref.reach:
+                first = dict.fromkeys(reach.ranges, build.ZERO)
+                indices = [self.analyzer.index(substitute(index, first)) for index in indices]
+                self.strides |= {} if reach.row_axis is None else {ref.stmt: strides_of(new)[reach.row_axis]}
+            self.accesses[ref.stmt, ref.operand] = Access(new, tuple(indices), ref.access.span)
+
+
+def _aligned(region: Region, refs: list[MemoryAccess], granule: int) -> Region | None:
+    """Return a region of a last axis in whole granules, if it leaves each pointer as aligned as it must be."""
+    for ref, offset in zip(refs, region.offsets, strict=True):
+        if reach := ref.reach:
+            start = reduce(Linear.without, reach.ranges, offset)
+            rest = start.split(max(1, reach.alignment // ref.buffer.dtype.bytes))[1]
+            if rest.terms or rest.constant:
+                return None
+    return replace(region, extent=ceil_div(region.extent, granule) * granule)

@@ -6,7 +6,7 @@ from typing import Final, NamedTuple
 
 from irtool.analysis.legalization import legalized
 from irtool.analysis.limits import check_limits, check_scopes
-from irtool.analysis.pending import front_ends, is_unscheduled, needs_lowering
+from irtool.analysis.pending import RESPELLINGS, front_ends, is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, InternalError, UsageError
 from irtool.ir.nodes import Function, Module
 from irtool.ir.traverse import replace, unless_same
@@ -17,6 +17,8 @@ from irtool.passes.registry import CPU_ONLY, FRONT_ENDS, Step
 from irtool.syntax.printer import print_function
 from irtool.target.devices import CPU, Target, target_of, with_target
 
+FOR_FINISHED: Final = (*RESPELLINGS, *CPU_ONLY)
+"""The passes that even a function with nothing left to lower may need, before it is emitted."""
 _FIND_THEIR_WORK: Final = ("legalize-accesses", "schedule-reductions")
 
 
@@ -87,7 +89,7 @@ def lowering(
         if step is first and not step.is_default and name != "legalize-accesses":
             function = legalized(function)  # every other pass would lose TileLang's meaning of an index
         has_work = name not in FRONT_ENDS or FRONT_ENDS[name] in pending or name in _FIND_THEIR_WORK
-        if step.suits(target) and (name in CPU_ONLY or not is_skipped) and has_work:
+        if step.suits(target) and (name in FOR_FINISHED or not is_skipped) and has_work:
             with running(name):
                 require_front_ends(pending, name)
             function = _run_step(step, function, target, verifier)

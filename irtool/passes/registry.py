@@ -18,6 +18,9 @@ from irtool.target.devices import CPU, Target
 FRONT_ENDS: Final = {
     "legalize-accesses": "legalize-accesses",
     "lower-jumps": "lower-jumps",
+    "resolve-pointers": "resolve-pointers",
+    "lower-warp-memory": "lower-warp-memory",
+    "lower-async-scopes": "lower-async-scopes",
     "schedule-reductions": "schedule-reductions",
     "realize-composite-reduce": "realize-composite-reduce",
     "infer-layouts": "lower-tile-ops",

@@ -28,7 +28,7 @@ class Plan(NamedTuple):
 
 def plan_launches(job: Job, entry: Entry) -> Plan:
     planner = _Planner(job, entry)
-    planner.start()
+    planner.start(job.function.body)  # as it was emitted
     return Plan(planner.calls, planner.spans, list(planner.workspaces.values()))
 
 

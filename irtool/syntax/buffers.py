@@ -13,6 +13,7 @@ from irtool.ir.types import FLOAT32, HANDLE, INT32, DType
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, arguments, items, plain_name
 from irtool.syntax.limits import require_rank
+from irtool.syntax.pointers import elem_offset
 from irtool.syntax.tree import Syntax
 from irtool.target.devices import MAX_THREADS
 
@@ -53,7 +54,15 @@ def parameter(context: Context, name: str, annotation: Syntax) -> Buffer:
     """Read `T.Buffer(...)`, or the older `T.Buffer[...]`."""
     bound = arguments(annotation, _LAYOUT, 1)
     _refuse_data(bound)
-    return declared_buffer(context, name, bound)
+    return _with_offset(context, declared_buffer(context, name, bound))
+
+
+def _with_offset(context: Context, param: Buffer) -> Buffer:
+    """With an `offset_factor`, a parameter's offset is symbolic. It is taken as 0 unless the function asks for it."""
+    if param.offset or not param.hints.get("offset_factor") or not context.mentions(f"{param.name}.elem_offset"):
+        return param
+    context.sizes.append(offset := Var(f"{param.name}_elem_offset", elem_offset(param).dtype))
+    return replace(param, offset=offset)
 
 
 def allocation(context: Context, name: str, call: Syntax, of_block: bool) -> Alloc:
@@ -125,10 +134,46 @@ def match(context: Context, name: str, call: Syntax) -> Match | tuple[Var, Buffe
     _refuse_data(bound)
     if bound["param"].kind != "index":
         handle = read.expect(context, bound["param"], Var, "a T.handle parameter that has no buffer yet")
-        return handle, declared_buffer(context, name, arguments(call, f"param {_LAYOUT}", 2))
+        return handle, _with_offset(context, declared_buffer(context, name, arguments(call, f"param {_LAYOUT}", 2)))
     region = read.region(context, bound["param"])
+    binds = _bind(context, bound, region)
     buffer = declared_buffer(context, name, bound, region.buffer, region.buffer.dtype)
-    return Match(buffer if "shape" in bound else replace(buffer, shape=region_extents(region)), region, call.span)
+    buffer = buffer if "shape" in bound else replace(buffer, shape=region_extents(region))
+    if buffer.hints.get("offset_factor") and not buffer.offset:
+        binds.append(Var("elem_offset", elem_offset(buffer).dtype))
+        buffer = replace(buffer, offset=binds[-1])
+    return Match(buffer, region, call.span, tuple(binds))
+
+
+def _bind(context: Context, bound: dict[str, Syntax], region: Access) -> list[Var]:
+    """Define the sizes, strides and offset of a match that are lone names with no value yet."""
+    sizes = (
+        [read.expression(context, each) for each in items(bound["shape"])[:1] if not _lone_name(each)]
+        if "shape" in bound
+        else []
+    )
+    layouts = [
+        size for each in (region.buffer, *context.names.values()) if isinstance(each, Buffer) for size in each.layout
+    ]
+    given, binds = region.uses.union(*(size.uses for size in layouts)), []
+    for syntax in (each for key in ("shape", "strides", "elem_offset") if key in bound for each in items(bound[key])):
+        known = context.names.get(name := _lone_name(syntax))
+        if known is None and syntax.kind == "literal" and name and name not in context.type_vars:
+            binds.append(Var(name, sizes[0].dtype if sizes else INT32))
+        elif isinstance(known, Var) and (
+            known in context.matched_sizes or (known in context.sizes and known not in given)
+        ):
+            context.matched_sizes.add(known)
+            binds.append(Var(name, known.dtype))
+        else:
+            continue
+        context.define(syntax._replace(kind="name"), binds[-1])
+    return binds
+
+
+def _lone_name(syntax: Syntax) -> str:
+    is_name = syntax.kind in ("name", "literal") and isinstance(syntax.parts, str) and syntax.parts.isidentifier()
+    return str(syntax.parts) if is_name else ""
 
 
 def _is_fragment(context: Context, syntax: Syntax) -> bool:

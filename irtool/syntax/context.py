@@ -55,9 +55,12 @@ class Context:
         self.faults: list[Diagnostic] = []
         """The mistakes that reading has gone on after."""
         self.sizes: list[Var] = []
+        self.matched_sizes: set[Var] = set()
+        """What was declared as a size, but has turned out to be bound by the matches that name it."""
         self.loops: dict[Expr, For] = {}
         self.axis_terms: dict[Expr, int] = {}
         """How long each axis is once the axes that it is bound to are written out."""
+        self.lines: list[Syntax] = []
         self.depth = 0
         self.omitted: list[Span] = []
         """Where the text stands for a layout that it does not give."""
@@ -75,6 +78,10 @@ class Context:
                 if name.startswith(prefix):
                     return name[len(prefix) :]
         return ""
+
+    def mentions(self, name: str) -> bool:
+        """Tell whether a dotted name stands anywhere in the function."""
+        return name in names_in(self.lines)
 
     def define(self, name: Syntax, meaning: object) -> None:
         self._shadowed[-1].append((plain_name(name), self.names.get(name.parts)))
@@ -100,6 +107,20 @@ class Context:
                 else:
                     self.names[name] = meaning
             del self._shadowed[-levels:]
+
+
+def names_in(syntax: Syntax | list[Syntax]) -> Iterator[str]:
+    stack: list[object] = [syntax]
+    while stack:
+        part = stack.pop()
+        if isinstance(part, Syntax) and part.kind == "name":
+            yield part.parts
+        elif isinstance(part, tuple | list):
+            stack += reversed(part)
+
+
+def is_string(syntax: Syntax) -> bool:
+    return syntax.kind == "literal" and isinstance(syntax.parts, str)
 
 
 def plain_name(syntax: Syntax) -> str:

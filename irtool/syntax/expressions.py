@@ -1,7 +1,7 @@
 """Reads expressions, and the plain data that attributes hold."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Final, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
@@ -16,9 +16,9 @@ from irtool.ops.library import library_call
 from irtool.ops.macro import Macro
 from irtool.ops.structure import Extern
 from irtool.ops.warp import WarpOp, WarpReduction
-from irtool.syntax import unlinked
+from irtool.syntax import pointers, unlinked
 from irtool.syntax.coercion import NUMBER, Operand, checked, choose, literal, operate, python_operator, typed, unify
-from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.context import Context, arguments, is_string, items, names_in, plain_name, positional
 from irtool.syntax.limits import MAX_DEPTH, require_small, too_deep
 from irtool.syntax.parser import parse
 from irtool.syntax.tree import Syntax
@@ -38,6 +38,8 @@ def statement_ops(context: Context, syntax: Syntax) -> list[StatementOp]:
     name = context.builtin(syntax) if syntax.kind == "call" else ""
     if name == "call_extern" and syntax.parts[1][1:] and (function := syntax.parts[1][1]).kind == "literal":
         name += f":{function.parts}"
+    elif name == "ptx.cp":
+        name += ":" + ".".join(each.parts for each in syntax.parts[1] if is_string(each) and each.parts)
     return [each for each in spelled().get(name, ()) if isinstance(each, StatementOp)]
 
 
@@ -97,8 +99,9 @@ def _unbound_name(context: Context, syntax: Syntax) -> object:
         return context.new_size(name, INT64)
     head, _, attribute = name.partition(".")
     if isinstance(owner := context.names.get(head), Buffer):
-        if attribute in ("data", "shape", "dtype"):
-            return {"data": owner.storage, "shape": owner.shape, "dtype": owner.dtype.name}[attribute]
+        members = {"data": owner.storage, "shape": owner.shape, "dtype": owner.dtype.name, "strides": owner.strides}
+        if attribute in (*members, "elem_offset"):
+            return members.get(attribute, pointers.elem_offset(owner))
         raise Diagnostic("unsupported", f"a buffer's `.{attribute}` is not supported", syntax.span)
     if context.builtin(syntax):
         raise unknown_builtin(context.builtin(syntax), syntax, _SPECIAL)
@@ -176,23 +179,13 @@ def size(context: Context, syntax: Syntax) -> Expr:
     try:
         match parse(Source("", syntax.parts).text):
             case [Syntax("expression", _, inner)]:
-                for name in _names_in(inner):
+                for name in (each for each in names_in(inner) if "." not in each):
                     if name not in context.names and name not in context.type_vars:
                         context.new_size(name, INT32)
                 return expression(context, inner)
     except Diagnostic as error:
         raise Diagnostic(error.code, error.message, syntax.span) from None
     raise Diagnostic("syntax", "expected a size", syntax.span)
-
-
-def _names_in(syntax: Syntax) -> Iterator[str]:
-    stack: list[object] = [syntax]
-    while stack:
-        part = stack.pop()
-        if isinstance(part, Syntax) and part.kind == "name":
-            yield from [part.parts] * ("." not in part.parts)
-        elif isinstance(part, tuple | list):
-            stack += reversed(part)
 
 
 # Buffer accesses
@@ -281,6 +274,8 @@ def _call(context: Context, call: Syntax) -> object:
         raise Diagnostic(
             "type", f"unknown name `{callee.parts}`", callee.span, help=suggest(f"T.{callee.parts}", _PYTHONIC)
         )
+    if owner := pointers.access_ptr_owner(context, call):
+        return pointers.as_builtin(context, owner, call)
     if callee.kind == "name" and (result := context.result_of(callee.parts)):
         return unlinked.function(context, call, result)
     if name and unknown_builtin(name, callee, _SPECIAL).code == "unsupported" and name not in FRONT_END:

@@ -1,5 +1,6 @@
 """Reads a statement that applies an operation, by the parameters that the operation's record declares."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import assert_never
 
@@ -7,12 +8,14 @@ from irtool.diagnostics import Diagnostic, count, suggest
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, sliced, whole
 from irtool.ir.nodes import SCALAR, Access, Alloc, Body, Buffer, Call, Evaluate, Expr, If, Intrinsic, Let, Store
-from irtool.ir.operation import Hints, Operand, Parameter, Selector, StatementOp, operator
+from irtool.ir.operation import Choice, Hints, Operand, Parameter, Selector, StatementOp, operator
 from irtool.ir.traverse import expressions, operands
 from irtool.ir.types import DType
+from irtool.ops.pointer import CALL_TYPE, CALL_TYPES, PointerOp
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import checked
-from irtool.syntax.context import Context, arguments
+from irtool.syntax.context import Context, arguments, is_string
+from irtool.syntax.pointers import pointer
 from irtool.syntax.tree import Syntax
 
 
@@ -22,24 +25,58 @@ def intrinsic(
     """`candidates` have one spelling, and the same parameters but for a `Selector`. `result` gives a place for one."""
     if context.builtin(call) == "call_extern":  # its type and its function's name come first
         call = call._replace(parts=(call.parts[0], call.parts[1][2:]))
+    typed: dict[str, int] = {}
+    if isinstance(candidates[0], PointerOp):
+        call, typed = _without_type(context, call, candidates[0])
+        candidates = _by_arity(call, candidates)
+    elif context.builtin(call) == "ptx.cp":  # TVM prints the words of its name after its operands
+        call = call._replace(parts=(call.parts[0], [each for each in call.parts[1] if not is_string(each)]))
     parameters = candidates[0].parameters[: -1 if candidates[0].has_result else None]
     required = sum(_is_required(each, len(candidates)) for each in parameters)
     given = arguments(call, " ".join(each.name for each in parameters), required)
     op = _selected(context, candidates, given)
     args = [_operand(context, given[each.name], each) if each.name in given else each.default for each in op.operands]
     options = {each.name: read.integer(context, given[each.name]) for each in op.options if each.name in given}
+    options |= {each.name: _chosen(context, given[each.name], each) for each in op.parameters if type(each) is Choice}
     given_args = [arg for arg in args if arg]
     given_args += [result(given_args[0].dtype)] if result else []
-    stmt = op.normalized(op(*given_args, span=call.span, **options))
+    stmt = op.normalized(op(*given_args, span=call.span, **options, **typed))
     for arg in stmt.args:
         checked(arg, call.span)
     return stmt
 
 
+def _without_type(context: Context, call: Syntax, op: PointerOp) -> tuple[Syntax, dict[str, int]]:
+    """Take out the call's type, which TVM has put first, last by name, and nowhere. Return it as an option."""
+    callee, given = call.parts
+    types = [each for each in given if each.kind == "keyword" and each.parts[0] == "dtype"]
+    if given and is_string(given[0]) and not re.match(r"m\d", given[0].parts):
+        types.append(given[0])
+    names = [(each.parts[1] if each.kind == "keyword" else each).parts for each in types]
+    option = next((at for at, name in enumerate(CALL_TYPES) if name in names), 0) * op.has_type
+    return call._replace(parts=(callee, [each for each in given if each not in types])), {CALL_TYPE: option}
+
+
+def _by_arity(call: Syntax, candidates: list[StatementOp]) -> list[StatementOp]:
+    """Compilers give one name to instructions of several forms, so a form that has no record is no mistake."""
+    if fitting := [each for each in candidates if len(each.parameters) == len(call.parts[1])]:
+        return fitting
+    message = f"`{call.parts[0].parts}` with {count(len(call.parts[1]), 'operand')} is not supported"
+    raise Diagnostic("unsupported", message, call.span)
+
+
+def _chosen(context: Context, syntax: Syntax, choice: Choice) -> int:
+    given = read.string(context, syntax) if isinstance(choice.values[0], str) else read.integer(context, syntax)
+    if given not in choice.values:
+        advice = suggest(str(given), map(str, choice.values))
+        raise Diagnostic("unsupported", f"`{given}` is not supported as `{choice.name}`", syntax.span, help=advice)
+    return choice.values.index(given)
+
+
 def _is_required(parameter: Parameter, candidates: int) -> bool:
     if isinstance(parameter, Selector):
         return candidates > 1
-    return not isinstance(parameter, Hints) and parameter.default is None
+    return isinstance(parameter, Choice) or (not isinstance(parameter, Hints) and parameter.default is None)
 
 
 def _selected(context: Context, candidates: list[StatementOp], given: dict[str, Syntax]) -> StatementOp:
@@ -58,6 +95,8 @@ def _operand(context: Context, syntax: Syntax, operand: Operand) -> Expr:
     match operand.form:
         case "value":
             return read.expression(context, syntax)
+        case "address":
+            return pointer(context, syntax)
         case "pointer" if syntax.kind == "call" and context.builtin(syntax) in ("access_ptr", "address_of"):
             return _operand(context, arguments(syntax, "element extent access", 1)["element"], operand)
         case "element" | "pointer" | "result":

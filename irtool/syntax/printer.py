@@ -8,9 +8,10 @@ from irtool.ir import nodes as ir
 from irtool.ir.build import int_value
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import is_normalized, is_rectangular, perfect_nest
-from irtool.ir.operation import Hints, Operand, Option, Selector, StatementOp
-from irtool.ir.traverse import walk
+from irtool.ir.operation import Choice, Hints, Operand, Option, Selector, StatementOp
+from irtool.ir.traverse import replace, walk
 from irtool.ir.types import FLOAT32, INT32
+from irtool.ops.pointer import CALL_TYPE, CALL_TYPES
 from irtool.ops.unlinked import returned
 from irtool.syntax.spelling import Speller, quote
 
@@ -194,8 +195,8 @@ class _Printer(Speller):
             case ir.View(buffer):
                 data = self.value(stmt.pointer or buffer.base)
                 self.line(f"{self.define(buffer)} = T.decl_buffer({self.layout(buffer, data=data)})", span)
-            case ir.Match(buffer, region):
-                self.line(f"{self.define(buffer)} = T.match_buffer({self.expr(region)}, {self.layout(buffer)})", span)
+            case ir.Match():
+                self.match(stmt)
             case ir.Block():
                 self.block(stmt)
             case ir.Intrinsic(op):
@@ -229,8 +230,16 @@ class _Printer(Speller):
 
     def arguments(self, stmt: ir.Intrinsic[StatementOp]) -> Iterator[str]:
         args = iter(stmt.args)
+        if stmt.options.get(CALL_TYPE):
+            yield quote(CALL_TYPES[stmt.options[CALL_TYPE]])
         for parameter in stmt.op.parameters:
             match parameter:
+                case Operand(_, "address"):
+                    arg = next(args)
+                    yield f"T.address_of({self.expr(arg)})" if isinstance(arg, ir.Access) else self.expr(arg)
+                case Choice(name, values):
+                    chosen = values[stmt.options[name]]
+                    yield f"T.bool({chosen})" if isinstance(chosen, bool) else self.value(chosen)
                 case Operand(_, "pointer"):
                     yield f"T.access_ptr({self.expr(next(args))}, 1, 3)"
                 case Operand(name, form, _, default) if form != "result":
@@ -245,6 +254,22 @@ class _Printer(Speller):
                     pass
                 case _:
                     assert_never(parameter)
+
+    def match(self, stmt: ir.Match) -> None:
+        """Quotes introduce the variables that it binds. After that, they go by their places in the buffer."""
+        buffer, name = stmt.buffer, self.define(stmt.buffer)
+        places = [(buffer.offset, "elem_offset")]
+        for member, sizes in (("strides", buffer.strides), ("shape", buffer.shape)):
+            places += [(size, f"{member}[{axis}]") for axis, size in enumerate(sizes)]
+        is_implied = buffer.offset in stmt.binds and bool(buffer.hints.get("offset_factor"))
+        for var in stmt.binds:
+            if var in buffer.strides and var not in buffer.shape:
+                self.names.of[var] = quote(self.define(var))
+            elif not (is_implied and var is buffer.offset):  # TVM takes no quotes for these
+                self.line(f"{self.define(var)} = T.{var.dtype}()", stmt.span)
+        layout = self.layout(replace(buffer, offset=None) if is_implied else buffer)
+        self.line(f"{name} = T.match_buffer({self.expr(stmt.region)}, {layout})", stmt.span)
+        self.names.of |= {size: f"{name}.{member}" for size, member in places if size in stmt.binds}
 
     def allocation(self, alloc: ir.Alloc) -> None:
         buffer = alloc.buffer

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from irtool.diagnostics import Diagnostic, Source, Span, UsageError, count, locate, located_in, suggest, together
 from irtool.ir.nodes import Attrs, Body, Buffer, Function, Module, Value, Var, Verbatim
+from irtool.ir.traverse import body_uses
 from irtool.ir.types import HANDLE, INT32, DType, find_dtype
 from irtool.ir.verify import Verifier
 from irtool.syntax import buffers, unlinked
@@ -101,6 +102,7 @@ def _function(
         given = arguments(decorators[0], "func private check_well_formed s_tir persistent", 0)
         options = {key: read.data(context, value) for key, value in given.items()}
 
+    context.lines = lines
     params = _parameters(context, signature, lines)
     reader = StatementReader(context, params, lines, modern=bool(options.get("s_tir")))
     body: Body = ()
@@ -111,7 +113,8 @@ def _function(
     if not reader.modern and (reader.has_blocks or any(key.startswith("tir.") for key in attrs)):
         options["s_tir"] = True
         attrs = {f"tirx{key[3:]}" if key.startswith("tir.") else key: value for key, value in attrs.items()}
-    sizes, pointer_types = tuple(context.sizes), tuple(context.pointer_types.items())
+    sizes = tuple(size for size in context.sizes if size not in context.matched_sizes or size in body_uses(body))
+    pointer_types = tuple(context.pointer_types.items())
     function = Function(name, tuple(params), sizes, attrs, options, body, syntax.span, context.is_linked, pointer_types)
     with _collected(context.faults):
         Verifier().verify(function)

@@ -12,6 +12,7 @@ from irtool.ir.operation import operator
 from irtool.ir.types import INT32
 from irtool.ops.arithmetic import COMPARISON, Elementwise
 from irtool.ops.derived import Derived
+from irtool.ops.pointer import ACCESS_PTR, DATA
 from irtool.ops.structure import external_function
 from irtool.ops.unlinked import HOLE, RETURN, Unlinked
 from irtool.ops.warp import WarpReduction
@@ -98,6 +99,11 @@ class Speller:
         op, args, spec = call.op, call.args, operator(call.op)
         if isinstance(spec, Unlinked):
             return self._unlinked(call)
+        match call:
+            case Call(DATA.name, (Access(buffer),)):
+                return self.value(buffer)
+            case Call(ACCESS_PTR.name, (start, annotation, *rest)):
+                return f'T.{op}(T.type_annotation("{annotation.dtype}"), {self.exprs((start, *rest))})'
         if external := ("call_extern", op) if isinstance(spec, WarpReduction) else external_function(op):
             kind, name = external
             return f"T.{kind}({', '.join([quote(call.dtype.name), quote(name), *map(self.expr, args)])})"

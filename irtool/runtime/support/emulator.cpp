@@ -11,7 +11,7 @@
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 extern "C" {
-thread_local __align__(16) unsigned char dynamic_shared[256 * 1024];
+thread_local __align__(32) unsigned char dynamic_shared[256 * 1024];
 }
 
 namespace __emulator {
@@ -57,9 +57,12 @@ void wait(State state) {
   if (!_setjmp(threads[current].resume)) _longjmp(scheduler, 1);
 }
 
+void drop_copies();
+
 void fiber() {
   for (;;) {
     run_kernel(kernel);
+    drop_copies();
     wait(State::ended);
   }
 }
@@ -238,3 +241,5 @@ bool launch(dim3 grid, dim3 block, size_t shared, size_t allowed, void (*run)(vo
 }
 
 }  // namespace __emulator
+
+#include "instructions.cpp"

@@ -40,6 +40,17 @@ struct __attribute__((may_alias)) Phase {
 void wait_for(const Phase* barrier, unsigned parity);
 int lane();
 
+// Runs one of PTX's matrix instructions, or starts a copy. A list of registers is given by its address.
+void run_instruction(const char* mnemonic, const uintptr_t* operands, int count);
+void commit_copies();
+void wait_for_copies(int pending);
+
+template <class... Operands>
+void execute(const char* mnemonic, Operands... operands) {
+  const uintptr_t all[] = {(uintptr_t)operands...};
+  run_instruction(mnemonic, all, sizeof...(operands));
+}
+
 // Returns false where a GPU would refuse the launch.
 bool launch(dim3 grid, dim3 block, size_t shared, size_t allowed, void (*run)(void*), void* kernel);
 
@@ -82,6 +93,8 @@ inline void mbarrier_arrive(unsigned long long* barrier) {
 inline void mbarrier_wait(unsigned long long* barrier, unsigned parity) {
   __emulator::wait_for((__emulator::Phase*)barrier, parity & 1);
 }
+inline void cp_async_commit() { __emulator::commit_copies(); }
+inline void cp_async_wait(int pending) { __emulator::wait_for_copies(pending); }
 inline bool elect_one(unsigned mask) { return __ballot_sync(mask, true) >> __emulator::lane() == 1; }
 
 // The overloads are CUDA's, so that a type which it lacks is promoted, or refused, as it is there.

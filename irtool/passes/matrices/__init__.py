@@ -1,0 +1,1 @@
+"""The operands of matrix instructions: pointers into matched buffers, and arrays of fragments."""
