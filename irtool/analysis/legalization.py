@@ -33,6 +33,11 @@ def legalized(function: Function) -> Function:
     return function if body is function.body else replace(function, body=_renamed(body))
 
 
+def as_legalized(function: Function) -> Function:
+    """Take a function to have its guards already, so that none is implied."""
+    return replace(function, body=_renamed(function.body))
+
+
 def _renamed(body: Body) -> Body:
     return rewrite(body, lambda stmt: (replace(stmt, name="legalized_root"),) if _is_root(stmt) else None)
 

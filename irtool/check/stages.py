@@ -5,20 +5,24 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Final, NamedTuple
 
+from irtool.analysis.legalization import as_legalized
 from irtool.check.dumps import Version
 from irtool.diagnostics import Diagnostic, Source
 from irtool.ir import build
 from irtool.ir.addressing import footprint
-from irtool.ir.nodes import Body, Call, Expr, Function, View
+from irtool.ir.nodes import Block, Body, Call, Expr, Function, Stmt, View
 from irtool.ir.traverse import (
     Substitution,
+    expressions,
     map_body,
     map_operands,
     map_parts,
     reads_memory,
     replace,
+    rewrite,
     substitute_body,
     walk,
+    without_hints,
 )
 from irtool.passes.pipeline import FOR_FINISHED, is_finished, lowering
 from irtool.passes.registry import Step
@@ -27,6 +31,7 @@ from irtool.target.devices import CPU, Target, is_bound_by_tvm, stated_target
 INPUT: Final = "input"
 LOWERED: Final = "lowering"
 """The name of the one stage that is all of another compiler's work."""
+_ADDS_GUARDS: Final = "LegalizeSafeMemoryAccess"
 _ADDS_BARRIERS: Final = re.compile("thread_?sync|insert-barriers", re.IGNORECASE)
 
 
@@ -97,9 +102,29 @@ def _with_lazy_selects(function: Function) -> Function:
     return replace(function, body=inside(function.body))
 
 
+def _without_free_hints(function: Function) -> Function:
+    """A block's `T.reads` may name a let that is only defined inside it, and so reads as a size that nothing gives."""
+    free = set(function.sizes).difference(*(size.uses for param in function.buffer_params for size in param.layout))
+
+    def change(stmt: Stmt) -> Body | None:
+        if not isinstance(stmt, Block) or all(free.isdisjoint(each.uses) for each in expressions(stmt)):
+            return None
+        return (map_parts(without_hints(stmt), None, lambda body: rewrite(body, change)),)
+
+    return replace(function, body=rewrite(function.body, change)) if free else function
+
+
 def _is_the_compilers(fault: Diagnostic) -> bool:
     """A compiler checks types as it builds its IR, so what else keeps irtool from reading a dump is irtool's gap."""
-    return fault.code in ("illegal", "out-of-bounds") or bool(re.fullmatch(r"unknown name `\w+`", fault.message))
+    return all(
+        each.code in ("illegal", "out-of-bounds") or re.fullmatch(r"unknown name `\w+`", each.message)
+        for each in (fault, *fault.others)
+    )
+
+
+def is_printed(source: Source | None) -> bool:
+    """Tell whether a text starts as TVM's printer starts it."""
+    return bool(source and source.text.lstrip().startswith(("# from tvm.script import", "# from typing import")))
 
 
 def dumped_stages(versions: Sequence[Version]) -> list[Stage]:
@@ -109,15 +134,21 @@ def dumped_stages(versions: Sequence[Version]) -> list[Stage]:
     stages, is_folder = [], len(versions) > 2
 
     @cache
-    def as_compiled(function: Function) -> Function:
-        function = function if function is versions[0].function else _with_whole_views(function)
+    def as_compiled(function: Function, has_its_guards: bool) -> Function:
+        function = as_legalized(function) if has_its_guards else function
+        function = _without_free_hints(function if function is versions[0].function else _with_whole_views(function))
         return _with_lazy_selects(function) if is_tvm else function
 
+    guarded = next((at for at, each in enumerate(versions) if _ADDS_GUARDS in each.title), len(versions))
     for at, (title, function, source) in enumerate(versions):
         if isinstance(function, Diagnostic):
-            is_gap = function.code == "unsupported" or (is_folder and not _is_the_compilers(function))
+            is_gap = function.code == "unsupported" or (
+                (is_folder or is_printed(source)) and not _is_the_compilers(function)
+            )
+            for each in (function, *function.others) if is_gap else ():
+                each.code = "unsupported"
             stages.append(Stage(title, function, source, is_optional=is_gap))
         else:
-            stages.append(Stage(title, as_compiled(function), source, is_optional=at > 0 and is_folder))
+            stages.append(Stage(title, as_compiled(function, at >= guarded), source, is_optional=at > 0 and is_folder))
     last = max((at for at, stage in enumerate(stages) if isinstance(stage.function, Function)), default=0)
     return [stage._replace(judges_schedule=True) for stage in _with_races(stages, last)]

@@ -156,7 +156,7 @@ class Frame:
 
     def start_of(self, buffer: Buffer) -> Address:
         """Return what a buffer's `.data` is."""
-        return self.starts.get(buffer.storage) or Address(self.buffers.get(buffer, buffer).storage)
+        return self.starts.get(buffer.storage) or Address(self.buffers.get(buffer.storage, buffer.storage).storage)
 
     def declare(self, buffer: Buffer, pointer: Known) -> Body:
         new = self.laid_out(buffer)

@@ -104,8 +104,10 @@ def declaration(context: Context, name: str, call: Syntax) -> Alloc | View:
 def reshaped(context: Context, name: str, base: Buffer, call: Syntax) -> View:
     """Read `A.view(...)`."""
     given = [item for argument in call.parts[1] for item in items(argument)]
-    if base.strides or any(isinstance(item.parts, str) and item.kind == "literal" for item in given):
+    if base.strides or not base.shape or any(item.kind == "keyword" for item in given):
         raise Diagnostic("unsupported", "`.view` can only reshape a dense buffer", call.span, help="use T.decl_buffer")
+    if len(given) == 1 and given[0].kind == "literal" and isinstance(given[0].parts, str):
+        return View(_retyped(name, base, read.dtype_named(context, given[0])), call.span)
     shape = [read.expression(context, item) for item in given]
     for at, size in enumerate(shape):
         if build.int_value(size) == -1:
@@ -115,6 +117,17 @@ def reshaped(context: Context, name: str, base: Buffer, call: Syntax) -> View:
         offset = Const(0, base.shape[0].dtype)  # TVM types a missing offset after the first size
     sizes = require_rank(tuple(shape), call.span)
     return View(Buffer(name, base.dtype, sizes, base.scope, base.storage, (), offset, base.hints), call.span)
+
+
+def _retyped(name: str, base: Buffer, dtype: DType) -> Buffer:
+    """The last dimension holds the same bits. As in TVM, the lanes of a type do not count."""
+
+    def scaled(count: Expr) -> Expr:
+        least = min(dtype.bits, base.dtype.bits)
+        return build.binary("//", build.mul(count, base.dtype.bits // least), dtype.bits // least)
+
+    shape, offset = (*base.shape[:-1], scaled(base.shape[-1])), base.offset and scaled(base.offset)
+    return Buffer(name, dtype, shape, base.scope, base.storage, (), offset, base.hints)
 
 
 def sliced(context: Context, name: str, syntax: Syntax) -> View:

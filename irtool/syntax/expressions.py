@@ -398,7 +398,7 @@ def _extern(context: Context, call: Syntax) -> Expr:
         return unlinked.builtin(context, call)
     dtype, name = dtype_named(context, given[0]), string(context, given[1])
     args = unlinked.operands(context, given[2:])
-    context.is_linked &= not context.result_of(name)
+    context.is_linked &= not (name.startswith("tl::") or context.result_of(name))
     if not context.result_of(name) and (known := library_call(context.builtin(call), name, args, dtype)):
         return known
     return checked(

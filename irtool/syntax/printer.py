@@ -1,5 +1,6 @@
 """Prints IR as TVM 0.27 spells it. What it prints reads back as the same IR."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Final, NamedTuple, assert_never
 
@@ -84,6 +85,8 @@ class _Printer(Speller):
         self.loops: dict[ir.Expr, ir.For] = {}
         self.reducer: ir.Value = None
         self.pointer_types: dict[ir.Var, str] = {}
+        self.threads: dict[ir.Var, str] = {}
+        """The variables that several launches share, with their axes."""
 
     def line(self, text: str, span: Span | None) -> None:
         self.lines.append(Line(self.depth, text, span, self.named))
@@ -134,6 +137,12 @@ class _Printer(Speller):
             header.append(f"{self.exprs(function.sizes)} = {types}")
         if function.attrs:
             header.append(f"T.func_attr({self.value(function.attrs)})")
+        statements = [] if function.is_linked else walk(function.body)
+        launches = Counter((each.var, each.thread) for each in statements if isinstance(each, ir.For) and each.thread)
+        self.threads = dict(launch for launch, times in launches.items() if times > 1)
+        for var, axis in self.threads.items():
+            dtype = f', "{var.dtype}"' * (var.dtype is not INT32)
+            matches.append(f"{self.define(var)} = T.env_thread({quote(axis)}{dtype})")
         self.depth += 1
         for text in header + matches:
             self.line(text, span)
@@ -293,6 +302,9 @@ class _Printer(Speller):
 
     def loop(self, loop: ir.For, is_last: bool) -> None:
         mark = self.names.mark()
+        if loop.var in self.threads:
+            self.nested(f"with T.launch_thread({self.exprs((loop.var, loop.stop))})", loop.body, loop.span)
+            return
         if loop.kind == "launch_thread":
             call = f"T.launch_thread({quote(loop.thread)}, {self.expr(loop.stop)})"
             if is_last:

@@ -108,7 +108,7 @@ def _function(
     body: Body = ()
     with _collected(context.faults):
         body = reader.body(lines)
-    body = (*reader.root.buffers, *body)
+    body = reader.free.hoisted((*reader.root.buffers, *body))
     attrs: Attrs = reader.attrs
     if not reader.modern and (reader.has_blocks or any(key.startswith("tir.") for key in attrs)):
         options["s_tir"] = True
