@@ -14,17 +14,18 @@ from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.bounds import within_bounds
 from irtool.ir.loops import parallel_nest, trip_count
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var, View
 from irtool.ir.operation import is_op
-from irtool.ir.traverse import map_parts, replace, rewrite, substitute_body, walk
-from irtool.ir.types import INT32
+from irtool.ir.traverse import Substitution, map_parts, replace, rewrite, substitute_body, walk
+from irtool.ir.types import INT32, UINT8
 from irtool.layout.private_fragments import with_own_fragments
 from irtool.ops.async_copy import AsyncCopy, without_queue_scopes
 from irtool.ops.composite import empty_result, is_composite
 from irtool.ops.control import without_jumps
-from irtool.ops.pointer import PointerOp
+from irtool.ops.pointer import PointerOp, data_of, pointer_of
 from irtool.ops.tile import TileOp, for_one_thread
 from irtool.ops.wmma import fragment_types, is_wmma_buffer
+from irtool.target.devices import is_bound_by_tvm
 
 INDEPENDENT: Final = "irtool.independent"
 """Annotates the loop in which threads take their shares of some iterations that have no order."""
@@ -33,6 +34,7 @@ INDEPENDENT: Final = "irtool.independent"
 def defined(function: Function) -> Function:
     """Also expand jumps, resolve matches and pointers, and let the init of a composite store its empty result."""
     body = _empty_inits(without_matches(with_own_fragments(without_jumps(legalized(function).body))))
+    body = _with_merged_views(body) if is_bound_by_tvm(function) else body
     body = without_queue_scopes(_with_flat_pointers(body))
     statements = walk(body)
     if any(map(may_be_tile, statements)):
@@ -43,6 +45,17 @@ def defined(function: Function) -> Function:
         body = for_one_thread(rewrite(body, shared.get))
     fragments = [stmt.buffer for stmt in statements if isinstance(stmt, Alloc) and is_fragment(stmt.buffer)]
     return replace(function, body=substitute_body(body, {each: replace(each, scope="shared") for each in fragments}))
+
+
+def _with_merged_views(body: Body) -> Body:
+    """TVM merges shared buffers into one of bytes. Each keeps its own length, but is indexed from the start of that."""
+    whole: Substitution = {
+        view: replace(view, shape=pointer_of(data_of(view, None)).element().buffer.shape)
+        for view in (stmt.buffer for stmt in walk(body) if isinstance(stmt, View))
+        if view.space == "shared" and view.storage.dtype is UINT8 and len(view.shape) == 1 and not view.strides
+        if build.int_value(view.offset or build.ZERO) == 0
+    }
+    return substitute_body(body, whole)
 
 
 def _with_flat_pointers(body: Body) -> Body:

@@ -58,7 +58,7 @@ class _Distribution(NamedTuple):
 def lower_warp_memory(function: Function, target: Target) -> Function:
     body, analyzer = without_matches(function.body), Simplifier(function)
     storages = [stmt.buffer for stmt in walk(body) if isinstance(stmt, Alloc) and is_warp_memory(stmt.buffer)]
-    refs, parts = collect_accesses(body, {*storages}, analyzer), dict[Buffer, Buffer]()
+    refs, parts = collect_accesses(body, None, analyzer), dict[Buffer, Buffer]()
     elements: dict[tuple[Stmt, Expr], Access] = {}
     owners: dict[Stmt, tuple[Expr, int]] = {}
     for storage in storages:
@@ -75,7 +75,7 @@ def lower_warp_memory(function: Function, target: Target) -> Function:
                 owner, loop = place(_any_element(ref, analyzer))[0], _lane_loop(ref)
                 if owner and not loop and isinstance(ref.stmt, Store) and _uses_one_private(ref.stmt):
                     owners[ref.stmt] = analyzer.index(owner), lanes
-                elif owner and not (loop and analyzer.proves(build.binary("==", owner, loop.var))):
+                elif owner and not (loop and analyzer.proves(build.binary("==", analyzer.index(owner), loop.var))):
                     raise _refusal(ref, "is used by a lane that may not hold that element")
                 elements[ref.stmt, ref.operand] = _in_part(ref.operand, part, place, analyzer)
 
