@@ -29,7 +29,7 @@ from irtool.link import launches, wide_accesses
 from irtool.link.definitions import Definition, Program
 from irtool.link.folding import converted
 from irtool.link.frames import Frame
-from irtool.link.packed import VALUE, field_key, numbered_type
+from irtool.link.packed import ERRORS, VALUE, field_key, numbered_type
 from irtool.link.pointers import NULL, Address, Known, Parameter, Struct
 from irtool.link.returns import without_returns
 from irtool.ops.unlinked import RETURN, returned
@@ -57,7 +57,9 @@ class Invocation(Frame):
 
     @property
     def unbound(self) -> set[Var]:
-        return {size for size in self.function.sizes if size not in self.values} if self.caller else set()
+        params = [*self.function.buffer_params, *self.program.lifted.values()] if not self.caller else []
+        given = (size.uses for param in params for size in param.layout)
+        return {size for size in self.function.sizes if size not in self.values}.difference(*given)
 
     def lifted(self, parameter: Parameter, buffer: Buffer) -> Buffer:
         if parameter.var in self.program.lifted:
@@ -145,6 +147,8 @@ class Invocation(Frame):
             case _, (Call(callee), *rest) if name.removesuffix("_lowered") in _PACKED and callee.startswith("string:"):
                 if (callee := callee.removeprefix("string:")) in _IGNORED:
                     return build.ZERO
+                if callee.startswith(ERRORS):
+                    return self._builtin("throw_last_error", (), call)
                 return self._invoke(callee, self._unstacked(*rest) if name.endswith("_lowered") else rest, call)
         raise self.refusal(f"`T.{call.op.partition(':')[2]}` is not supported")
 

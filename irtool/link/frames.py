@@ -172,13 +172,17 @@ class Frame:
         if new.shape and not new.shape[0].uses.isdisjoint(self.unbound):  # TVM passes a kernel only the sizes it uses
             rows = build.binary("//", pointer.capacity(new.dtype), build.product(new.shape[1:]))
             new = replace(new, shape=(rows, *new.shape[1:]))
+        named: Body = ()
+        if reads_memory(pointer.offset):
+            named = (ir.Let(start := Var("start", pointer.offset.dtype), pointer.offset, self.span),)
+            pointer = pointer._replace(offset=start)
         self.starts[buffer], self.buffers[buffer] = pointer, pointer.view(new, self.span)
         view, storage = self.buffers[buffer], pointer.storage
         is_dense = view.layout == view.shape and storage.layout == storage.shape
         if is_dense and view.dtype is storage.dtype and same_exprs(view.shape, storage.shape):
             self.buffers[buffer] = storage
             return ()
-        return (ir.View(view, self.span),)
+        return *named, ir.View(view, self.span)
 
     @property
     def unbound(self) -> set[Var]:

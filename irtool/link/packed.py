@@ -10,7 +10,7 @@ from typing import Final, NamedTuple, TypeAlias
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.addressing import strides_of
-from irtool.ir.nodes import Access, Assert, Buffer, Call, Const, Expr, Function, Let, Var, View
+from irtool.ir.nodes import Access, Assert, Buffer, Call, Const, Evaluate, Expr, Function, If, Let, Var, View
 from irtool.ir.traverse import Substitution, subexpressions, substitute, walk
 from irtool.ir.types import HANDLE, INT32, INT64, UINT64, DType, find_dtype
 from irtool.link.pointers import NULL, Address, Known, Struct
@@ -19,6 +19,8 @@ from irtool.link.pointers import NULL, Address, Known, Struct
 DATA, SHAPE, STRIDES, RANK, CODE, BITS, LANES, BYTE_OFFSET, DEVICE, DEVICE_TYPE = range(1, 11)
 TAG, VALUE, ELEMENT = 13, 15, 17
 _INT_TAG, _BOOL_TAG, _FLOAT_TAG, _TENSOR_TAG = 1, 2, 3, 7
+ERRORS: Final = "__tvm_error_"
+"""Starts the names of the functions that some releases call in the place of an assertion's failure."""
 _CUDA: Final = 2
 _KINDS: Final = {0: "int", 1: "uint", 2: "float", 4: "bfloat"}
 _FLOAT8: Final = ("e3m4", "e4m3", "e4m3b11fnuz", "e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu")
@@ -74,6 +76,12 @@ class _Signature:
                     self._let(var, value)
                 case Assert(condition):
                     self._assertion(condition)
+                case If(condition, (Evaluate(Call(_, (Call(callee), *_))), *_)) if callee.startswith(
+                    f"string:{ERRORS}"
+                ):
+                    for test in subexpressions(condition):
+                        if isinstance(test, Call) and test.op in ("not", "!="):
+                            self._assertion(build.negate(test))
                 case View(buffer, _, pointer) if pointer and (path := next(self._fields(pointer), None)):
                     self.paths[buffer] = path
                     if path[-1] == (0, DATA):
@@ -83,6 +91,8 @@ class _Signature:
         match expr:
             case Call("cast", (inner,)):
                 return self._path(inner)
+            case Call("if_then_else" | "select", (_, *sides)) if any(type(each) is Const for each in sides):
+                return next(filter(None, map(self._path, sides)), None)
             case Call("builtin:tvm_struct_get", (struct, index, field, *_)):
                 start, key = self._path(struct), field_key(index, field)
             case Access(buffer, (index,)):

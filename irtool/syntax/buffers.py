@@ -8,7 +8,7 @@ from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.addressing import flat_index, is_slice, region_extents, region_origin, strides_of
 from irtool.ir.nodes import FRAGMENT, Access, Alloc, Buffer, Const, Expr, Fragment, Match, Value, Var, View, node
-from irtool.ir.traverse import replace, substitute
+from irtool.ir.traverse import reads_memory, replace, substitute
 from irtool.ir.types import FLOAT32, HANDLE, INT32, DType
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, arguments, items, plain_name
@@ -93,12 +93,22 @@ def declaration(context: Context, name: str, call: Syntax) -> Alloc | View:
     if "data" not in bound:
         return Alloc(declared_buffer(context, name, bound), call.span)
     owner = read.value(context, bound["data"])
+    buffer = declared_buffer(context, name, bound, owner.storage if isinstance(owner, Buffer) else None)
+    if len(buffer.shape) == 1 and reads_memory(buffer.shape[0]):  # TileLang makes one just long enough for an index
+        buffer = replace(buffer, shape=(any_length(context),))
     if isinstance(owner, Buffer):
-        return View(declared_buffer(context, name, bound, owner.storage), call.span)
+        return View(buffer, call.span)
     if not isinstance(owner, Expr) or owner.dtype is not HANDLE:
         raise Diagnostic("type", "expected a buffer's memory, such as A.data", bound["data"].span)
     context.is_linked = False
-    return View(declared_buffer(context, name, bound), call.span, owner)
+    return View(buffer, call.span, owner)
+
+
+def any_length(context: Context) -> Var:
+    """Return a length for a view that linking lets reach over all of its memory."""
+    context.sizes.append(Var("length", INT32))
+    context.is_linked = False
+    return context.sizes[-1]
 
 
 def reshaped(context: Context, name: str, base: Buffer, call: Syntax) -> View:

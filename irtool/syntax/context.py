@@ -66,6 +66,8 @@ class Context:
         """Where the text stands for a layout that it does not give."""
         self.hoist: Callable[[Syntax, list[StatementOp]], Access] | None = None
         """Reads an operation that has effects and a result, where statements can stand before it."""
+        self.pointee: Callable[[Syntax], Access] | None = None
+        """Likewise, reads a pointer as the element that it points at."""
         self._shadowed: list[list[tuple[str, Any]]] = [[]]
 
     def builtin(self, syntax: Syntax) -> str:

@@ -6,7 +6,7 @@ A block's attributes name it before an allocation with `data=x.data`. And a pass
 from functools import cached_property
 
 from irtool.ir.equal import same_exprs
-from irtool.ir.nodes import Alloc, Body, Buffer, Stmt
+from irtool.ir.nodes import Alloc, Body, Buffer, Stmt, View
 from irtool.ir.traverse import rewrite
 from irtool.syntax import buffers
 from irtool.syntax.context import Context
@@ -18,6 +18,10 @@ def _owner(call: Syntax) -> str:
     """Return the `x` of a call's `data=x.data`."""
     given = (each.parts[1] for each in call.parts[1] if each.kind == "keyword" and each.parts[0] == "data")
     return next((each.parts.removesuffix(".data") for each in given if each.kind == "name"), "")
+
+
+def _has_data(call: Syntax) -> bool:
+    return any(each.kind == "keyword" and each.parts[0] == "data" for each in call.parts[1])
 
 
 class FreeBuffers:
@@ -37,11 +41,11 @@ class FreeBuffers:
         }
 
     def declares(self, name: Syntax, call: Syntax) -> bool:
-        """Read a `T.Buffer` that needs no statement where it stands, and tell whether it was one."""
+        """Read a `T.Buffer` or a `T.decl_buffer` that needs no statement where it stands, and tell whether it was one."""
         context, owner = self._context, _owner(call)
         if isinstance(pointer := context.names.get(owner), buffers.Pointer):
             self._views.setdefault(pointer, []).append((name, call))
-        elif any(each.kind == "keyword" and each.parts[0] == "data" for each in call.parts[1]):
+        elif context.builtin(call) != "Buffer" or _has_data(call):
             return False
         elif name.parts not in self._allocated_later:
             return self._is_earlier(name, buffers.declaration(context, name.parts, call).buffer)
@@ -59,11 +63,16 @@ class FreeBuffers:
         self._context.define(name, own)
         return True
 
-    def allocation(self, name: Syntax, call: Syntax, of_block: bool) -> Alloc:
-        if isinstance(self._context.names.get(owner := _owner(call)), buffers.Pointer):
+    def allocation(self, name: Syntax, call: Syntax, of_block: bool) -> Alloc | View:
+        """One at memory that is allocated already is a view."""
+        known = self._context.names.get((owner := _owner(call)) or name.parts)
+        self._waiting = known if isinstance(known, buffers.Pointer) else None
+        if owner and isinstance(known, Buffer):
+            return buffers.declaration(self._context, name.parts, call)
+        if owner and self._waiting:
             data = Syntax("keyword", call.span, ("data", Syntax("name", call.span, owner)))
             given = [data if each.kind == "keyword" and each.parts[0] == "data" else each for each in call.parts[1]]
-            call, self._waiting = call._replace(parts=(call.parts[0], given)), self._context.names[owner]
+            call = call._replace(parts=(call.parts[0], given))
         alloc = self._allocations[name.parts] = buffers.allocation(self._context, name.parts, call, of_block)
         return alloc
 

@@ -7,12 +7,28 @@ from typing import assert_never
 from irtool.diagnostics import Diagnostic, count, suggest
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, sliced, whole
-from irtool.ir.nodes import SCALAR, Access, Alloc, Body, Buffer, Call, Evaluate, Expr, If, Intrinsic, Let, Store
+from irtool.ir.nodes import (
+    SCALAR,
+    Access,
+    Alloc,
+    Body,
+    Buffer,
+    Call,
+    Evaluate,
+    Expr,
+    If,
+    Intrinsic,
+    Let,
+    Stmt,
+    Store,
+    View,
+)
 from irtool.ir.operation import Choice, Hints, Operand, Parameter, Selector, StatementOp, operator
 from irtool.ir.traverse import expressions, operands
-from irtool.ir.types import DType
+from irtool.ir.types import HANDLE, DType
 from irtool.ops.pointer import CALL_TYPE, CALL_TYPES, PointerOp
 from irtool.syntax import expressions as read
+from irtool.syntax import unlinked
 from irtool.syntax.coercion import checked
 from irtool.syntax.context import Context, arguments, is_string
 from irtool.syntax.pointers import pointer
@@ -99,6 +115,8 @@ def _operand(context: Context, syntax: Syntax, operand: Operand) -> Expr:
             return pointer(context, syntax)
         case "pointer" if syntax.kind == "call" and context.builtin(syntax) in ("access_ptr", "address_of"):
             return _operand(context, arguments(syntax, "element extent access", 1)["element"], operand)
+        case "pointer" if context.pointee and context.builtin(syntax) == "tvm_access_ptr":
+            return context.pointee(syntax)
         case "element" | "pointer" | "result":
             return read.expect(context, syntax, Access, "an element of a buffer")
         case "region or value" if not _is_region(context, syntax):
@@ -140,7 +158,7 @@ class Hoisting:
 
     def __init__(self, context: Context) -> None:
         self.context = context
-        self.pending: list[Intrinsic[StatementOp]] = []
+        self.pending: list[Intrinsic[StatementOp] | View] = []
 
     def result_of(self, call: Syntax, candidates: list[StatementOp]) -> Access:
         def variable(dtype: DType) -> Access:
@@ -150,16 +168,30 @@ class Hoisting:
         self.pending.append(stmt)
         return stmt.targets[-1]
 
+    def pointee(self, call: Syntax) -> Access:
+        """Return the element that a `T.tvm_access_ptr` points at, in a view that is declared there."""
+        address = unlinked.builtin(self.context, call)
+        if not address.args or address.args[0].dtype is HANDLE:
+            raise Diagnostic("type", "expected a pointer to elements of some type", call.span)
+        view = Buffer("cell", address.args[0].dtype, (build.ONE,))
+        self.pending.append(View(view, call.span, address))
+        return Access(view, (build.ZERO,), call.span)
+
     def before(self, made: Body, first: int) -> Body:
         """Put those that are pending, from the `first` on, before the statements that a line gave."""
         own, self.pending[first:] = self.pending[first:], []
         users = [each for each in (*own, *made) if isinstance(each, (Store, Let, If, Evaluate, Intrinsic))]
         sure = [load for each in users for expr in expressions(each) for load in _sure_loads(expr)]
+        declared: list[Stmt] = []
         for stmt in own:
+            if isinstance(stmt, View):
+                declared.append(stmt)
+                continue
+            declared += Alloc(stmt.targets[-1].buffer, stmt.span), stmt
             if sure.count(stmt.targets[-1]) < 2:  # one of them is its own
                 message = f"`T.{stmt.op.name}` cannot stand where it may run never, or more than once"
                 raise Diagnostic("unsupported", message, stmt.span, help="assign it to a name first")
-        return *(new for stmt in own for new in (Alloc(stmt.targets[-1].buffer, stmt.span), stmt)), *made
+        return *declared, *made
 
 
 def _sure_loads(expr: Expr) -> Iterator[Expr]:

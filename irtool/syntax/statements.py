@@ -74,7 +74,7 @@ class StatementReader:
         self._launched: dict[ir.Var, str] = {}
         self.free = FreeBuffers(context, lines)
         self._hoisting = Hoisting(context)
-        context.hoist = self._hoisting.result_of
+        context.hoist, context.pointee = self._hoisting.result_of, self._hoisting.pointee
         self.root = _Header()
         """The block that is implied around the whole function."""
         self._innermost = self.root
@@ -364,7 +364,7 @@ class StatementReader:
         if builtin in buffers.ALLOCATORS:
             is_old = builtin == "alloc_buffer" and not self.modern and bool(header or (at_top and self.has_blocks))
             made = self.free.allocation(target, call, of_block=is_old or builtin == "sblock_alloc_buffer")
-        elif builtin == "Buffer" and self.free.declares(target, call):
+        elif builtin in ("decl_buffer", "Buffer") and self.free.declares(target, call):
             return ()
         elif builtin in ("decl_buffer", "Buffer"):
             made = buffers.declaration(context, name, call)

@@ -25,7 +25,21 @@ _PLACES = {
 # TVM's and TileLang's own names, which a suggestion would only mislead about.
 _FOREIGN = (
     *("tvm_", "ptx", "cuda.", "mbarrier", "mma", "call_", "atomic", "address_of", "gemm", "tma", "wgmma", "finalize"),
-    *("iter_var", "realize", "allocate_const", "ret", "Range", "Call", "hint", "thread_", "lookup_", "print_"),
+    *(
+        "iter_var",
+        "realize",
+        "allocate_const",
+        "ret",
+        "Range",
+        "Call",
+        "hint",
+        "thread_",
+        "lookup_",
+        "print_",
+        "tirx.",
+        "max2",
+        "min2",
+    ),
 )
 
 FRONT_END = ("Tensor", "Kernel", "Parallel", "Pipelined", "alloc_fragment")
