@@ -237,9 +237,10 @@ class _Run:
         if stage.is_compiled:
             runner = on_backend(find_backend(settings.backend), self.target, settings.time_limit, _MAX_COMPILED_TRIALS)
         else:
-            observers = [ReductionRaces()] if stage.judges_schedule or not at else []
+            judges_schedule = stage.judges_schedule or not at
+            observers = [ReductionRaces()] if judges_schedule else []
             options = Options(judges_races=stage.judges_races, observers=observers, max_work=settings.max_work)
-            runner = interpreter(self.target, options._replace(judges_schedule=stage.judges_schedule))
+            runner = interpreter(self.target, options._replace(judges_schedule=judges_schedule))
         try:
             if isinstance(stage.function, Diagnostic):
                 raise stage.function

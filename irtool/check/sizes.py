@@ -4,6 +4,7 @@ Sizes lie below the number of threads, on it, and above it and every tile, as fa
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import chain, cycle
 from math import prod
 from typing import Final
@@ -15,7 +16,23 @@ from irtool.arith.evaluate import NotEvaluable, evaluate
 from irtool.check.dataflow import Dataflow
 from irtool.diagnostics import UsageError
 from irtool.ir import build
-from irtool.ir.nodes import Alloc, Assert, Axis, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var, While
+from irtool.ir.nodes import (
+    Alloc,
+    Assert,
+    Axis,
+    Body,
+    Call,
+    Const,
+    Expr,
+    For,
+    Function,
+    If,
+    Let,
+    Stmt,
+    Store,
+    Var,
+    While,
+)
 from irtool.ir.traverse import operands, own_expressions, paths, reads_memory, subexpressions, walk
 from irtool.runtime.arguments import Arguments, sizes_of_blocks
 from irtool.runtime.drawing import default_scalars
@@ -71,6 +88,11 @@ def _launch_loops(function: Function) -> Iterator[list[For]]:
             yield [loop for loop in above if isinstance(loop, For)]
 
 
+def _with_each_axis_once(above: Body) -> Body:
+    """A loop that binds an axis again shares its work out among the same threads."""
+    return tuple({each.thread if isinstance(each, For) and is_bound(each) else each: each for each in above}.values())
+
+
 def _value(expr: Expr, values: _Values, otherwise: float) -> float:
     try:
         return evaluate(expr, values)
@@ -84,6 +106,8 @@ class Sizes:
     def __init__(self, function: Function) -> None:
         self.function = function
         self.places = list(paths(function.body))
+        self.lets = [stmt for stmt, _ in self.places if isinstance(stmt, Let) and stmt.var.dtype.is_int]
+        self.nests = {_with_each_axis_once(above) for _, above in self.places}
         self.launch_loops: list[list[For]] = []
         start = default_scalars(function, cycle(_SMALL))
         self.open = [var for var in start.scalars if var.name in start.chosen]
@@ -134,13 +158,18 @@ class Sizes:
         return values
 
     def _work(self, values: _Values) -> float:
+        values = dict(values)
+        for let in self.lets:
+            with suppress(NotEvaluable):
+                values[let.var] = evaluate(let.value, values)
+
         def iterations(loop: Stmt) -> float:
             """A `while` is taken to count up to the sizes in its test."""
             if isinstance(loop, While):
                 return max([1, *(values[var] for var in self.sizes if var in loop.condition.uses)])
             return max(1, _value(loop.stop, values, 1)) if isinstance(loop, For) else 1
 
-        runs = [prod(map(iterations, above)) for above in {above for _, above in self.places}]
+        runs = [prod(map(iterations, above)) for above in self.nests]
         elements = [prod(_value(size, values, 1) for size in param.shape) for param in self.function.buffer_params]
         return max([1, *runs, *elements])
 

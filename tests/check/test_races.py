@@ -123,3 +123,8 @@ def test_windows_that_overlap_race_in_a_source_and_in_a_stage(body, threads, str
     text = tiles(body.format(stride), threads, A=(8, 4), B=(32,))
     source = kernel(f"for i, j in T.grid(8, 4):\n    B[i * {stride} + j] = A[i, j]", A=(8, 4), B=(32,))
     assert (code(text), code(text, source)) == (expected, expected)
+
+
+def test_a_race_between_blocks_is_blamed_on_the_source_and_not_on_the_barriers():
+    (verdict,) = api.check(api.parse(on_vectors(nest(GRID, "B[t] = A[b * 32 + t]"))))
+    assert (verdict.error.code, verdict.bad) == ("race", 0)

@@ -120,9 +120,18 @@ def test_sizes_that_cannot_be_found_are_asked_for(text):
         verdict(text)
 
 
-def test_a_size_shrinks_if_its_work_grows_fast():
-    body = nest([("i", "n", "blockIdx.x"), ("t", 1024, "threadIdx.x"), ("k", "n", "")], "if t == 0:\n    O[i] = A[k]")
+@pytest.mark.parametrize("length", ["n", "named"])
+def test_a_size_shrinks_if_its_work_grows_fast(length):
+    loops = [("i", length, "blockIdx.x"), ("t", 1024, "threadIdx.x"), ("k", length, "")]
+    body = "named: T.let = n\n" + nest(loops, "if t == 0:\n    O[i] = A[k]")
     assert 7 < max(each["n"] for each in verdict(sized(body, A=ROW, O=ROW)).sizes) < 100
+
+
+def test_threads_that_share_a_loop_out_do_not_multiply_its_work():
+    loops = [("t", 512, "threadIdx.x"), ("k", "n", ""), ("u", 512, "threadIdx.x")]
+    assert (
+        max(each["n"] for each in verdict(sized(nest(loops, "if u == 0:\n    O[k] = A[k]"), A=ROW, O=ROW)).sizes) > 512
+    )
 
 
 def test_sizes_exceed_the_thread_count_of_the_lowered_function():
