@@ -24,6 +24,7 @@ from irtool.ir.traverse import (
     walk,
     without_hints,
 )
+from irtool.link.definitions import WrongCall
 from irtool.passes.pipeline import FOR_FINISHED, is_finished, lowering
 from irtool.passes.registry import Step
 from irtool.target.devices import CPU, Target, is_bound_by_tvm, stated_target
@@ -116,7 +117,7 @@ def _without_free_hints(function: Function) -> Function:
 
 def _is_the_compilers(fault: Diagnostic) -> bool:
     """A compiler checks types as it builds its IR, so what else keeps irtool from reading a dump is irtool's gap."""
-    return all(
+    return isinstance(fault, WrongCall) or all(
         each.code in ("illegal", "out-of-bounds") or re.fullmatch(r"unknown name `\w+`", each.message)
         for each in (fault, *fault.others)
     )

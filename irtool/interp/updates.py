@@ -23,6 +23,7 @@ from irtool.interp.points import Action, Points, Values
 from irtool.interp.poison import or_clean, unless_clean, worst
 from irtool.interp.state import State
 from irtool.interp.update_forms import Fold, as_folds, is_plain_store, orders_itself, parts
+from irtool.ir import build
 from irtool.ir.nodes import Access, Body, Store, Var
 from irtool.ir.traverse import walk
 from irtool.ir.types import INT64
@@ -84,12 +85,14 @@ def element_key(translator: Translator, target: Access) -> Defined:
     memories, buffer = translator.state.memories, target.buffer
     indices_of, sizes_of = ([translator.index(each) for each in part] for part in (target.indices, buffer.shape))
     strides_of = [translator.index(stride) for stride in buffer.strides]
+    offset_of = translator.index(buffer.offset or build.ZERO)
 
     def key_of(points: Points) -> Array:
         memory, key = memories[buffer.storage], np.zeros(1, np.int64)
         for axis, index_of in enumerate(indices_of):
             index = index_of(points)
             key = key + index * strides_of[axis](points) if strides_of else key * sizes_of[axis](points) + index
+        key = key + offset_of(points)
         return key * memory.copies + points.values[memory.owner][0] if memory.copies > 1 else key
 
     return key_of

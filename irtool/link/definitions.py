@@ -3,8 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from irtool.diagnostics import Source
+from irtool.diagnostics import Diagnostic, Source, Span
 from irtool.ir.nodes import Buffer, Function, Var
+
+
+class WrongCall(Diagnostic):
+    """Operands that do not suit what is called. No compiler checks these as it builds its IR."""
+
+    def __init__(self, message: str, span: Span | None) -> None:
+        super().__init__("type", message, span)
 
 
 class Definition(NamedTuple):

@@ -109,7 +109,7 @@ class _Signature:
         if path and var.dtype is HANDLE:
             self.paths[var] = path
             self.names.setdefault(path[0][0], var.name.removesuffix("_handle"))
-        elif path and len(path) == 1 and path[0][0] not in self.scalars:
+        elif path and len(path) == 1 and path[0][0] not in (*self.scalars, *self.names):
             self.lets[var] = self.scalars[path[0][0]] = Var(var.name, var.dtype)
         elif path and path == self._path(value) and path[1:2] == ((0, SHAPE),) and path not in self.facts:
             self.lets[var] = self.facts[path] = self._size(var.name, var.dtype)
@@ -127,7 +127,9 @@ class _Signature:
 
     def _assertion(self, condition: Expr) -> None:
         for clause in build.clauses(condition):
-            if isinstance(clause, Call) and clause.op == "==":
+            if isinstance(clause, Call) and clause.op == "or" and build.int_value(clause.args[0]) == 0:
+                self._assertion(clause.args[1])
+            elif isinstance(clause, Call) and clause.op == "==":
                 for field, other in (clause.args, clause.args[::-1]):
                     if (path := self._path(field)) and (value := self._known(other)):
                         self.facts.setdefault(path, value)

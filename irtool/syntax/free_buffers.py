@@ -41,7 +41,7 @@ class FreeBuffers:
         }
 
     def declares(self, name: Syntax, call: Syntax) -> bool:
-        """Read a `T.Buffer` or a `T.decl_buffer` that needs no statement where it stands, and tell whether it was one."""
+        """Read a declaration that needs no statement where it stands, and tell whether it was one."""
         context, owner = self._context, _owner(call)
         if isinstance(pointer := context.names.get(owner), buffers.Pointer):
             self._views.setdefault(pointer, []).append((name, call))
