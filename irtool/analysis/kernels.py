@@ -48,6 +48,8 @@ from irtool.ir.traverse import (
 THREAD_AXES: Final = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 BLOCK_AXES: Final = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
 GPU_AXES: Final = (*BLOCK_AXES, *THREAD_AXES)
+HOST: Final = "host"
+"""The scope of a scalar that the host keeps. No kernel can reach it."""
 
 
 @node
@@ -126,6 +128,18 @@ def _has_grid(bindings: dict[str, list[For]]) -> bool:
     return any(axis in BLOCK_AXES or loops[0].kind == "launch_thread" for axis, loops in bindings.items())
 
 
+def launches_a_grid(stmt: Stmt) -> bool:
+    return _has_grid(_find_bindings((stmt,), {}))
+
+
+def is_on_host(symbol: object) -> bool:
+    return isinstance(symbol, Buffer) and symbol.space == HOST
+
+
+def _needs_device(expr: Expr) -> bool:
+    return (reads_memory(expr) and any(type(s) is Buffer and s.space != HOST for s in expr.uses)) or has_warp_call(expr)
+
+
 def divide(body: Body) -> list[Kernel | Stmt]:
     """Divide one body of host code. A statement that comes back may hold more kernels in its own bodies."""
     parts: list[Kernel | Stmt] = []
@@ -133,17 +147,17 @@ def divide(body: Body) -> list[Kernel | Stmt]:
     on_device: set[Var | Buffer] = set()  # lets that read memory, which the host cannot
     for stmt in body:
         bindings = _find_bindings((stmt,), {}) if stmt.BODIES else {}
-        if not _has_grid(bindings):
+        steers = type(stmt) not in (Let, Axis) and any(map(is_on_host, uses(stmt)))
+        if not (steers or _has_grid(bindings)):
             on_host = isinstance(stmt, (Alloc, View, Let, Axis, Assert)) and not any(
-                reads_memory(expr) or on_device & expr.uses or expr.dtype.lanes > 1 or has_warp_call(expr)
-                for expr in expressions(stmt)
+                _needs_device(expr) or on_device & expr.uses or expr.dtype.lanes > 1 for expr in expressions(stmt)
             )
             if isinstance(stmt, (Let, Axis)) and not on_host:
                 on_device.add(stmt.var)
             unbound.append((stmt, on_host))
             continue
         own = [] if is_bound(stmt) else own_expressions(stmt)
-        if on_device & uses(stmt) or isinstance(stmt, While) or any(map(reads_memory, own)) or has_warp_call(*own):
+        if on_device & uses(stmt) or (isinstance(stmt, While) and not steers) or any(map(_needs_device, own)):
             message = "this kernel is launched with, or under, a value that is read from the device's memory"
             raise Diagnostic("unsupported", message, stmt.span, help="read the value inside the kernel")
         parts += _single_blocks(unbound, on_device)

@@ -5,7 +5,7 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.effects import declared_variables, waits
-from irtool.analysis.kernels import THREAD_AXES, Kernel, is_bound, kernels
+from irtool.analysis.kernels import HOST, THREAD_AXES, Kernel, is_bound, is_on_host, kernels
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
 from irtool.ir.addressing import aligned, footprint
@@ -26,6 +26,7 @@ _SCOPES: Final = (
     "shared",
     "shared.dyn",
     "local",
+    HOST,
     FRAGMENT,
     MBARRIER,
     WARP_SCOPE,
@@ -52,6 +53,9 @@ def check_launch(kernel: Kernel, target: Target, extents: Mapping[str, int | Non
 def check_bindings(kernel: Kernel) -> None:
     """Refuse what no launch can do: an extent that the kernel itself computes, or global memory of a thread's own."""
     inner = declared_variables(kernel.body)
+    for buffer in filter(is_on_host, kernel.uses):
+        message = f"a kernel cannot reach `{buffer.name}`, which is the host's"
+        raise Diagnostic("illegal", message, kernel.span, help="give it the value in a let")
     for stmt, above in paths(kernel.body):
         if type(stmt) is For and is_bound(stmt):
             if reads_memory(width := kernel.width(stmt)) or not inner.isdisjoint(width.uses):

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from typing import Final
 
-from irtool.analysis.kernels import Kernel, divide, kernels
+from irtool.analysis.kernels import Kernel, divide, is_on_host, kernels
 from irtool.analysis.limits import check_instructions, check_limits, check_scopes, require_known_size
 from irtool.arith.simplifier import Simplifier
 from irtool.codegen import float8
@@ -114,9 +114,12 @@ class _HostWriter(StatementWriter):
         self.line(f"if ({self.text(build.negate(stmt.condition))}) return cudaErrorInvalidValue;")
 
     def allocate(self, stmt: ir.Alloc) -> None:
-        if stmt.buffer.space != "global":
-            return
         buffer = stmt.buffer
+        if is_on_host(buffer):
+            require_known_size(buffer, bool(length := build.int_value(footprint(buffer))), stmt.span)
+            self.declare(buffer, self.dialect.type(buffer.dtype), f"[{length}] = {{}}")
+        if buffer.space != "global":
+            return
         size = self.arithmetic.index(build.mul(footprint(buffer), buffer.dtype.bytes))
         require_known_size(buffer, size.uses <= set(self.visible), stmt.span)
         owner, kind = self.names.define(stmt, f"{identifier(buffer.name)}_memory"), self.dialect.type(buffer.dtype)

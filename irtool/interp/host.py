@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from irtool.analysis.kernels import Kernel, divide
+from irtool.analysis.kernels import Kernel, divide, is_on_host
 from irtool.diagnostics import Diagnostic, Span
 from irtool.interp import loops
 from irtool.interp.arithmetic import DECLARED, Arithmetic
@@ -67,6 +67,11 @@ class Host(Statements):
         return loops.serial_loop(self, loop, None)
 
     def allocation(self, alloc: Alloc) -> Action:
+        def on_host(points: Points) -> None:
+            self.state.memories[alloc.buffer] = loops.private_memory(self.state, alloc.buffer, points)
+
+        if is_on_host(alloc.buffer):
+            return on_host
         return lambda points: self.allocate(alloc) if alloc.buffer.space == "global" else None
 
     def _launch(self, kernel: Kernel, points: Points) -> None:

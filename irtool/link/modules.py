@@ -2,8 +2,10 @@
 
 import re
 
+from irtool.analysis.kernels import is_bound
 from irtool.diagnostics import Diagnostic, count, locate
-from irtool.ir.nodes import Function, Module
+from irtool.ir.nodes import Body, Function, Module, Store
+from irtool.ir.traverse import children
 from irtool.syntax.reader import Script
 
 
@@ -11,7 +13,7 @@ def linked(script: Script, name: str, others: dict[str, Script], home: Script, c
     """Return a function of a script, linked with those of `others`, whose names are added to `called`."""
     function = script.function(name)
     if function.is_linked:
-        return function
+        return _with_host_scalars(function)
     from irtool.link.definitions import Definition
     from irtool.link.linking import link
 
@@ -22,10 +24,24 @@ def linked(script: Script, name: str, others: dict[str, Script], home: Script, c
         return Definition(others[callee].function(callee), others[callee].source)
 
     try:
-        return link(Definition(function, script.source), find, home.source)
+        return _with_host_scalars(link(Definition(function, script.source), find, home.source))
     except Diagnostic as fault:
         locate([fault], home.source)
         raise
+
+
+def _with_host_scalars(function: Function) -> Function:
+    if not _stores_a_local(function.body):
+        return function
+    from irtool.link.host_scalars import with_host_scalars
+
+    return with_host_scalars(function)
+
+
+def _stores_a_local(body: Body) -> bool:
+    """Tell whether anything outside the loops over threads stores to local memory."""
+    is_direct = any(type(stmt) is Store and stmt.target.buffer.scope == "local" for stmt in body)
+    return is_direct or any(_stores_a_local(children(stmt)) for stmt in body if stmt.BODIES and not is_bound(stmt))
 
 
 def read_module(script: Script, only: str | None, links: bool) -> Module:

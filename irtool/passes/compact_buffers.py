@@ -37,7 +37,16 @@ from math import prod
 from irtool.analysis.accesses import MemoryAccess, collect_accesses
 from irtool.analysis.coverage import is_written_first
 from irtool.analysis.effects import declared_variables
-from irtool.analysis.kernels import THREAD_AXES, Kernel, host_statements, is_bound, is_launch, kernels, map_kernels
+from irtool.analysis.kernels import (
+    HOST,
+    THREAD_AXES,
+    Kernel,
+    host_statements,
+    is_bound,
+    is_launch,
+    kernels,
+    map_kernels,
+)
 from irtool.analysis.uniformity import Uniformity
 from irtool.analysis.warp_specialization import has_protocol
 from irtool.arith.linear import Linear
@@ -89,7 +98,7 @@ def compact_buffers(function: Function, target: Target) -> Function:
     analyzer = Simplifier(function)
 
     def is_movable(stmt: Stmt) -> bool:
-        return type(stmt) is Alloc and stmt.buffer.space != "global" and stmt.buffer not in viewed
+        return type(stmt) is Alloc and stmt.buffer.space not in ("global", HOST) and stmt.buffer not in viewed
 
     outside = [stmt for stmt in host_statements(function.body) if isinstance(stmt, Alloc) and is_movable(stmt)]
     found = kernels(function.body) if outside else []
