@@ -20,6 +20,7 @@ from irtool.runtime.backends import MAX_WORK, TIME_LIMIT, Backend, Job, find_bac
 from irtool.syntax.coercion import literal
 from irtool.syntax.context import Definitions
 from irtool.syntax.limits import MAX_BYTES, MAX_DEPTH
+from irtool.syntax.parameter_names import printed_names
 from irtool.syntax.printer import head_lines, print_module, tail_lines, text_of
 from irtool.syntax.reader import Script, require_function
 from irtool.target.devices import Target, parse_target, target_of
@@ -300,6 +301,7 @@ def run(
         for name in () if allow_unwritten else outputs:
             require_written(function, name, unwritten[name])
     arrays = {name: each.values for name, each in contents.items()}
+    arrays |= {printed: arrays[name] for printed, name in printed_names(function).items() if name in arrays}
     costs = counters.result() if counters else None
     return Results(arrays, outputs, unwritten, arguments.chosen, outcome.warnings, costs)
 

@@ -13,10 +13,10 @@ TOP = """# Operations
 `python scripts/operation_table.py` prints this page from `irtool/ops`. [The format](../formats/README.md)
 has the rest of the language. An operation with no meaning here has that of Python or of C's math library. A name
 without `T.` is that of a function in `T.call_extern`."""
-FAMILIES = """arithmetic math library derived undefined macro structure warp barrier atomic tile matrix wmma mma
-async_copy composite control"""
+FAMILIES = """arithmetic math library derived undefined macro structure warp barrier atomic tile rearrangement
+matrix reducer expanded random wmma mma async_copy composite control"""
 
-TITLES = {"wmma": "wmma", "mma": "mma", "async_copy": "Asynchronous copies"}
+TITLES = {"wmma": "wmma", "mma": "mma", "async_copy": "Asynchronous copies", "expanded": "Other builtins of TileLang"}
 
 
 def signature(op: StatementOp) -> str:

@@ -131,3 +131,12 @@ def fault(action, *args, **options):
     error = caught.value
     start, end = error.labels[0][0]
     return error.code, error.message, error.source.text[start:end]
+
+
+def tilelang(body, threads=64, attrs="", declarations="", **params):
+    """Return a kernel of one block as TileLang prints it. `attrs` are further attributes of its root block."""
+    launch = [f'"tl.launch_threads": [{threads}, 1, 1]'] * bool(threads)
+    head = f"{declarations}\nT.sblock_attr({{{', '.join(filter(None, [attrs, *launch]))}}})\n"
+    axes = "".join(f"t{name}: T.int32 = T.launch_thread_idx({at})\n" for at, name in enumerate("xyz"))
+    root = f'{axes}with T.sblock("tilelang_root"):\n{indent(head + textwrap.dedent(body))}'
+    return kernel(nest([("bx", 1, "blockIdx.x")], root), **params)

@@ -2,34 +2,38 @@
 
 from collections.abc import Iterator
 from functools import partial
-from typing import Final
+from typing import TypeGuard
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses
 from irtool.analysis.active_threads import ActiveThreads
+from irtool.analysis.effects import sources
 from irtool.analysis.tile_statements import shared_statements
 from irtool.arith.analyzer import INDEX_TYPES
 from irtool.arith.simplifier import Simplifier
+from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, region_origin
-from irtool.ir.bounds import is_inside, within_bounds
-from irtool.ir.nodes import Access, Block, Body, Expr, Function, Match, Stmt
+from irtool.ir.bounds import SAFE_VALUE, TILELANG_ROOT, is_inside, padded, within_bounds
+from irtool.ir.nodes import Access, Attr, Block, Body, Buffer, Expr, Function, Match, Stmt
 from irtool.ir.operation import is_op
-from irtool.ir.traverse import map_body, map_operands, map_parts, replace, rewrite, walk
+from irtool.ir.traverse import map_body, map_inputs, map_operands, map_parts, replace, rewrite, walk
 from irtool.ops.tile import TileOp
-
-_ROOT: Final = "tilelang_root"
 
 
 def _is_root(stmt: Stmt) -> bool:
-    return type(stmt) is Block and stmt.name == _ROOT
+    return type(stmt) is Block and stmt.name == TILELANG_ROOT
+
+
+def _is_safe_value(stmt: Stmt) -> TypeGuard[Attr]:
+    return type(stmt) is Attr and stmt.key == SAFE_VALUE
 
 
 def legalized(function: Function) -> Function:
     """Return the function itself if it needs no change. Otherwise its root block gets a name that says it is done."""
-    if not any(map(_is_root, walk(function.body))):
+    if not any(_is_root(stmt) or _is_safe_value(stmt) for stmt in walk(function.body)):
         return function
     analyzer = Simplifier(function)
-    body = _guarded(_wrapped(function.body, analyzer), analyzer)
+    body = _guarded(_with_safe_values(_wrapped(function.body, analyzer)), analyzer)
     return function if body is function.body else replace(function, body=_renamed(body))
 
 
@@ -75,6 +79,28 @@ def _wrapped(body: Body, analyzer: Simplifier) -> Body:
         return map_body(body, lambda stmt: (map_parts(stmt, change, inside),))
 
     return inside(body) if axes else body
+
+
+def _with_safe_values(body: Body) -> Body:
+    """Guard each load that has a safe value. A tile operation that makes one becomes its loops."""
+
+    def change(attr: Stmt) -> Body | None:
+        if not _is_safe_value(attr):
+            return None
+        owner, value = attr.subject, attr.value
+        if not isinstance(owner, Buffer) or not isinstance(value, Expr | int | float):
+            raise Diagnostic("type", f"a `{SAFE_VALUE}` is a number, for a buffer's `.data`", attr.span)
+        outside = value if isinstance(value, Expr) else build.const(value, owner.dtype)
+
+        def guarded(stmt: Stmt) -> Body | None:
+            own = {load for load in sources(stmt) if load.buffer.storage is owner.storage}
+            if own and is_op(stmt, TileOp):
+                return rewrite((stmt.op.as_loops(stmt),), guarded)
+            return (map_inputs(stmt, partial(padded, only=own, outside=outside), partial(rewrite, change=guarded)),)
+
+        return rewrite(rewrite(attr.body, change), guarded) if owner.space == "global" else rewrite(attr.body, change)
+
+    return rewrite(body, change)
 
 
 def _guarded(body: Body, analyzer: Simplifier) -> Body:

@@ -7,10 +7,14 @@ from irtool.analysis.accesses import is_private, writes_only_private
 from irtool.analysis.active_threads import ActiveThreads, ThreadSet, is_thread_loop
 from irtool.analysis.effects import is_collective
 from irtool.diagnostics import Diagnostic
-from irtool.ir.nodes import Block, Body, For, Intrinsic, Stmt
+from irtool.ir import build
+from irtool.ir.bounds import within_bounds
+from irtool.ir.loops import parallel_nest, trip_count
+from irtool.ir.nodes import Block, Body, For, Intrinsic, Let, Stmt, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import children, uses, walk
-from irtool.ops.tile import TileOp
+from irtool.ir.types import INT32
+from irtool.ops.tile import TileOp, for_one_thread
 
 
 def may_be_tile(stmt: Stmt) -> TypeGuard[Intrinsic[TileOp] | For]:
@@ -55,3 +59,20 @@ def threads_for(stmt: Stmt, above: Body, active_threads: ActiveThreads) -> tuple
             "unsupported", message, stmt.span, help="guard it with a test such as `tx >= 128 and tx < 256`"
         )
     return active, active.threads
+
+
+def in_turns(loop: For, stmt: Stmt, above: Body, active: ActiveThreads) -> For:
+    """Return the loop in which the threads that reach a statement take the iterations of its parallel nest in turns."""
+    participants, threads = threads_for(stmt, above, active)
+    nest, span = list(parallel_nest(loop).loops), stmt.span
+    counts = [build.binary("max", build.cast(trip_count(each), INT32), 0) for each in nest]
+    turn, total = Var("turn", INT32), build.product(counts)
+    number = build.add(build.mul(turn, len(threads)), build.sub(participants.number, threads.start))
+    lets = []
+    for at, each in enumerate(nest):
+        step = build.binary("//", number, build.product(counts[at + 1 :]))
+        step = build.cast(build.binary("%", step, counts[at]) if at else step, each.var.dtype)
+        lets.append(Let(each.var, build.add(each.start, build.mul(step, each.step)), span))
+    body = build.guarded(build.binary("<", number, total), within_bounds(for_one_thread(nest[-1].body)), span)
+    turns = build.binary("//", build.add(total, len(threads) - 1), len(threads) or 1)
+    return build.loop(turn, turns, (*lets, *body), span)

@@ -9,15 +9,13 @@ from irtool.analysis.accesses import is_fragment
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.legalization import legalized
 from irtool.analysis.pointers import flat_pointer, with_elements
-from irtool.analysis.tile_statements import may_be_tile, shared_statements, threads_for
+from irtool.analysis.tile_statements import in_turns, may_be_tile, shared_statements
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
-from irtool.ir.bounds import within_bounds
-from irtool.ir.loops import parallel_nest, trip_count
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var, View
+from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Stmt, Store, View
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import Substitution, map_parts, replace, rewrite, substitute_body, walk
-from irtool.ir.types import INT32, UINT8
+from irtool.ir.types import UINT8
 from irtool.layout.private_fragments import with_own_fragments
 from irtool.ops.async_copy import AsyncCopy, without_queue_scopes
 from irtool.ops.composite import empty_result, is_composite
@@ -89,17 +87,5 @@ def _empty_inits(body: Body) -> Body:
 
 
 def _in_turns(stmt: Intrinsic[TileOp] | For, above: Body, active: ActiveThreads) -> Body:
-    participants, threads = threads_for(stmt, above, active)
-    loop = stmt.op.as_loops(stmt) if isinstance(stmt, Intrinsic) else stmt
-    nest, span = list(parallel_nest(loop).loops), stmt.span
-    counts = [build.binary("max", build.cast(trip_count(each), INT32), 0) for each in nest]
-    turn, total = Var("turn", INT32), build.product(counts)
-    number = build.add(build.mul(turn, len(threads)), build.sub(participants.number, threads.start))
-    lets = []
-    for at, each in enumerate(nest):
-        step = build.binary("//", number, build.product(counts[at + 1 :]))
-        step = build.cast(build.binary("%", step, counts[at]) if at else step, each.var.dtype)
-        lets.append(Let(each.var, build.add(each.start, build.mul(step, each.step)), span))
-    body = build.guarded(build.binary("<", number, total), within_bounds(for_one_thread(nest[-1].body)), span)
-    turns = build.binary("//", build.add(total, len(threads) - 1), len(threads) or 1)
-    return (replace(build.loop(turn, turns, (*lets, *body), span), annotations={INDEPENDENT: 1}),)
+    nest = stmt.op.as_loops(stmt) if isinstance(stmt, Intrinsic) else stmt
+    return (replace(in_turns(nest, stmt, above, active), annotations={INDEPENDENT: 1}),)

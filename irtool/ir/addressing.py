@@ -127,6 +127,16 @@ def element_of(region: Access, offsets: Mapping[int, Expr]) -> Access:
     return Access(region.buffer, tuple(indices), region.span)
 
 
+def element_after(first: Access, count: Expr) -> Access:
+    """Return the element that comes so many after another, in row-major order."""
+    indices = list(first.indices)
+    for axis in range(len(indices) - 1, 0, -1) if build.int_value(count) != 0 else ():
+        position, size = build.add(indices[axis], count), first.buffer.shape[axis]
+        indices[axis], count = build.binary("%", position, size), build.binary("//", position, size)
+    indices[:1] = [build.add(index, count) for index in indices[:1]]
+    return Access(first.buffer, tuple(indices), first.span)
+
+
 def sliced(first: Access, extents: Sequence[Expr]) -> Access:
     """Return the region that starts at an element."""
 

@@ -128,6 +128,8 @@ class StatementOp(Operation):
     cuda: str = ""
     """Its text. `{name}` is a parameter, `{lanes}` the mask of the lanes that run it, and `@name` a helper."""
     takes_addresses: ClassVar[bool] = False
+    is_linked: ClassVar[bool] = True
+    """Whether it stays in a function that has been linked."""
 
     @cached_property
     def operands(self) -> list[Operand]:

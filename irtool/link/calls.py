@@ -27,6 +27,7 @@ from irtool.ir.traverse import map_operands, walk
 from irtool.ir.types import HANDLE, INT32, INT64, DType
 from irtool.link import launches, wide_accesses
 from irtool.link.definitions import Definition, Program
+from irtool.link.expansions import Expander, record_for
 from irtool.link.folding import converted
 from irtool.link.frames import Frame
 from irtool.link.packed import ERRORS, VALUE, field_key, numbered_type
@@ -53,6 +54,7 @@ class Invocation(Frame):
         self.span = fallback or self.at(self.function.span)
         self.result: Access | None = None
         self.threads: dict[str, Var] = {}
+        self.expander = Expander(self)
         self.is_in_kernel: bool = bool(caller and caller.is_in_kernel) or launches.is_kernel(self.function)
 
     @property
@@ -77,15 +79,12 @@ class Invocation(Frame):
             raise self.refusal("only a function that another calls may return a value", "store it in a buffer")
         return (leave,)
 
-    def _run_before(self, body: Body) -> None:
-        if self.before is None:
-            raise self.refusal("this call may run never, or more than once", "assign it to a name first")
-        self.before += body
-
     # Builtins
 
     def call(self, call: Call) -> Known:
         kind, _, name = call.op.partition(":")
+        if record := record_for(name if kind == "builtin" else call.op):
+            return self.expander.expanded(record, call.args)
         match kind, name, call.args:
             case "buffer", _, (Access(buffer),):
                 if (start := self.start_of(buffer)).storage in self.program.freed:
@@ -122,7 +121,7 @@ class Invocation(Frame):
             case _, (pointer, *rest) if wide_accesses.NAMES.fullmatch(name):
                 if isinstance(start := self.value(pointer), Address):
                     body, value = wide_accesses.expanded(name, start, [*map(self.expr, rest)], self.span)
-                    self._run_before(body)
+                    self.run_before(body)
                     return value
             case "max2" | "min2" | "add2" | "sub2" | "mul2", (a, b):
                 op = {"add2": "+", "sub2": "-", "mul2": "*"}.get(name, name[:3])
@@ -142,7 +141,7 @@ class Invocation(Frame):
                 self.program.freed.add(start.storage)
                 return build.ZERO
             case "throw_last_error", ():
-                self._run_before((Assert(build.FALSE, "", self.span),))
+                self.run_before((Assert(build.FALSE, "", self.span),))
                 return build.ZERO
             case _, (Call(callee), *rest) if name.removesuffix("_lowered") in _PACKED and callee.startswith("string:"):
                 if (callee := callee.removeprefix("string:")) in _IGNORED:
@@ -156,7 +155,7 @@ class Invocation(Frame):
         if dtype is None:
             raise self.refusal("this workspace has a type that irtool does not know")
         memory = Buffer("workspace", dtype, (build.binary("//", converted(size, INT64), dtype.bytes),))
-        self._run_before((Alloc(memory, self.span),))
+        self.run_before((Alloc(memory, self.span),))
         return Address(memory)
 
     def _unstacked(self, *args: Expr) -> list[Known]:
@@ -184,7 +183,8 @@ class Invocation(Frame):
     def statement(self, stmt: Stmt) -> Body:
         if isinstance(stmt, For) and stmt.thread:
             self.threads[stmt.thread] = stmt.var
-        return super().statement(stmt)
+        self.expander.enter(stmt)
+        return self.expander.leave(stmt, super().statement(stmt))
 
     def _invoke(self, name: str, args: Sequence[Known], call: Call, model: Definition | None = None) -> Known:
         """The arguments of a `model` are evaluated already."""
@@ -214,7 +214,7 @@ class Invocation(Frame):
             program.passed.update(each.storage for each in values if isinstance(each, Address))
             extents = zip(axes, values[len(function.params) :], strict=True)
             body = launches.launched(body, {axis: self._number(extent, None) for axis, extent in extents}, self.span)
-        self._run_before(start + body)
+        self.run_before(start + body)
         return callee.result or build.ZERO
 
     def _argument(self, argument: Known) -> Known:

@@ -55,6 +55,11 @@ class Frame:
     def lifted(self, parameter: Parameter, buffer: Buffer) -> Buffer:
         raise NotImplementedError
 
+    def run_before(self, body: Body) -> None:
+        if self.before is None:
+            raise self.refusal("this call may run never, or more than once", "assign it to a name first")
+        self.before += body
+
     def refusal(self, message: str, help: str = "") -> Diagnostic:
         return Diagnostic("unsupported", message, self.span, help=help)
 

@@ -12,6 +12,7 @@ from irtool.link import packed
 from irtool.link.calls import Invocation
 from irtool.link.definitions import Definition, Program
 from irtool.link.pointers import Parameter
+from irtool.link.reducers import without_reducers
 from irtool.link.returns import without_returns
 
 _OF_THE_CONVENTION: Final = ("calling_conv", "global_symbol")
@@ -28,6 +29,7 @@ def link(entry: Definition, find: Callable[[str], Definition | None], home: Sour
     else:
         run.values.update((each, Parameter(each)) for each in params if isinstance(each, Var) and each.dtype is HANDLE)
     body = _in_device_memory(without_returns(run.body(function.body)), program.passed)
+    body = run.expander.with_fixed_turns(without_reducers(body))
     if program.kernels:  # the host's own target is the CPU
         attrs["target"] = program.kernels[0].attrs.get("target", TargetSpec("cuda"))
     params = [program.lifted.get(each, each) if isinstance(each, Var) else each for each in params]

@@ -16,7 +16,10 @@ from irtool.ops.arithmetic import Combiner, identity_of
 from irtool.ops.composite import COMPOSITES, Composite, empty_result
 
 _NEARNESS: Final = {"shared": 1, "local": 2}
-HINTS: Final = Hints("coalesced_width disable_tma eviction_policy loop_layout batch nan_propagate")
+HINTS: Final = Hints(
+    "coalesced_width disable_tma eviction_policy loop_layout batch nan_propagate prefer_instruction "
+    "parallel_loop_layout no_implicit_async_commit_wait"
+)
 SOURCE: Final = Operand("src", "region")
 DESTINATION: Final = Operand("dst", "region", "write")
 

@@ -15,6 +15,7 @@ from irtool.ir.nodes import Buffer, Expr, For, Function, Var
 from irtool.ir.traverse import bind_sizes, needed_scalars, walk
 from irtool.ir.types import DType
 from irtool.syntax.coercion import literal
+from irtool.syntax.parameter_names import printed_names
 from irtool.syntax.spelling import spell
 
 
@@ -52,7 +53,10 @@ def given_arguments(function: Function, given: Mapping[str, Array]) -> Arguments
     params = {symbol.name: symbol for symbol in (*function.sizes, *function.params)}
     scalars: dict[Var, float] = {}
     arrays: dict[Buffer, Array] = {}
-    for name, array in given.items():
+    aliases = printed_names(function)
+    for key, array in given.items():
+        if (name := aliases.get(key, key)) != key and name in given and not np.array_equal(array, given[name], True):
+            raise Diagnostic("type", f"`{key}` is `{name}`, but the inputs hold two arrays for it", function.span)
         if name not in params:
             advice = suggest(name, params) or f"its parameters are {', '.join(param.name for param in function.params)}"
             if name.startswith("arr_"):

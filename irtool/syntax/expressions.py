@@ -12,6 +12,7 @@ from irtool.ir.operation import Operator, StatementOp, misuse, spelled
 from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
 from irtool.ops.derived import Derived
+from irtool.ops.expanded import Expanded
 from irtool.ops.library import library_call
 from irtool.ops.macro import Macro
 from irtool.ops.structure import Extern
@@ -70,7 +71,10 @@ def value(context: Context, syntax: Syntax) -> Any:
     elif kind == "sequence":
         result = tuple([value(context, item) for item in parts])
     elif kind == "mapping":
-        result = {string(context, key): data(context, item) for key, item in parts if not is_omitted(context, item)}
+        kept = (
+            (key, item) for key, item in parts if not (is_omitted(context, item) or _is_by_buffer(context, key, item))
+        )
+        result = {string(context, key): data(context, item) for key, item in kept}
     elif kind == "conditional":
         test, then, otherwise = (operand(context, each) for each in parts)
         is_python = all(isinstance(each, NUMBER) for each in (test, then, otherwise))
@@ -81,11 +85,18 @@ def value(context: Context, syntax: Syntax) -> Any:
     return result
 
 
+def _is_by_buffer(context: Context, key: Syntax, item: Syntax) -> bool:
+    """Tell whether an entry is for a buffer, or holds such entries. Those that have a meaning are read elsewhere."""
+    if item.kind == "mapping" and item.parts and all(_is_by_buffer(context, *each) for each in item.parts):
+        return True
+    return key.kind == "name" and not isinstance(value(context, key), str)
+
+
 def is_omitted(context: Context, syntax: Syntax) -> bool:
     """Tell whether the syntax is a layout that TileLang's printer has left out, and take note if it is."""
     match syntax:
         case Syntax("index", _, (Syntax("index", _, (Syntax("name", _, "metadata"), [Syntax("literal", _, kind)])), _)):
-            if kind in ("tl.Fragment", "tl.Layout"):
+            if kind in ("tl.Fragment", "tl.PartialFragment", "tl.Layout"):
                 context.omitted.append(syntax.span)
                 return True
     return False
@@ -251,6 +262,8 @@ def _call(context: Context, call: Syntax) -> object:
             implied = op.implied(name)
             args = [typed(each, call.span) for each in _operands(context, call, op.arity - len(implied))]
             return checked(build.apply(op.name, *args, *implied), call.span)
+        case Expanded():
+            return unlinked.builtin(context, call, op)
         case Macro():
             given = _operands(context, call, op.arity)
             args = list(unify(given[0], given[1], call.span)) if op.unifies else [typed(e, call.span) for e in given]
@@ -329,7 +342,9 @@ def _conversion(context: Context, call: Syntax) -> Expr:
         return unlinked.builtin(context, call)
     is_type = first.kind == "name" and find_dtype(context.builtin(first))
     type_first = is_type or (first.kind in ("literal", "name") and isinstance(value(context, first), str))
-    bound = arguments(call, "dtype value" if type_first else "value dtype", 2)
+    bound = arguments(call, f"{'dtype value' if type_first else 'value dtype'} annotations", 2)
+    if "annotations" in bound and attributes(context, bound["annotations"]) not in ({}, {"round": "rn"}):
+        raise Diagnostic("unsupported", "a cast that chooses its rounding is not supported", bound["annotations"].span)
     dtype, inner = dtype_named(context, bound["dtype"]), expression(context, bound["value"])
     name = context.builtin(call)
     if name == "cast" or (inner.dtype.lanes == 1 < dtype.lanes and name == "Cast"):

@@ -27,6 +27,7 @@ from irtool.ir.operation import Choice, Hints, Operand, Parameter, Selector, Sta
 from irtool.ir.traverse import expressions, operands
 from irtool.ir.types import HANDLE, DType
 from irtool.ops.pointer import CALL_TYPE, CALL_TYPES, PointerOp
+from irtool.ops.tile import TileOp
 from irtool.syntax import expressions as read
 from irtool.syntax import unlinked
 from irtool.syntax.coercion import checked
@@ -47,6 +48,11 @@ def intrinsic(
         candidates = _by_arity(call, candidates)
     elif context.builtin(call) == "ptx.cp":  # TVM prints the words of its name after its operands
         call = call._replace(parts=(call.parts[0], [each for each in call.parts[1] if not is_string(each)]))
+    elif len({len(each.operands) for each in candidates}) > 1:
+        candidates = [_fullest(call, candidates)]
+    if isinstance(candidates[0], TileOp):
+        _refuse_annotations(call, candidates[0])
+    context.is_linked &= candidates[0].is_linked
     parameters = candidates[0].parameters[: -1 if candidates[0].has_result else None]
     required = sum(_is_required(each, len(candidates)) for each in parameters)
     given = arguments(call, " ".join(each.name for each in parameters), required)
@@ -79,6 +85,22 @@ def _by_arity(call: Syntax, candidates: list[StatementOp]) -> list[StatementOp]:
         return fitting
     message = f"`{call.parts[0].parts}` with {count(len(call.parts[1]), 'operand')} is not supported"
     raise Diagnostic("unsupported", message, call.span)
+
+
+def _fullest(call: Syntax, candidates: list[StatementOp]) -> StatementOp:
+    """Of forms that differ in their last operands, return the longest for which a call has them all."""
+    named = [each.parts[0] for each in call.parts[1] if each.kind == "keyword"]
+    unnamed = len(call.parts[1]) - len(named)
+    fitting = (op for op in candidates if all(each.name in named for each in op.operands[unnamed:]))
+    return max(fitting, key=lambda op: len(op.operands), default=candidates[0])
+
+
+def _refuse_annotations(call: Syntax, op: TileOp) -> None:
+    """TileLang prints any annotation as a keyword, so one that is not misspelt may have a meaning that irtool lacks."""
+    known = " ".join(each.name for each in op.parameters).split()
+    for each in call.parts[1]:
+        if each.kind == "keyword" and (name := each.parts[0]) not in known and not suggest(name, known, closeness=0.8):
+            raise Diagnostic("unsupported", f"`{name}` is not supported in `{call.parts[0].parts}`", each.span)
 
 
 def _chosen(context: Context, syntax: Syntax, choice: Choice) -> int:

@@ -13,6 +13,7 @@ from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, Definitions, Surroundings, arguments, items, plain_name
 from irtool.syntax.limits import MAX_BYTES
 from irtool.syntax.outline import Outline, callee, outline_script, verbatim
+from irtool.syntax.parameter_names import with_authors_names
 from irtool.syntax.statements import StatementReader, size_type
 from irtool.syntax.tree import Syntax
 
@@ -121,7 +122,7 @@ def _function(
     if context.faults:
         raise together(_fairly(fault, context.untyped) for each in context.faults for fault in (each, *each.others))
     omitted += context.omitted
-    return function
+    return with_authors_names(function, [each.parts for each, _ in signature]) if reader.is_tilelang else function
 
 
 def _fairly(fault: Diagnostic, untyped: list[Diagnostic]) -> Diagnostic:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from irtool.diagnostics import MAX_FAULTS, Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir import nodes as ir
+from irtool.ir.bounds import TILELANG_ROOT
 from irtool.ir.traverse import replace, substitute, uses
 from irtool.ir.types import HANDLE, INT32, DType, find_dtype
 from irtool.ops.composite import Composite
@@ -69,6 +70,7 @@ class StatementReader:
         self.has_blocks = any(
             line.kind == "with" and context.builtin(line.parts[0]) in ("block", "sblock") for line in nested(lines)
         )
+        self.is_tilelang = False
         self._assignments = Assignments(lines)
         self._reducer: ir.Reducer | None = None
         self._launched: dict[ir.Var, str] = {}
@@ -92,6 +94,8 @@ class StatementReader:
                     if context.builtin(value) in _OPENERS and value.kind == "call":
                         return (*made, *hoisting.before(self._with(value, target, lines[at + 1 :], span, None), outer))
                 new = self._statement(lines, at, header)
+                if kind == "for" and isinstance(new[0], ir.For):
+                    new = tiles.with_early_lets(context, made, self._layouts(), new[0])
                 made += hoisting.before(new, outer) if len(hoisting.pending) > outer else new
             except Diagnostic as fault:
                 if fault.code == "limit" or len(context.faults) >= MAX_FAULTS:
@@ -171,7 +175,7 @@ class StatementReader:
         context = self.context
         builtin = context.builtin(call) if call.kind == "call" else ""
         if builtin in ("sblock", "block"):
-            return (self._block(call, lines, span),)
+            return (tiles.with_safe_values(self._block(call, lines, span)),)
         if builtin == "init" and header:
             header.init += self._scoped(lines, span)
             return ()
@@ -193,6 +197,7 @@ class StatementReader:
     def _block(self, call: Syntax, lines: list[Syntax], span: Span) -> ir.Block:
         bound = arguments(call, "name no_realize", 0)
         name = read.string(self.context, bound["name"]) if "name" in bound else ""
+        self.is_tilelang |= name == TILELANG_ROOT
         outer = self._innermost
         header = self._innermost = _Header()
         with self.context.scope(span):

@@ -5,46 +5,89 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Attrs, Body, Expr, Store
-from irtool.ir.traverse import replace
+from irtool.ir.bounds import SAFE_VALUE
+from irtool.ir.nodes import Access, Alloc, Attr, Attrs, Block, Body, Buffer, Expr, For, Let, Stmt, Store, Value, Var
+from irtool.ir.traverse import body_uses, replace, substituted
 from irtool.ops.barrier import ARRIVALS
+from irtool.ops.reducer import REDUCER_INFO
 from irtool.syntax import expressions as read
 from irtool.syntax.buffers import Pointer
 from irtool.syntax.context import Context, arguments, items
 from irtool.syntax.tree import Syntax
 
 _THREADS: Final = "tl.launch_threads"
+_DEFAULT_THREADS: Final = 128
 _START: Final = "tl.local_var_init"
+_OF_ALLOCATIONS: Final = (ARRIVALS, _START, "layout_map", REDUCER_INFO, f"{REDUCER_INFO}_v2")
+_SAFE_VALUES: Final = "safe_value_map"
+_DROPPED: Final = (_THREADS, "tl.non_restrict_params", "tl.ws_schedule", "pragma_import_c")
+"""A call of imported C is refused where it stands."""
 NO_EFFECT: Final = ("fence_proxy_async", "set_max_nreg", "no_set_max_nreg")
 """These matter only to TMA, and to the split of registers between warps."""
 
 
 def launched_axis(context: Context, call: Syntax, lines: Iterable[Syntax]) -> tuple[str, Syntax]:
-    """Return the axis of `T.launch_thread_idx(n)`, and its extent among the lines that follow."""
+    """Return the axis of `T.launch_thread_idx(n)`, and its extent: the default, unless a later line gives one."""
     axis = read.integer(context, arguments(call, "axis", 1)["axis"])
+    if axis not in range(3):
+        raise Diagnostic("illegal", "a block has three axes, from 0 to 2", call.span)
     for kind, _, inner in lines:
         if kind == "expression" and inner.kind == "call" and context.builtin(inner) in ("sblock_attr", "block_attr"):
             for key, value in (pair for each in inner.parts[1] if each.kind == "mapping" for pair in each.parts):
-                if key.parts == _THREADS and axis in range(min(3, len(items(value)))):
+                if key.parts == _THREADS and axis < len(items(value)):
                     return f"threadIdx.{'xyz'[axis]}", items(value)[axis]
-    raise Diagnostic("illegal", f'no block after this gives the number of threads, as "{_THREADS}"', call.span)
+    return f"threadIdx.{'xyz'[axis]}", Syntax("literal", call.span, 1 if axis else _DEFAULT_THREADS)
 
 
 def block_attributes(context: Context, syntax: Syntax) -> Attrs:
     """Read a block's attributes. Those that TileLang keeps for each buffer go to the buffer's allocation."""
-    kept = []
+    kept, safe_values = [], list[Value]()
     for key, value in syntax.parts if syntax.kind == "mapping" else ():
-        if key.parts == "safe_value_map":
-            advice = "a tile reads 0 outside a buffer: choose another value with T.if_then_else, in a parallel loop"
-            raise Diagnostic("unsupported", "`T.annotate_safe_value` is not supported", key.span, help=advice)
-        if key.parts in (ARRIVALS, _START, "layout_map") and value.kind == "mapping":
-            for name, each in value.parts:
-                pointer = read.expect(context, name, Pointer, "a `T.handle` that a buffer is allocated at")
-                if not read.is_omitted(context, each):
-                    pointer.annotations[key.parts] = read.data(context, each)
-        elif key.parts != _THREADS:
+        is_by_buffer = value.kind == "mapping" and key.parts in (*_OF_ALLOCATIONS, _SAFE_VALUES)
+        for name, each in value.parts if is_by_buffer else ():
+            owner = read.value(context, name)
+            if key.parts == _SAFE_VALUES:
+                safe_values += [(owner, read.expression(context, each))] * isinstance(owner, Buffer)
+            elif read.is_omitted(context, each):
+                continue
+            elif isinstance(owner, Pointer):
+                owner.annotations[key.parts.removesuffix("_v2")] = read.data(context, each)
+            else:
+                raise Diagnostic("type", "expected a `T.handle` that a buffer is allocated at", name.span)
+        if not is_by_buffer and key.parts not in _DROPPED:
             kept.append((key, value))
-    return read.attributes(context, syntax._replace(parts=kept) if syntax.kind == "mapping" else syntax)
+    attrs = read.attributes(context, syntax._replace(parts=kept) if syntax.kind == "mapping" else syntax)
+    return {**attrs, _SAFE_VALUES: tuple(safe_values)} if safe_values else attrs
+
+
+def with_safe_values(block: Block) -> Block:
+    """Move each safe value from a block's attributes to a statement, which follows its buffer through rewrites."""
+    attrs, body = dict(block.attrs), block.body
+    if not isinstance(pairs := attrs.pop(_SAFE_VALUES, None), tuple):
+        return block
+    for pair in pairs:
+        if isinstance(pair, tuple) and len(pair) == 2:
+            body = (Attr(pair[0], SAFE_VALUE, pair[1], body, block.span),)
+    return replace(block, attrs=attrs, body=body)
+
+
+def with_early_lets(context: Context, before: list[Stmt], layouts: list[Expr], loop: For) -> Body:
+    """`T.Persistent` binds a tile's coordinates before its loop, in terms of the loop's variable. Move them inside."""
+    unbound, early = context.names.get(loop.var.name), list[Let]()
+    if unbound not in context.sizes or not isinstance(unbound, Var):
+        return (loop,)
+    while before and isinstance(last := before[-1], Let) and unbound in last.value.uses:
+        early.insert(0, last)
+        before.pop()
+    if (
+        not early
+        or unbound.dtype is not loop.var.dtype
+        or unbound in body_uses(before).union(*(e.uses for e in layouts))
+    ):
+        before += early
+        return (loop,)
+    context.matched_sizes.add(unbound)
+    return (replace(loop, body=(*substituted(tuple(early), {unbound: loop.var}), *loop.body)),)
 
 
 def variable(alloc: Alloc) -> tuple[Alloc, Body]:

@@ -4,6 +4,7 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir.nodes import Buffer, Call, Expr, Var
+from irtool.ir.operation import Operator
 from irtool.ir.types import BOOL, HANDLE, INT32, UINT32, DType, find_dtype
 from irtool.ops.unlinked import HOLE, RETURN, named
 from irtool.syntax import expressions as read
@@ -34,9 +35,11 @@ def made(context: Context, op: str, args: tuple[Expr, ...], dtype: DType = HANDL
     return Call(op, args, dtype)
 
 
-def builtin(context: Context, call: Syntax) -> Call:
-    """Its type is the one among its operands, if it is told one, and otherwise taken to be int32."""
+def builtin(context: Context, call: Syntax, record: Operator | None = None) -> Call:
+    """Without a record, its type is the one among its operands, if it is told one, and otherwise taken to be int32."""
     name, given = context.builtin(call), call.parts[1]
+    if record:
+        return made(context, f"builtin:{name}", args := operands(context, given), record.result_type(args))
     by_keyword = [each.parts[1] for each in given if each.kind == "keyword" and each.parts[0] in ("dtype", "ret_ty")]
     told = (dtype for each in (*by_keyword, *given[:1], *given[-1:]) if (dtype := _type_in(context, each)))
     args = operands(context, given)

@@ -197,8 +197,8 @@ def test_written_layouts_that_conflict_are_both_shown():
 @pytest.mark.parametrize(
     ("statement", "code", "place"),
     [
-        ("T.wgmma_gemm(x, x, x)", "unsupported", "T.wgmma_gemm"),
-        ("T.tma_load(x, A)", "unsupported", "T.tma_load"),
+        ("T.tcgen05_gemm(x, x, x)", "unsupported", "T.tcgen05_gemm(x, x, x)"),
+        ("T.tma_load(x, A)", "unsupported", "T.tma_load(x, A)"),
         ('T.reduce(x, y, "bitor", 1)', "type", 'T.reduce(x, y, "bitor", 1)'),
         ('T.reduce(x, y, "sum", 2)', "type", 'T.reduce(x, y, "sum", 2)'),
         ('T.reduce(x, y, "sum", 0)', "type", 'T.reduce(x, y, "sum", 0)'),
@@ -206,11 +206,6 @@ def test_written_layouts_that_conflict_are_both_shown():
         ('T.reduce(x, y, "variance", 1, False)', "type", 'T.reduce(x, y, "variance", 1, False)'),
         ("T.copy(A, x[0:2, 0:8])", "type", "T.copy(A, x[0:2, 0:8])"),
         ("T.copy(x[0:4, 0:8], x[0:4, 4:8])", "type", "T.copy(x[0:4, 0:8], x[0:4, 4:8])"),
-        (
-            'with T.sblock("b"):\n    T.sblock_attr({"safe_value_map": {A.data: -1.0}})',
-            "unsupported",
-            '"safe_value_map"',
-        ),
         ("if tx % 2 == 0:\n    T.fill(x, 0)", "unsupported", "T.fill(x, 0)"),
         ("for i in T.parallel(4):\n    for j in T.parallel(8):\n        y[i] += x[i, j]", "race", "y[i] += x[i, j]"),
     ],
