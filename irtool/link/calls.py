@@ -26,15 +26,14 @@ from irtool.ir.nodes import (
 from irtool.ir.traverse import map_operands, walk
 from irtool.ir.types import HANDLE, INT32, INT64, DType
 from irtool.link import launches, wide_accesses
-from irtool.link.definitions import Definition, Program
+from irtool.link.definitions import Definition, Program, WrongCall
 from irtool.link.expansions import Expander, record_for
 from irtool.link.folding import converted
 from irtool.link.frames import Frame
-from irtool.link.packed import ERRORS, VALUE, field_key, numbered_type
+from irtool.link.packed import ERRORS, VALUE, field_key, is_packed, numbered_type
 from irtool.link.pointers import NULL, Address, Known, Parameter, Struct
 from irtool.link.returns import without_returns
 from irtool.ops.unlinked import RETURN, returned
-from irtool.syntax.coercion import checked
 
 MAX_INLINED: Final = 100_000
 MAX_CALL_DEPTH: Final = 16
@@ -81,6 +80,14 @@ class Invocation(Frame):
 
     # Builtins
 
+    def value(self, expr: Expr) -> Known:
+        match expr:
+            case Call("not", (Const() as test,)):
+                return build.negate(test)
+            case Call("reinterpret", (Const(0),)) if expr.dtype is HANDLE:
+                return NULL
+        return super().value(expr)
+
     def call(self, call: Call) -> Known:
         kind, _, name = call.op.partition(":")
         if record := record_for(name if kind == "builtin" else call.op):
@@ -125,7 +132,9 @@ class Invocation(Frame):
                     return value
             case "max2" | "min2" | "add2" | "sub2" | "mul2", (a, b):
                 op = {"add2": "+", "sub2": "-", "mul2": "*"}.get(name, name[:3])
-                return checked(build.apply(op, self.expr(a), self.expr(b)), self.span or (0, 0))
+                if a.dtype is not b.dtype:
+                    raise WrongCall(f"`T.{name}` cannot mix {a.dtype} and {b.dtype}", self.span)
+                return build.apply(op, self.expr(a), self.expr(b))
             case "stack_alloca", _:
                 return Struct()
             case "struct_get", (pointer, index, field, _) if isinstance(struct := self.value(pointer), Struct):
@@ -194,6 +203,8 @@ class Invocation(Frame):
         callee, function = Invocation(program, definition, self), definition.function
         statements = walk(function.body)
         program.inlined += 1 + len(statements)
+        if is_packed(function):
+            raise self.refusal(f"`{name}` takes packed arguments, which only the function that is run may")
         if function in self.stack:
             raise self.refusal(f"`{name}` calls itself, which is not supported")
         if program.inlined > MAX_INLINED or len(self.stack) > MAX_CALL_DEPTH:
@@ -202,7 +213,7 @@ class Invocation(Frame):
         values = [each if model else self._argument(each) for each in args if not _is_keyword(each)]
         axes = launches.parameters(function)
         if len(values) != (wanted := len(function.params) + len(axes)):
-            raise Diagnostic("type", f"`{name}` takes {count(wanted, 'argument')}, not {len(values)}", self.span)
+            raise WrongCall(f"`{name}` takes {count(wanted, 'argument')}, not {len(values)}", self.span)
         start = callee.bind(values[: len(function.params)])
         if any(map(returned, statements)):
             callee.result = build.register(f"{name}_result", call.dtype)
@@ -222,7 +233,7 @@ class Invocation(Frame):
 
     def _number(self, value: Known, like: Var | None) -> Expr:
         if not isinstance(value, Expr) or value.dtype is HANDLE:
-            raise Diagnostic("type", f"`{like.name if like else 'an extent'}` takes a number, not a pointer", self.span)
+            raise WrongCall(f"`{like.name if like else 'an extent'}` takes a number, not a pointer", self.span)
         return converted(value, like.dtype) if like else value
 
     def bind(self, values: Sequence[Known]) -> Body:

@@ -122,7 +122,7 @@ class Frame:
             new = map_operands(call, self.expr)
         else:
             test, *sides = self.expr(call.args[0]), *call.args[1:]
-            if type(test) is Const and type(call.args[0]) is not Const:
+            if type(test) is Const and (type(call.args[0]) is not Const or call.dtype.kind in ("bool", "handle")):
                 if len(sides) == 2:
                     return self.value(sides[not test.value])
                 return self.value(sides[0]) if test.value == (call.op == "and") else test

@@ -231,6 +231,8 @@ class StatementReader:
         elif isinstance(thread, ir.Var) and (axis := _AXIS_NAME.match(thread.name)):
             # Where an attribute names a thread before its launch, TVM prints only the variable.
             tag, name = ".".join(axis.groups()), bound["thread"]
+        elif isinstance(thread, ir.Var):
+            tag, name = tiles.axis_before(self.context, lines, call), bound["thread"]
         else:
             tag = thread_axis(self.context, bound["thread"])
         start, stop = bounds(self.context, None, bound["extent"])

@@ -39,6 +39,16 @@ def launched_axis(context: Context, call: Syntax, lines: Iterable[Syntax]) -> tu
     return f"threadIdx.{'xyz'[axis]}", Syntax("literal", call.span, 1 if axis else _DEFAULT_THREADS)
 
 
+def axis_before(context: Context, lines: list[Syntax], call: Syntax) -> str:
+    """Return the axis of a launch whose text has lost it. TileLang launches x, y and z in that order."""
+    following = lines[0].parts[1] if lines and lines[0].kind == "assign" else call
+    if following is not call and following.kind == "call" and context.builtin(following) == "launch_thread":
+        unit, _, axis = str(following.parts[1][0].parts if following.parts[1] else "").partition(".")
+        if axis in ("y", "z"):
+            return f"{unit}.{'x' if axis == 'y' else 'y'}"
+    raise Diagnostic("unsupported", "the text does not say which axis this launches", call.span)
+
+
 def block_attributes(context: Context, syntax: Syntax) -> Attrs:
     """Read a block's attributes. Those that TileLang keeps for each buffer go to the buffer's allocation."""
     kept, safe_values = [], list[Value]()
