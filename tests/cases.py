@@ -5,6 +5,7 @@ from functools import partial
 from random import Random
 
 import generators
+import matrix_programs
 import number_programs
 import numpy as np
 import operation_programs
@@ -275,6 +276,21 @@ CASES = {
         for make in (operation_programs.gemm, operation_programs.tickets, operation_programs.jumps)
         for seed in seeds(5)
     },
+    **{
+        "-".join(["tensor", make.__name__, *map(str, args[:1])]): partial(exact, make, *args)
+        for make, *args in (
+            (matrix_programs.wmma, "bfloat16", "float32", (8, 32, 16), "col row col"),
+            (matrix_programs.wmma, "int8", "int32", (32, 8, 16)),
+            (matrix_programs.wmma, "float16", "float16", (16, 16, 16)),
+            (matrix_programs.scheduled_wmma,),
+            (matrix_programs.mma, "float32", "float32", (16, 8, 8)),
+            (matrix_programs.mma, "float64", "float64", (8, 8, 4)),
+            (matrix_programs.in_warp_memory, "float16"),
+            (matrix_programs.in_warp_memory, "int8"),
+            (matrix_programs.logical_accumulators,),
+            (matrix_programs.pipeline, 2),
+        )
+    },
     "scalar_arguments": scalar_arguments,
     **{
         f"{make.__name__}-{seed}": partial(generated, make, seed)
@@ -293,7 +309,7 @@ CASES = {
 
 def uses_warps(text):
     """Tell whether a text is for GPUs only."""
-    return "T.tvm_warp_" in text or "__shfl" in text or "__reduce_" in text or "shared.barrier" in text
+    return bool(re.search(r"T\.tvm_warp_|__shfl|__reduce_|shared\.barrier|T\.ptx|wmma\.", text))
 
 
 def is_too_new(text):

@@ -62,7 +62,7 @@ def _update(translator: Translator, update: Body, actions: list[Action], crossin
     def run(points: Points) -> None:
         if stored.isdisjoint(points.carried):
             plain(points)
-        elif not crossing and _has_company(points, target) and _is_contended(key_of(points), points):
+        elif not crossing and _has_company(state, points, target) and _is_contended(key_of(points), points):
             for each in points.serially():  # threads that meet in one iteration all read before any stores
                 plain(each)
         elif folders:
@@ -98,8 +98,10 @@ def element_key(translator: Translator, target: Access) -> Defined:
     return key_of
 
 
-def _has_company(points: Points, target: Access) -> bool:
+def _has_company(state: State, points: Points, target: Access) -> bool:
     """Tell whether several threads use one copy of a buffer."""
+    if target.buffer.storage in state.program.in_warps:
+        return True
     grid, space = points.grid, target.buffer.space
     return space != "local" and (grid.stride("trial") if space == "global" else grid.block_size) > 1
 

@@ -172,6 +172,13 @@ def _first_sm(shape: str, a: DType, b: DType, c: DType) -> int:
     return min(found) if a is b or a.bits == b.bits == 8 else 0
 
 
+def loaded_layout(count: int, element_bytes: int, is_transposed: bool) -> LaneLayout:
+    """Return how `ldmatrix` gives out its matrices: each under the last or, if they are transposed, beside it."""
+    if is_transposed:
+        return LaneLayout(8, 8 * count, 2)
+    return LaneLayout(8 * count, 16 // element_bytes, 4 // element_bytes)
+
+
 class LoadMatrix(PointerOp):
     """Lane `8 * i + r` points at row `r` of matrix `i`, which is 16 bytes.
 
@@ -192,9 +199,9 @@ class LoadMatrix(PointerOp):
         return name == "dst" or not self.is_macro(stmt)
 
     def layout(self, stmt: Statement) -> LaneLayout:
-        """Return how the lanes hold the matrices, with one under the other, or beside it if they are transposed."""
-        size, rows = self.element_type(stmt).bytes, 8 * int(self.chosen(stmt, "count"))
-        return LaneLayout(8, rows, 2) if stmt.options["trans"] else LaneLayout(rows, 16 // size, 4 // size)
+        return loaded_layout(
+            int(self.chosen(stmt, "count")), self.element_type(stmt).bytes, bool(stmt.options["trans"])
+        )
 
     def footprint(self, stmt: Statement, name: str) -> Footprint:
         dtype, count = self.element_type(stmt), int(self.chosen(stmt, "count"))

@@ -1,4 +1,4 @@
-"""The PTX manual's layouts in NumPy, and the simulator's float8 conversions, against a GPU."""
+"""The simulator's lane layouts and float8 conversions, and the rules of atomics, against a GPU."""
 
 import numpy as np
 import pytest
@@ -6,15 +6,14 @@ from helpers import whole_numbers
 from number_programs import around_ties
 
 from irtool.interp.numerics import as_memory, convert, from_memory, to_memory
-from irtool.ir.types import FLOAT8_E4M3FN, FLOAT8_E5M2
+from irtool.ir.types import FLOAT8_E4M3FN, FLOAT8_E5M2, find_dtype
+from irtool.ops.mma import Product, loaded_layout
 from irtool.runtime import cuda, device, nvrtc, remote
 from irtool.runtime.messages import Call, Work
 
 pytestmark = pytest.mark.gpu
 
 FLOAT8 = {"e4m3": FLOAT8_E4M3FN, "e5m2": FLOAT8_E5M2}
-LANE = np.arange(32)[:, None]
-GROUP, MEMBER = LANE // 4, LANE % 4
 
 
 @pytest.fixture
@@ -41,19 +40,9 @@ def encoded(values, kind):
     return values.astype({"f16": "float16", "tf32": "float32", "s8": "int8"}[kind])
 
 
-def a_fragment(matrix, packed):
-    """Return each lane's elements of a 16-row A. A register holds `packed` neighbours along k."""
-    register, within = np.divmod(np.arange(matrix.size // 32), packed)
-    return matrix[GROUP + register % 2 * 8, (register // 2 * 4 + MEMBER) * packed + within]
-
-
-def b_fragment(matrix, packed):
-    register, within = np.divmod(np.arange(matrix.size // 32), packed)
-    return matrix[(register * 4 + MEMBER) * packed + within, GROUP]
-
-
-def accumulator(matrix):
-    return a_fragment(matrix, 2)
+def held(matrix, layout):
+    """Return each lane's elements of a matrix."""
+    return matrix[layout.position(np.arange(32)[:, None], np.arange(layout.slots))]
 
 
 def registers(name, count, constraint="r"):
@@ -86,15 +75,14 @@ def test_mma(kind, k, packed, least_sm, probe):
     lists = operands(0, 4), operands(4, 2 * count), operands(4 + 2 * count, count), operands(0, 4)
     body = f"""asm("mma.sync.aligned.m16n8k{k}.row.col.{wide}.{kind}.{kind}.{wide} {", ".join(lists)};"
         : {registers("c", 4, constraint)} : {registers("a", 2 * count)}, {registers("b", count)});"""
-    fragments = encoded(a_fragment(A, packed), kind), encoded(b_fragment(B, packed), kind), accumulator(C)
-    np.testing.assert_array_equal(probe(least_sm, body, *fragments), accumulator(A @ B + C))
+    a, b, c = Product(16, 8, k, *[find_dtype(f"uint{32 // packed}")] * 3).layouts
+    fragments = encoded(held(A, a), kind), encoded(held(B, b), kind), held(C, c)
+    np.testing.assert_array_equal(probe(least_sm, body, *fragments), held(A @ B + C, c))
 
 
 def matrix_fragments(rows, count, is_transposed):
     """Lane `8 * m + r` gives the address of row `r` of matrix `m`. Each lane gets two elements of each matrix."""
-    matrix, within = np.divmod(np.arange(2 * count), 2)
-    row, column = (MEMBER * 2 + within, GROUP) if is_transposed else (GROUP, MEMBER * 2 + within)
-    return rows[matrix * 8 + row, column]
+    return held(rows[: 8 * count].T if is_transposed else rows, loaded_layout(count, 2, bool(is_transposed)))
 
 
 TILE = """__shared__ __align__(16) unsigned tile[128];

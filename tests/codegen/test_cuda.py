@@ -32,7 +32,7 @@ def nvcc(source, folder, *options):
 def test_everything_compiles_without_a_warning(arch, tmp_path):
     texts = [text for text, *_ in (make() for name, make in CASES.items() if not re.search(r"-\d+$", name))]
     module = one_module(
-        text for text in texts if arch > "sm_75" or not re.search("16384|__reduce_|shared.barrier", text)
+        text for text in texts if arch > "sm_75" or not re.search("16384|__reduce_|shared.barrier|T.ptx|wmma", text)
     )
     compiled = nvcc(api.emit(module, target=f"cuda:{arch}"), tmp_path, "-c", f"-arch={arch}")
     assert all(f"{function.name}_launch".encode() in compiled for function in module.functions)
