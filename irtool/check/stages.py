@@ -33,6 +33,7 @@ INPUT: Final = "input"
 LOWERED: Final = "lowering"
 """The name of the one stage that is all of another compiler's work."""
 _ADDS_GUARDS: Final = "LegalizeSafeMemoryAccess"
+_MALFORMED: Final = re.compile(r"^unknown name `\w+`$| is not defined here$| is used after |^a named barrier ")
 _ADDS_BARRIERS: Final = re.compile("thread_?sync|insert-barriers", re.IGNORECASE)
 
 
@@ -118,8 +119,7 @@ def _without_free_hints(function: Function) -> Function:
 def _is_the_compilers(fault: Diagnostic) -> bool:
     """A compiler checks types as it builds its IR, so what else keeps irtool from reading a dump is irtool's gap."""
     return isinstance(fault, WrongCall) or all(
-        each.code in ("illegal", "out-of-bounds") or re.fullmatch(r"unknown name `\w+`", each.message)
-        for each in (fault, *fault.others)
+        each.code == "out-of-bounds" or _MALFORMED.search(each.message) for each in (fault, *fault.others)
     )
 
 

@@ -127,7 +127,9 @@ class _Signature:
 
     def _assertion(self, condition: Expr) -> None:
         for clause in build.clauses(condition):
-            if isinstance(clause, Call) and clause.op == "or" and build.int_value(clause.args[0]) == 0:
+            if (
+                isinstance(clause, Call) and clause.op == "or" and isinstance(clause.args[0], (Const, Var))
+            ):  # if it is null
                 self._assertion(clause.args[1])
             elif isinstance(clause, Call) and clause.op == "==":
                 for field, other in (clause.args, clause.args[::-1]):

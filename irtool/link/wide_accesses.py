@@ -6,7 +6,7 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Stmt, Store, Var, View
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Let, Stmt, Store, Var, View
 from irtool.ir.operation import StatementOp, operations
 from irtool.ir.types import INT32, UINT32, DType
 from irtool.link.pointers import Address
@@ -31,7 +31,9 @@ def expanded(name: str, start: Address, args: Sequence[Expr], span: Span | None)
             value = build.if_then_else(build.all_of(args), loaded, build.const(0, loaded.dtype))
         case "stg" | "sts", (words, *tests) if int(name[3:]) == words.dtype.bytes * 8 >= dtype.bits:
             target = elements(int(name[3:]) // dtype.bits)
-            made += build.guarded(build.all_of(tests), (Store(target, _as(words, target.dtype), span),), span)
+            # The value is an argument, so it is computed whatever the predicate says.
+            made.append(Let(stored := Var("stored", target.dtype), _as(words, target.dtype), span))
+            made += build.guarded(build.all_of(tests), (Store(target, stored, span),), span)
         case "ato", (terms, *order) if terms.dtype.scalar is dtype and not any(map(build.int_value, order)):
             atomic = operations()["atomic_add_elem_op"]
             assert isinstance(atomic, StatementOp)

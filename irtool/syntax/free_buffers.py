@@ -49,8 +49,14 @@ class FreeBuffers:
             return False
         elif name.parts not in self._allocated_later:
             return self._is_earlier(name, buffers.declaration(context, name.parts, call).buffer)
-        context.define(name, buffers.Pointer())
+        context.define(name, pointer := buffers.Pointer())
+        context.names[f"{name.parts}.data"] = pointer
         return True
+
+    def is_early(self, region: Syntax) -> bool:
+        """Tell whether a block's hint names a buffer that is only allocated later."""
+        base = region.parts[0] if region.kind == "index" else region
+        return base.kind == "name" and isinstance(self._context.names.get(base.parts), buffers.Pointer)
 
     def _is_earlier(self, name: Syntax, buffer: Buffer) -> bool:
         alloc = self._allocations.get(buffer.name)
@@ -67,6 +73,7 @@ class FreeBuffers:
         """One at memory that is allocated already is a view."""
         known = self._context.names.get((owner := _owner(call)) or name.parts)
         self._waiting = known if isinstance(known, buffers.Pointer) else None
+        self._context.names.pop(f"{name.parts}.data", None)
         if owner and isinstance(known, Buffer):
             return buffers.declaration(self._context, name.parts, call)
         if owner and self._waiting:
@@ -81,6 +88,7 @@ class FreeBuffers:
         context, made, waiting = self._context, list[Stmt](), self._views.get(self._waiting, ())
         for name, call in waiting:
             context.define(Syntax("name", call.span, _owner(call)), buffer)
+            context.names.pop(f"{name.parts}.data", None)
             made.append(view := buffers.declaration(context, name.parts, call))
             context.define(name, view.buffer)
         self._waiting = None

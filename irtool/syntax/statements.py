@@ -74,6 +74,8 @@ class StatementReader:
         self._assignments = Assignments(lines)
         self._reducer: ir.Reducer | None = None
         self._launched: dict[ir.Var, str] = {}
+        self._axes: list[str] = []
+        """Of the launches around the line being read."""
         self.free = FreeBuffers(context, lines)
         self._hoisting = Hoisting(context)
         context.hoist, context.pointee = self._hoisting.result_of, self._hoisting.pointee
@@ -232,7 +234,7 @@ class StatementReader:
             # Where an attribute names a thread before its launch, TVM prints only the variable.
             tag, name = ".".join(axis.groups()), bound["thread"]
         elif isinstance(thread, ir.Var):
-            tag, name = tiles.axis_before(self.context, lines, call), bound["thread"]
+            tag, name = tiles.lost_axis(self.context, self._axes, lines, call), bound["thread"]
         else:
             tag = thread_axis(self.context, bound["thread"])
         start, stop = bounds(self.context, None, bound["extent"])
@@ -241,7 +243,9 @@ class StatementReader:
             if thread.var and thread.var.dtype is var.dtype:
                 var, self.context.is_linked = thread.var, False  # linking gives each launch its own
             thread.var, self._launched[var] = var, tag
+        self._axes.append(tag)
         body = self._scoped(lines, span, *([(name, var)] if name else []))
+        self._axes.pop()
         return ir.For(var, start, stop, body, span, "launch_thread", tag)
 
     def _tile_thread(self, name: Syntax, call: Syntax, lines: list[Syntax], span: Span) -> ir.Body:
@@ -296,7 +300,8 @@ class StatementReader:
         elif header and builtin == "where":
             header.where.append(read.expression(context, arguments(call, "predicate", 1)["predicate"]))
         elif header and builtin in ("reads", "writes"):
-            regions = [read.region(context, item) for argument in positional(call) for item in items(argument)]
+            named = (item for argument in positional(call) for item in items(argument))
+            regions = [read.region(context, item) for item in named if not self.free.is_early(item)]
             header.hints[builtin] = (*header.hints.get(builtin, ()), *regions)
         elif header and builtin in ("sblock_attr", "block_attr"):
             header.attrs |= tiles.block_attributes(context, arguments(call, "attrs", 1)["attrs"])

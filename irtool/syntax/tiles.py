@@ -15,6 +15,7 @@ from irtool.syntax.buffers import Pointer
 from irtool.syntax.context import Context, arguments, items
 from irtool.syntax.tree import Syntax
 
+_AXES: Final = tuple(f"{unit}.{axis}" for unit in ("blockIdx", "threadIdx") for axis in "xyz")
 _THREADS: Final = "tl.launch_threads"
 _DEFAULT_THREADS: Final = 128
 _START: Final = "tl.local_var_init"
@@ -39,13 +40,14 @@ def launched_axis(context: Context, call: Syntax, lines: Iterable[Syntax]) -> tu
     return f"threadIdx.{'xyz'[axis]}", Syntax("literal", call.span, 1 if axis else _DEFAULT_THREADS)
 
 
-def axis_before(context: Context, lines: list[Syntax], call: Syntax) -> str:
-    """Return the axis of a launch whose text has lost it. TileLang launches x, y and z in that order."""
-    following = lines[0].parts[1] if lines and lines[0].kind == "assign" else call
-    if following is not call and following.kind == "call" and context.builtin(following) == "launch_thread":
-        unit, _, axis = str(following.parts[1][0].parts if following.parts[1] else "").partition(".")
-        if axis in ("y", "z"):
-            return f"{unit}.{'x' if axis == 'y' else 'y'}"
+def lost_axis(context: Context, around: list[str], lines: list[Syntax], call: Syntax) -> str:
+    """Return the axis that a launch has lost in print. TileLang launches blocks, then threads along x, y and z."""
+    for between, line in enumerate(lines):
+        following = line.parts[1] if line.kind == "assign" else line.parts
+        if line.kind not in ("assign", "expression") or context.builtin(following) != "launch_thread":
+            break
+        if following.kind == "call" and following.parts[1] and (axis := following.parts[1][0].parts) in _AXES:
+            return _AXES[_AXES.index(axis) - 1 - between if axis in _AXES[4:] else min(len(around), 2)]
     raise Diagnostic("unsupported", "the text does not say which axis this launches", call.span)
 
 
