@@ -2,6 +2,7 @@
 
 from collections.abc import Set
 from functools import partial
+from typing import TypeGuard
 
 from irtool.analysis.control import conditions
 from irtool.analysis.effects import guarded_loads, inputs, sources
@@ -9,9 +10,9 @@ from irtool.analysis.pointers import Reach, reach_of
 from irtool.arith.analyzer import Analyzer, Facts
 from irtool.arith.linear import Linear
 from irtool.ir import build
-from irtool.ir.nodes import FRAGMENT, Access, Body, Buffer, Call, Expr, Let, Stmt, Var, node
+from irtool.ir.nodes import FRAGMENT, Access, Alloc, Body, Buffer, Call, Expr, Let, Stmt, Var, View, node
 from irtool.ir.operation import is_op
-from irtool.ir.traverse import children, targets, uses, walk
+from irtool.ir.traverse import children, replace, targets, uses, walk
 from irtool.ops.pointer import PointerOp
 
 
@@ -36,6 +37,10 @@ class MemoryAccess:
     def operand(self) -> Access:
         """The access as it stands in the statement."""
         return self.reach.first if self.reach else self.access
+
+    def with_wrapped_forms(self, analyzer: Analyzer) -> "MemoryAccess":
+        """Keep each index a sum, even if a term that is read from memory could make it overflow."""
+        return replace(self, forms=tuple(map(analyzer.wrapped_form, self.access.indices)))
 
     @property
     def buffer(self) -> Buffer:
@@ -97,12 +102,21 @@ def read(body: Body) -> set[Buffer]:
     return {load.buffer.storage for stmt in walk(body) for load in sources(stmt)}
 
 
+def allocated(body: Body) -> list[Buffer]:
+    return [stmt.buffer for stmt in walk(body) if type(stmt) is Alloc]
+
+
+def viewed(body: Body) -> set[Buffer]:
+    """Return the memory that a body declares views of."""
+    return {stmt.buffer.storage for stmt in walk(body) if type(stmt) is View}
+
+
 def is_private(symbol: object) -> bool:
     """Tell whether a symbol is memory that each thread has for itself."""
     return isinstance(symbol, Buffer) and symbol.space == "local" and symbol.storage.scope != FRAGMENT
 
 
-def is_fragment(symbol: object) -> bool:
+def is_fragment(symbol: object) -> TypeGuard[Buffer]:
     return isinstance(symbol, Buffer) and symbol.storage.scope == FRAGMENT
 
 

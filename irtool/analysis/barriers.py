@@ -22,10 +22,10 @@ from irtool.ir import build
 from irtool.ir.equal import same_expr
 from irtool.ir.nodes import Body, Expr, For, If, Intrinsic, Stmt, Var, While
 from irtool.ir.operation import is_op
-from irtool.ir.traverse import children
+from irtool.ir.traverse import children, walk
 from irtool.ops.async_copy import WAIT_GROUP, is_asynchronous
 from irtool.ops.atomic import AtomicOp
-from irtool.ops.barrier import BLOCK_BARRIER, WARP_BARRIER, BarrierOp
+from irtool.ops.barrier import BLOCK_BARRIER, WARP_BARRIER, BarrierOp, MBarrierOp
 from irtool.ops.pointer import PointerOp
 
 _MAX_PENDING: Final = 128  # comparing each access with more would take quadratic time, so then a barrier goes in
@@ -72,6 +72,19 @@ def _at_any_element(ref: MemoryAccess) -> MemoryAccess:
     return MemoryAccess(
         access, ref.is_store, ref.stmt, ref.above, forms=tuple(Linear({at: 1}) for at in access.indices)
     )
+
+
+def has_own_barriers(body: Body) -> bool:
+    return any(is_op(stmt, MBarrierOp) or waits(stmt) == "named" for stmt in walk(body))
+
+
+def has_protocol(body: Body) -> bool:
+    """Tell whether a kernel's threads signal each other, so that its statements do not run in the text's order."""
+    if not has_own_barriers(body):
+        return False
+    from irtool.analysis.warp_specialization import WarpPartitions
+
+    return WarpPartitions(body).has_protocol
 
 
 class BarrierPlacer:

@@ -7,7 +7,7 @@ to be impossible, or the loops whose variables were not shown equal may carry a 
 It errs towards dependences. `irtool.analysis.races` errs the other way: it reports only those that it can exhibit.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Set
+from collections.abc import Callable, Collection, Iterable, Set
 from functools import partial
 from itertools import combinations_with_replacement
 from typing import Final, TypeVar
@@ -20,7 +20,7 @@ from irtool.ir import build
 from irtool.ir.addressing import flat_index, may_alias_itself
 from irtool.ir.equal import same_expr
 from irtool.ir.loops import parallel_nest
-from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, For, Function, Intrinsic, Var
+from irtool.ir.nodes import Access, Buffer, Call, Expr, For, Function, Intrinsic, Var
 from irtool.ir.traverse import uses
 from irtool.ir.types import INT64
 from irtool.ops.atomic import commute
@@ -75,10 +75,10 @@ def has_independent_iterations(stmt: Intrinsic[TileOp] | For) -> bool:
             stmt.target.buffer.storage not in each.uses or same_expr(each, stmt.target) for each in stmt.inputs
         )
         return is_apart and not may_alias_itself(stmt.target.buffer)
-    loops, stored = {loop.var for loop in parallel_nest(stmt).loops}, written((stmt,))
+    loops = {loop.var for loop in parallel_nest(stmt).loops}
     fixed = {each for each in uses(stmt) if isinstance(each, Var)} - declared_variables((stmt,))
     analyzer = Analyzer(Function("", (), tuple(fixed), {}, {}, ()))
-    accesses = collect_accesses((stmt,), {each for each in stored if not is_private(each)}, analyzer)
+    accesses = collect_accesses((stmt,), {each for each in written((stmt,)) if not is_private(each)}, analyzer)
     return independent_loops(analyzer, accesses, loops, fixed) == loops
 
 
@@ -92,13 +92,6 @@ def may_overlap(a: Access, b: Access) -> bool:
 def _are_indexed_alike(a: Access, b: Access) -> bool:
     """Tell whether two accesses touch one element only if all their indices are equal."""
     return a.buffer is b.buffer and not (a.buffer.strides and may_alias_itself(a.buffer))
-
-
-def paired_with_first(body: Body, storages: Set[Buffer]) -> Iterator[tuple[MemoryAccess, MemoryAccess]]:
-    """Pair the first access to each storage with every access to it, for callers that need them all to be alike."""
-    first: dict[Buffer, MemoryAccess] = {}
-    for each in collect_accesses(body, storages):
-        yield first.setdefault(each.buffer.storage, each), each
 
 
 class _Independent(Exception):

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from irtool.ir import build
 from irtool.ir.nodes import Access, Allreduce, Axis, Body, Call, Expr, For, Intrinsic, Let, Stmt, Store, Var
 from irtool.ir.operation import Wait, operator
-from irtool.ir.traverse import expressions_in, loads, operands, own_expressions, reads_memory, subexpressions, walk
+from irtool.ir.traverse import (
+    expressions_in,
+    loads,
+    operands,
+    own_expressions,
+    reads_memory,
+    subexpressions,
+    targets,
+    walk,
+)
 
 
 def tests_of(stmt: Stmt) -> list[Expr]:
@@ -43,6 +52,10 @@ def sources(stmt: Stmt) -> list[Access]:
 def accesses_in(statements: Iterable[Stmt]) -> list[Access]:
     """Return the loads and the targets in some statements' own expressions."""
     return loads(*expressions_in(statements))
+
+
+def targets_in(statements: Iterable[Stmt]) -> list[Access]:
+    return [target for stmt in statements for target in targets(stmt)]
 
 
 def guarded_loads(expr: Expr, guards: tuple[Expr, ...] = ()) -> Iterator[tuple[Access, tuple[Expr, ...]]]:

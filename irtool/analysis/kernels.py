@@ -105,6 +105,11 @@ def is_bound(stmt: Stmt) -> bool:
     return type(stmt) is For and stmt.thread in GPU_AXES
 
 
+def is_serial_loop(stmt: Stmt) -> bool:
+    """Tell whether a statement is a loop whose iterations one thread runs."""
+    return isinstance(stmt, (For, While)) and not is_bound(stmt)
+
+
 def is_launch(stmt: Stmt) -> bool:
     return type(stmt) is For and stmt.kind == "launch_thread" and stmt.thread in GPU_AXES
 

@@ -5,9 +5,7 @@ from functools import partial
 from typing import TypeGuard
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses
-from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.effects import sources
-from irtool.analysis.tile_statements import shared_statements
 from irtool.arith.analyzer import INDEX_TYPES
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
@@ -105,6 +103,9 @@ def _with_safe_values(body: Body) -> Body:
 
 def _guarded(body: Body, analyzer: Simplifier) -> Body:
     """Guard each access to global memory that may leave its buffer. Those of tile statements are guarded already."""
+    from irtool.analysis.active_threads import ActiveThreads
+    from irtool.analysis.tile_statements import shared_statements
+
     shared = {stmt for stmt, _ in shared_statements(body, ActiveThreads(body))}
     unsafe: set[Expr] = set()
     for each in _holding(body, analyzer):

@@ -2,10 +2,8 @@
 
 from typing import Final
 
-from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.kernels import is_bound, is_launch
 from irtool.analysis.legalization import legalized
-from irtool.analysis.tile_statements import shared_statements
 from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Allreduce, Block, For, Function, Intrinsic, Stmt, Store
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import expressions, has_warp_call, walk
@@ -45,8 +43,12 @@ def front_ends(function: Function) -> dict[str, Stmt]:
             queue = queue or stmt
         elif type(stmt) is For and stmt.kind == "parallel":
             has_parallel = True
-    for stmt, _ in shared_statements(function.body, ActiveThreads(function.body)) if has_parallel else ():
-        found.setdefault("lower-tile-ops", stmt)
+    if has_parallel:
+        from irtool.analysis.active_threads import ActiveThreads
+        from irtool.analysis.tile_statements import shared_statements
+
+        for stmt, _ in shared_statements(function.body, ActiveThreads(function.body)):
+            found.setdefault("lower-tile-ops", stmt)
     if queue and has_async_copies(function.body):
         found["lower-async-scopes"] = queue
     if "infer-layouts" in found:

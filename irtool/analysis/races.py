@@ -16,7 +16,7 @@ from irtool.arith.analyzer import Analyzer
 from irtool.arith.evaluate import NotEvaluable, Points, constant_range
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.equal import same_expr
+from irtool.ir.equal import is_among
 from irtool.ir.nodes import NOTHING, Access, Body, Buffer, Expr, For, Let, Store, Symbols, Var
 from irtool.ir.traverse import loads, paths, reads_memory, replace, substitute, targets, walk
 from irtool.ir.types import INT64
@@ -36,7 +36,7 @@ def shared_accesses(body: Body) -> Iterator[MemoryAccess]:
         if each.is_store and isinstance(each.stmt, Store):
             stored.append(each.access)
             yield each
-        elif not each.is_store and not any(same_expr(each.access, other) for other in stored):
+        elif not each.is_store and not is_among(each.access, stored):
             yield each
 
 
@@ -98,7 +98,7 @@ def refuse_carried_values(body: Body, parallel: Collection[Var]) -> None:
             message = f"`{load.buffer.name}` is a thread's own, but carries a value between parallel iterations"
             raise Diagnostic("illegal", message, load.span, help="keep it in a fragment, and use T.reduce")
         changed -= {each.buffer for each in targets(stmt)}
-        if isinstance(stmt, Store) and any(same_expr(stmt.target, load) for load in loads(stmt.value)):
+        if isinstance(stmt, Store) and is_among(stmt.target, loads(stmt.value)):
             deciding = [*stmt.target.indices, *(test for outer in above for test in tests_of(outer))]
             named = _backward_slice(body, {symbol for expr in deciding for symbol in expr.uses})
             for var in (var for var in parallel if var not in named and not is_private(stmt.target.buffer)):

@@ -9,14 +9,16 @@ a group may also lie in a part of a block.
 from collections.abc import Iterable, Mapping
 from functools import cache
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.kernels import THREAD_AXES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Var
 from irtool.ir.types import ceil_div
+
+if TYPE_CHECKING:
+    from irtool.analysis.active_threads import ThreadSet
 
 
 class Digit(NamedTuple):
@@ -127,7 +129,7 @@ def no_digits(stmt: Allreduce) -> Diagnostic:
     return Diagnostic("unsupported", message, stmt.span)
 
 
-def group_in_part(stmt: Allreduce, active: ThreadSet, warp_size: int) -> ThreadGroup | None:
+def group_in_part(stmt: Allreduce, active: "ThreadSet", warp_size: int) -> ThreadGroup | None:
     """Return the group of an allreduce among the range of threads, along one axis, that reach it."""
     loops = [loop for loop in active.loops if build.int_value(loop.stop) != 1]
     if not active.threads or len(loops) != 1:
@@ -142,6 +144,8 @@ def group_around(stmt: Allreduce, above: Body, shape: Mapping[str, int], warp_si
     axes = {loop.var: loop.thread for loop in above if isinstance(loop, For)}
     if group := allreduce_group(stmt, axes, shape, warp_size):
         return group, 0
+    from irtool.analysis.active_threads import ActiveThreads
+
     active = ActiveThreads(above[:1]).of(stmt, above)
     if active.threads and (group := group_in_part(stmt, active, warp_size)):
         return group, active.threads.start

@@ -199,18 +199,3 @@ class PartitionBarrierPlacer(BarrierPlacer):
         elif Level.BLOCK in (earlier.barrier, later.barrier):
             return False
         return not self._needed(earlier.tail, later.head, fixed, None)
-
-
-def has_own_barriers(body: Body) -> bool:
-    return any(is_op(stmt, MBarrierOp) or waits(stmt) == "named" for stmt in walk(body))
-
-
-def has_protocol(body: Body) -> bool:
-    """Tell whether a kernel's threads signal each other, so that its statements do not run in the text's order."""
-    return has_own_barriers(body) and WarpPartitions(body).has_protocol
-
-
-def partitions_in(body: Body) -> list[int]:
-    """Return a kernel's partitions, the whole block first; or only 0, if it has no mbarrier or named barrier."""
-    masks = WarpPartitions(body).masks if has_own_barriers(body) else {0}
-    return sorted(masks, key=lambda mask: (-mask.bit_count(), mask))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from math import gcd
 from typing import Final
 
-from irtool.ir.nodes import NOTHING, Expr, Symbols
+from irtool.ir.nodes import NOTHING, Expr, Symbols, Var
 
 
 class Linear:
@@ -67,6 +68,16 @@ class Linear:
             ((atom, coefficient),) = self.terms.items()
             return atom if coefficient == 1 else None
         return None
+
+    @property
+    def alignment(self) -> int:
+        """A power of two that every value is a multiple of."""
+        return gcd(1 << 30, self.constant, *self.terms.values())
+
+    def start_along(self, var: Var) -> Linear | None:
+        """Return the value where a variable is 0, if each step of that adds just 1."""
+        start = self.plus(Linear({var: 1}), -1)
+        return None if var in start.uses() else start
 
     def key(self) -> object:
         return frozenset(self.terms.items()), self.constant

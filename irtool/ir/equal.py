@@ -1,7 +1,7 @@
 """Structural equality."""
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 from irtool.ir import build
@@ -25,6 +25,10 @@ def same_expr(a: Expr, b: Expr) -> bool:
 
 def same_exprs(a: tuple[Expr, ...], b: tuple[Expr, ...]) -> bool:
     return len(a) == len(b) and all(map(same_expr, a, b))
+
+
+def is_among(expr: Expr, others: Iterable[Expr]) -> bool:
+    return any(same_expr(expr, other) for other in others)
 
 
 def abstracted(expr: Expr, holes: list[tuple[Expr, Var]]) -> Expr:

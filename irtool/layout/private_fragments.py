@@ -4,7 +4,7 @@ from itertools import combinations
 from math import prod
 from typing import Final
 
-from irtool.analysis.accesses import is_fragment, is_private
+from irtool.analysis.accesses import allocated, is_fragment, is_private
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.effects import sources
 from irtool.analysis.tile_statements import shared_statements
@@ -30,7 +30,7 @@ _MAX_POINTS: Final = 1 << 12
 
 def with_own_fragments(body: Body) -> Body:
     """A store that all the ranges take part in goes to each copy. A fragment that passes between them stays one."""
-    while fragments := [each.buffer for each in walk(body) if isinstance(each, Alloc) and is_fragment(each.buffer)]:
+    while fragments := list(filter(is_fragment, allocated(body))):
         active_threads = ActiveThreads(body)
         masks = {stmt: active_threads.of(stmt, above).mask for stmt, above in shared_statements(body, active_threads)}
         for fragment in fragments:

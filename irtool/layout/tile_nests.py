@@ -10,7 +10,6 @@ from irtool.analysis.effects import declared_variables
 from irtool.analysis.races import refuse_carried_values, refuse_dependent_iterations
 from irtool.analysis.tile_statements import shared_statements, threads_for
 from irtool.arith.analyzer import Analyzer
-from irtool.arith.linear import Linear
 from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, flat_index
 from irtool.ir.loops import LoopNest, parallel_nest, trip_count
@@ -52,12 +51,8 @@ class TileNest:
         self.extents = {loop.var: loop.stop for loop in loops}
         _learn(analyzer, (*loops, *body))
         self.inner = declared_variables(body)
-        fragments = {symbol for symbol in body_uses(body) if isinstance(symbol, Buffer) and is_fragment(symbol)}
-        self.body = rewrite_accesses(body, fragments, self._without_lets)
-        self.uses = [
-            replace(each, forms=tuple(map(analyzer.wrapped_form, each.access.indices)))
-            for each in collect_accesses(self.body)
-        ]
+        self.body = rewrite_accesses(body, filter(is_fragment, body_uses(body)), self._without_lets)
+        self.uses = [each.with_wrapped_forms(analyzer) for each in collect_accesses(self.body)]
         self.has_results = any(isinstance(each, Intrinsic) and each.op.has_result for each in walk(body))
         """Whether an iteration can run in only one thread, since it gets a value from an atomic."""
         self.fragments = [use for use in self.uses if is_fragment(use.buffer)]
@@ -86,11 +81,8 @@ class TileNest:
         return 1
 
     def _lanes(self, access: Access, last: Var) -> int:
-        form = self.analyzer.wrapped_form(flat_index(access, INT64))
-        rest = form.plus(Linear({last: 1}), -1)
-        if last in rest.uses() or access.dtype.lanes > 1:
-            return 1
-        return gcd(ALIGNMENT // access.dtype.bytes, rest.constant, *rest.terms.values())
+        start = self.analyzer.wrapped_form(flat_index(access, INT64)).start_along(last)
+        return gcd(ALIGNMENT // access.dtype.bytes, start.alignment) if start and access.dtype.lanes == 1 else 1
 
 
 def _from_zero(nest: LoopNest) -> tuple[list[For], Body]:
@@ -134,6 +126,6 @@ class TileProgram:
     def scalar_uses(self) -> list[MemoryAccess]:
         """Return the accesses to fragments outside the operations."""
         shared = {operation.stmt for operation in self.operations}
-        fragments = {each for each in body_uses(self.function.body) if isinstance(each, Buffer) and is_fragment(each)}
+        fragments = set(filter(is_fragment, body_uses(self.function.body)))
         accesses = collect_accesses(self.function.body, fragments)
         return [each for each in accesses if each.stmt not in shared and shared.isdisjoint(each.above)]

@@ -3,12 +3,12 @@
 Such a scalar gets the scope "host". Whatever reads one, and stores to none, takes its value from a let just before.
 """
 
-from irtool.analysis.accesses import written
+from irtool.analysis.accesses import viewed, written
 from irtool.analysis.effects import accesses_in, tests_of
 from irtool.analysis.kernels import HOST, is_bound, launches_a_grid
 from irtool.analysis.uniformity import is_private_scalar
 from irtool.ir import build
-from irtool.ir.nodes import Access, Alloc, Axis, Block, Body, Buffer, Function, Let, Stmt, Store, Var, View
+from irtool.ir.nodes import Access, Alloc, Axis, Block, Body, Buffer, Function, Let, Stmt, Store, Var
 from irtool.ir.traverse import (
     map_body,
     map_parts,
@@ -54,10 +54,9 @@ def _steering(body: Body) -> list[Buffer]:
                 needed.update(uses(stmt), *(test.uses for outer in above for test in tests_of(outer)))
     buffers = {each for each in needed if isinstance(each, Buffer)}
     own = [stmt.buffer for stmt, _ in places if type(stmt) is Alloc and stmt in outside and stmt.buffer in buffers]
-    is_viewed = any(type(stmt) is View and stmt.buffer.storage in buffers for stmt, _ in places)
     indices = (at for each in accesses_in(stmt for stmt, _ in places) if each.buffer in own for at in each.indices)
-    is_plain = all(map(is_private_scalar, own)) and not is_viewed and all(build.int_value(at) == 0 for at in indices)
-    return own if is_plain and len(own) == len(buffers) else []
+    is_plain = all(map(is_private_scalar, own)) and all(build.int_value(at) == 0 for at in indices)
+    return own if is_plain and set(own) - viewed(body) == buffers else []
 
 
 def _hintless(body: Body) -> Body:

@@ -34,8 +34,8 @@ from collections import Counter
 from functools import reduce
 from math import prod
 
-from irtool.analysis.accesses import MemoryAccess, collect_accesses
-from irtool.analysis.coverage import is_written_first
+from irtool.analysis.accesses import MemoryAccess, collect_accesses, viewed
+from irtool.analysis.barriers import has_protocol
 from irtool.analysis.effects import declared_variables
 from irtool.analysis.kernels import (
     HOST,
@@ -48,7 +48,6 @@ from irtool.analysis.kernels import (
     map_kernels,
 )
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.warp_specialization import has_protocol
 from irtool.arith.linear import Linear
 from irtool.arith.regions import Region, find_region, squeeze
 from irtool.arith.simplifier import Simplifier
@@ -68,7 +67,6 @@ from irtool.ir.nodes import (
     Function,
     Stmt,
     Var,
-    View,
     While,
 )
 from irtool.ir.operation import is_op
@@ -82,7 +80,6 @@ from irtool.ir.traverse import (
     substitute,
     substituted,
     uses,
-    walk,
 )
 from irtool.ir.types import INT32, ceil_div
 from irtool.ops.async_copy import has_async_copies
@@ -94,11 +91,10 @@ from irtool.target.devices import Target
 
 def compact_buffers(function: Function, target: Target) -> Function:
     require_blocks_lowered(function)
-    viewed = {stmt.buffer.storage for stmt in walk(function.body) if type(stmt) is View}
-    analyzer = Simplifier(function)
+    analyzer, pinned = Simplifier(function), viewed(function.body)
 
     def is_movable(stmt: Stmt) -> bool:
-        return type(stmt) is Alloc and stmt.buffer.space not in ("global", HOST) and stmt.buffer not in viewed
+        return type(stmt) is Alloc and stmt.buffer.space not in ("global", HOST) and stmt.buffer not in pinned
 
     outside = [stmt for stmt in host_statements(function.body) if isinstance(stmt, Alloc) and is_movable(stmt)]
     found = kernels(function.body) if outside else []
@@ -233,6 +229,8 @@ class _Compactor:
         )
 
     def _is_covered(self, refs: list[MemoryAccess], regions: list[Region | None], loop: For, varying: set[Var]) -> bool:
+        from irtool.analysis.coverage import is_written_first
+
         squeezed = [region for region in self._squeezed(refs, regions) if region]
         return len(squeezed) == len(regions) and is_written_first(self.analyzer, refs, squeezed, loop, varying)
 

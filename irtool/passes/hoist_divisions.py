@@ -35,11 +35,11 @@ from collections.abc import Iterable, Iterator, Mapping, Set
 from functools import reduce
 from typing import Final
 
-from irtool.analysis.accesses import written
+from irtool.analysis.accesses import allocated, written
 from irtool.analysis.kernels import Kernel, is_bound, map_kernels
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Access, Alloc, Allreduce, Body, Call, Expr, For, Function, Let, Stmt, Store, Var
+from irtool.ir.nodes import Access, Allreduce, Body, Call, Expr, For, Function, Let, Stmt, Store, Var
 from irtool.ir.traverse import map_operands, operands, paths, replace, rewrite, targets, walk
 from irtool.ir.types import FLOAT32
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
@@ -116,7 +116,7 @@ def _hoisted(kernel: Kernel, inexact: Set[object]) -> Body:
 
     def leaves_alone(loop: Stmt, divisor: Access) -> bool:
         if loop not in changing:
-            changing[loop] = {*written((loop,)), *(each.buffer for each in walk((loop,)) if type(each) is Alloc)}
+            changing[loop] = {*written((loop,)), *allocated((loop,))}
         return divisor.buffer.storage not in changing[loop]
 
     for stmt, above in paths(kernel.body):

@@ -32,16 +32,15 @@ It needs thread bindings to be lifted and allreduces lowered first. It refuses t
 which no barrier can put in order.
 """
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Sequence, Set
+from functools import partial
 from itertools import groupby
 from typing import Annotated
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses, written
-from irtool.analysis.barriers import BarrierPlacer, Level, is_update
+from irtool.analysis.barriers import BarrierPlacer, Level, has_own_barriers, is_update
 from irtool.analysis.kernels import Kernel, is_launch, map_kernels, outer_threads
-from irtool.analysis.races import refuse_racing_update
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.warp_specialization import PartitionBarrierPlacer, partitions_in
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.loops import enclose
@@ -77,27 +76,40 @@ def insert_barriers(
         refs = _shared_refs(kernel, analyzer, storages) if nest else []
         for _, (*loads, last) in groupby(refs, key=lambda ref: ref.stmt):
             if any(is_update(load, last) for load in loads):
+                from irtool.analysis.races import refuse_racing_update
+
                 refuse_racing_update(analyzer, last, fixed)
         if all(map(is_launch, nest)):
             storages = {buffer for buffer in storages if buffer.space == "shared"}
             refs = [ref for ref in refs if ref.buffer.storage in storages]
         uniform = fixed | ({loop.var for loop in nest} - kernel.thread_variables().keys())
         lanes = target.usable_lanes if warp else 1
-        for partition in partitions_in(kernel.body) if kernel.thread_variables() else ():
-            parts = kernel, analyzer, refs, lanes
-            placer = PartitionBarrierPlacer(*parts, partition) if partition else BarrierPlacer(*parts)
+        for make_placer in (placers := _placers(kernel)):
+            placer = make_placer(kernel, analyzer, refs, lanes)
             placer.place_between(placer.summarize(body, uniform), uniform)
             levels.update(placer.barriers.values())
             if placer.barriers:
                 body = _with_barriers(placer, nest, body)
                 kernel = replace(kernel, body=enclose(nest, body))
-                refs = _shared_refs(kernel, analyzer, storages) if partition else []
+                refs = _shared_refs(kernel, analyzer, storages) if placers[1:] else []
         return enclose(
             [replace(loop, kind="launch_thread") if loop.kind != "launch_thread" else loop for loop in nest], body
         )
 
     synchronized = map_kernels(function, synchronize, on_host)
     return with_target(synchronized, target) if Level.WARP in levels else synchronized
+
+
+def _placers(kernel: Kernel) -> Sequence[Callable[[Kernel, Simplifier, list[MemoryAccess], int], BarrierPlacer]]:
+    """A kernel with mbarriers or named barriers has one for each partition, the whole block first."""
+    if not kernel.thread_variables():
+        return []
+    if not has_own_barriers(kernel.body):
+        return [BarrierPlacer]
+    from irtool.analysis.warp_specialization import PartitionBarrierPlacer, WarpPartitions
+
+    masks = sorted(WarpPartitions(kernel.body).masks, key=lambda mask: (-mask.bit_count(), mask))
+    return [partial(PartitionBarrierPlacer, partition=mask) if mask else BarrierPlacer for mask in masks]
 
 
 def _shared_refs(kernel: Kernel, analyzer: Simplifier, storages: Set[Buffer]) -> list[MemoryAccess]:

@@ -30,9 +30,8 @@ It needs blocks to be lowered first. It refuses a launch that is too large for t
 depends on the thread outside it, and a kernel whose blocks would have to wait for each other.
 """
 
-from irtool.analysis.accesses import read, written
+from irtool.analysis.accesses import collect_accesses, read, written
 from irtool.analysis.control import controls
-from irtool.analysis.dependence import paired_with_first
 from irtool.analysis.effects import declared_variables, is_collective, sources, waits
 from irtool.analysis.kernels import BLOCK_AXES, GPU_AXES, THREAD_AXES, Kernel, is_bound, map_kernels, thread_nest
 from irtool.analysis.limits import check_bindings, check_launch
@@ -190,7 +189,9 @@ def _require_independent_blocks(kernel: Kernel) -> None:
         return
     unified = {loop.var: loops[0].var for loops in kernel.bindings.values() for loop in loops}
     stored = {buffer for buffer in written(kernel.body) if buffer.space == "global"}
-    for first, other in paired_with_first(kernel.body, stored):
+    accesses = collect_accesses(kernel.body, stored)
+    firsts = {each.buffer.storage: each for each in reversed(accesses)}
+    for first, other in ((firsts[each.buffer.storage], each) for each in accesses):
         axes, other_axes = ({loop.thread for loop in inner if loop in each.above} for each in (first, other))
         is_same = same_expr(substitute(first.access, unified), substitute(other.access, unified))
         if axes != other_axes or not is_same or may_alias_itself(other.buffer):

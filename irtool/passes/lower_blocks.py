@@ -23,10 +23,11 @@ After:
 It needs every `T.init()` to be lowered first.
 """
 
+from irtool.analysis.effects import targets_in
 from irtool.ir import build
 from irtool.ir.addressing import inline_matches
 from irtool.ir.nodes import Alloc, Block, Body, Buffer, Function, Let, Stmt, Value
-from irtool.ir.traverse import Substitution, map_body, reads_memory, replace, substitute, substitute_in, targets, walk
+from irtool.ir.traverse import Substitution, map_body, reads_memory, replace, substitute, substitute_in, walk
 from irtool.passes.memory.padding import PADDING, paddings_in
 from irtool.passes.order import require_inits_lowered
 from irtool.target.devices import Target
@@ -65,7 +66,7 @@ def _paddings(function: Function) -> dict[Buffer, tuple[Value, ...]]:
     found: dict[Buffer, tuple[Value, ...]] = {}
     for block in walk(function.body):
         if isinstance(block, Block) and (paddings := paddings_in(block.attrs)):
-            outputs = list(dict.fromkeys(each.buffer for stmt in walk(block.body) for each in targets(stmt)))
+            outputs = list(dict.fromkeys(each.buffer for each in targets_in(walk(block.body))))
             for padding in paddings:
                 for buffer in outputs[padding.output : padding.output + 1]:
                     found[buffer] = (*found.get(buffer, ()), tuple(padding))

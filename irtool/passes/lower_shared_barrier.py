@@ -36,11 +36,11 @@ from typing import Annotated
 
 from irtool.analysis.active_threads import ActiveThreads, is_thread_loop
 from irtool.analysis.effects import sources
-from irtool.analysis.kernels import Kernel, is_bound, map_kernels
+from irtool.analysis.kernels import Kernel, is_bound, is_serial_loop, map_kernels
 from irtool.analysis.limits import require_sm
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Block, Body, Buffer, For, Function, Stmt, While
+from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Block, Body, Buffer, For, Function, Stmt
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substituted, targets, uses, without_hints
 from irtool.ir.types import INT32, UINT32
@@ -69,7 +69,7 @@ def lower_shared_barrier(
             require_sm(target, 80, "an mbarrier", stmt.span)
             counts[stmt.buffer] = stmt, arrival_counts(stmt)
             inside = above[next((at for at, outer in enumerate(above) if is_bound(outer)), len(above)) :]
-            for loop in (outer for outer in inside if isinstance(outer, (For, While)) and not is_bound(outer)):
+            for loop in filter(is_serial_loop, inside):
                 message = "a barrier cannot be set up again while threads may be using it"
                 also = [(loop.span, "in each iteration of this loop")]
                 raise Diagnostic("illegal", message, stmt.span, also=also, help="declare it outside the loop")
@@ -107,9 +107,7 @@ def _set_up(kernel: Kernel, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]],
     places = [(stmt, above) for stmt, above in paths(kernel.body) if is_thread_loop(stmt)]
     loop, above = places[-1] if places else (None, ())
     span = next(iter(counts.values()))[0].span
-    if any(other not in (loop, *above) for other, _ in places) or any(
-        isinstance(each, (For, While)) and not is_bound(each) for each in above
-    ):
+    if any(other not in (loop, *above) for other, _ in places) or any(map(is_serial_loop, above)):
         raise Diagnostic("unsupported", "a kernel with mbarriers needs one nest of loops over its threads", span)
     buffers = {
         old: Buffer(old.name, old.dtype, (build.const(len(each), INT32),), "shared")

@@ -38,20 +38,19 @@ Only the outermost axis may have a symbolic extent, and only if it is not reduce
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from irtool.analysis.control import conditions
 from irtool.analysis.effects import sources, waits
-from irtool.analysis.kernels import Kernel, is_bound, map_kernels, outer_threads
+from irtool.analysis.kernels import Kernel, is_serial_loop, map_kernels, outer_threads
 from irtool.analysis.limits import check_launch
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.warp_specialization import WarpPartitions
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.equal import same_expr
+from irtool.ir.equal import is_among, same_expr
 from irtool.ir.loops import enclose
-from irtool.ir.nodes import Access, Alloc, Allreduce, Attr, Body, Expr, For, Function, Reducer, Stmt, Store, While
+from irtool.ir.nodes import Access, Alloc, Allreduce, Attr, Body, Expr, Function, Reducer, Stmt, Store
 from irtool.ir.traverse import paths, replace, rewrite, uses, walk
 from irtool.passes.order import TooEarly, require_blocks_lowered, require_thread_reductions_lowered
 from irtool.passes.warps.allreduce import AllreduceBuilder
@@ -59,6 +58,9 @@ from irtool.passes.warps.hoisting import Hoister
 from irtool.passes.warps.participants import ParticipantFinder, Participants
 from irtool.reduction.reducers import plain_operators, plain_reducer
 from irtool.target.devices import Target, with_target
+
+if TYPE_CHECKING:
+    from irtool.analysis.warp_specialization import WarpPartitions
 
 
 def lower_thread_allreduce(
@@ -120,7 +122,9 @@ class _Lowering:
         return participants
 
     @cached_property
-    def partitions(self) -> WarpPartitions:
+    def partitions(self) -> "WarpPartitions":
+        from irtool.analysis.warp_specialization import WarpPartitions
+
         return WarpPartitions(self.kernel.body)
 
     def _is_for_first(self, stmt: Allreduce) -> bool:
@@ -132,9 +136,8 @@ class _Lowering:
             if not storages.isdisjoint(uses(reader)) and any(
                 load.buffer.storage in storages for load in sources(reader)
             ):
-                firsts = [build.binary("==", thread, 0) for thread in stmt.threads]
                 tests = conditions(above, reader)
-                if not all(any(same_expr(first, test) for test in tests) for first in firsts):
+                if not all(is_among(build.binary("==", thread, 0), tests) for thread in stmt.threads):
                     return False
         return True
 
@@ -146,8 +149,7 @@ class _Lowering:
         if not is_in_place:
             state = tuple(build.register(f"{a.buffer.name}_total", b.dtype) for a, b in zip(state, values, strict=True))
         builder = AllreduceBuilder(participants, reducer, state, self.analyzer, self.redux, span)
-        is_repeated = any(isinstance(outer, (For, While)) and not is_bound(outer) for outer in above)
-        code = builder.build(is_repeated, to_all=not self._is_for_first(stmt))
+        code = builder.build(any(map(is_serial_loop, above)), to_all=not self._is_for_first(stmt))
         self.setup += builder.setup
         self.convergent.update(each for each in code if participants.subset and waits(each) == "block")
 

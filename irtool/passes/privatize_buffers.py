@@ -33,15 +33,15 @@ each other.
 
 from itertools import groupby
 
-from irtool.analysis.accesses import MemoryAccess, collect_accesses
+from irtool.analysis.accesses import MemoryAccess, collect_accesses, viewed
+from irtool.analysis.barriers import has_protocol
 from irtool.analysis.control import controls
 from irtool.analysis.dependence import carriers
 from irtool.analysis.kernels import THREAD_AXES, Kernel, kernels
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.warp_specialization import has_protocol
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
-from irtool.ir.nodes import Alloc, Body, Buffer, Call, Const, Expr, Function, If, Stmt, Store, Var, View
+from irtool.ir.nodes import Alloc, Body, Buffer, Call, Const, Expr, Function, If, Stmt, Store, Var
 from irtool.ir.traverse import Substitution, expressions, reads_memory, replace, rewrite, substitute_body, walk
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
 from irtool.target.devices import Target
@@ -49,13 +49,12 @@ from irtool.target.devices import Target
 
 def privatize_buffers(function: Function, target: Target) -> Function:
     require_blocks_lowered(function)
-    statements = walk(function.body)
     shared = {
         stmt.buffer
-        for stmt in statements
+        for stmt in walk(function.body)
         if type(stmt) is Alloc and stmt.buffer.space == "shared" and not stmt.annotations
     }
-    shared -= {stmt.buffer.storage for stmt in statements if type(stmt) is View}
+    shared -= viewed(function.body)
     if not shared:
         return function
     found = kernels(function.body)

@@ -229,7 +229,7 @@ class _Scheduler:
         refs = self._analyzed(program, set()).refs
 
         def weight(loop: For) -> int:
-            return sum(2 + bool(each.stored_in) for each in refs if each.is_contiguous_in(loop.var))
+            return sum(2 + bool(each.stored_in) for each in refs if each.offset.start_along(loop.var))
 
         ordered = tuple(sorted(program.rows or program.inner_nest, key=weight))
         return replace(program, rows=ordered) if program.rows else replace(program, inner_nest=ordered)

@@ -22,18 +22,17 @@ It needs blocks to be lowered first, and finds more to do after flatten-buffers.
 
 from typing import Final
 
-from irtool.analysis.accesses import written
-from irtool.analysis.dependence import paired_with_first
-from irtool.analysis.effects import may_fault
+from irtool.analysis.accesses import collect_accesses, written
+from irtool.analysis.dependence import independent_loops
+from irtool.analysis.effects import declared_variables, may_fault
 from irtool.arith.linear import Linear
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
-from irtool.ir.equal import same_expr
 from irtool.ir.loops import is_normalized
 from irtool.ir.nodes import Access, Body, Call, Const, Expr, For, Function, If, Let, Stmt, Store, Var
 from irtool.ir.operation import operator
-from irtool.ir.traverse import map_body, reads_memory, replace, substitute, walk
+from irtool.ir.traverse import map_body, reads_memory, replace, substitute, uses, walk
 from irtool.ir.types import INT32
 from irtool.ops.undefined import without_undefined_stores
 from irtool.passes.order import require_blocks_lowered
@@ -86,7 +85,9 @@ class _Vectorizer:
         loop = self.loop
         if self.lanes not in _LANES or not is_normalized(loop):
             raise _Scalar
-        if not all(same_expr(a.access, b.access) for a, b in paired_with_first(loop.body, written(loop.body))):
+        analyzer, stored = self.analyzer, written(loop.body)
+        accesses = (each.with_wrapped_forms(analyzer) for each in collect_accesses((loop,), stored, analyzer))
+        if not independent_loops(analyzer, accesses, [self.var], uses(loop) - stored - declared_variables((loop,))):
             raise _Scalar
         match loop.body:
             case (If(test, body, ()) as branch,) if not all(map(self._is_uniform, build.clauses(test))):
@@ -183,8 +184,8 @@ class _Vectorizer:
         form = self.analyzer.wrapped_form(last)
         stride = form.terms.get(self.var, 0)
         is_linear = stride and not any(self._varies(each) for each in (*outer, *form.terms) if each is not self.var)
-        offset = self.analyzer.wrapped_form(self._at(flat_index(access), 0)).split(self.lanes)[1]
-        is_aligned = not offset.terms and not offset.constant and not access.buffer.strides
+        start = self.analyzer.wrapped_form(self._at(flat_index(access), 0))
+        is_aligned = start.alignment % self.lanes == 0 and not access.buffer.strides
         if is_linear and (is_aligned or stride != 1 or access.buffer.space == "local"):
             lanes = build.ramp(self.spelling.index(self._at(last, 0)), Const(stride, INT32), self.lanes)
             return Access(access.buffer, (*outer, lanes), access.span)

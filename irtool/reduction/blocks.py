@@ -5,7 +5,8 @@ from functools import cached_property
 
 from irtool.analysis.accesses import reads_local, written
 from irtool.analysis.control import controls
-from irtool.analysis.kernels import THREAD_AXES, is_bound
+from irtool.analysis.effects import targets_in
+from irtool.analysis.kernels import THREAD_AXES, is_bound, is_serial_loop
 from irtool.analysis.uniformity import Uniformity
 from irtool.arith.simplifier import Simplifier
 from irtool.diagnostics import Diagnostic
@@ -25,9 +26,8 @@ from irtool.ir.nodes import (
     Store,
     Symbols,
     Var,
-    While,
 )
-from irtool.ir.traverse import children, loads, reads_memory, substitute, targets, uses, walk
+from irtool.ir.traverse import children, loads, reads_memory, substitute, uses, walk
 
 
 class Reduction:
@@ -72,7 +72,7 @@ class Reduction:
 
     def _require_pure_axes(self) -> None:
         """Refuse axes that the loops reach only through memory, which hides which loops are reduced."""
-        serial = [loop for loop in self.above if isinstance(loop, (For, While)) and not is_bound(loop)]
+        serial = list(filter(is_serial_loop, self.above))
         for axis in (*self.reduce_axes, *self.spatial_axes):
             value, repeated = self.values[axis.var], serial[:1] if axis.kind == "reduce" else [self.outermost]
             if reads_memory(value) and (reads_local(value) or written(tuple(repeated)) & value.uses):
@@ -110,7 +110,7 @@ class Reduction:
 
     @cached_property
     def targets(self) -> list[Access]:
-        return [target for stmt in walk(self.flat_block.body) for target in targets(stmt)]
+        return targets_in(walk(self.flat_block.body))
 
     @property
     def crosses_threads(self) -> bool:

@@ -13,9 +13,7 @@ from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.nodes import Block, Call, Expr, Reducer, Var
 from irtool.ir.traverse import replace
 from irtool.ops.arithmetic import combiner, identity_of
-from irtool.reduction.merges import as_merge
 from irtool.reduction.reducers import Fold, plain_reducer, tupled
-from irtool.reduction.selection import as_selection
 from irtool.reduction.symbolic_update import SymbolicUpdate, refusal
 
 
@@ -41,13 +39,19 @@ def recognise(
         fold = Fold(
             tuple(symbolic.targets[at] for at in group), reducer, (), condition, tuple(initial[at] for at in group)
         )
-        found = special(fold) or _as_operator(fold)
-        if not (found := found or as_selection(fold, position, is_declared) or as_merge(fold, is_declared)):
+        if not (found := special(fold) or _as_operator(fold) or _as_rarer_form(fold, position, is_declared)):
             raise refusal(
                 block, "its update is not an associative and commutative combiner, by any form that irtool knows"
             )
         folds.append(found)
     return tupled(folds)
+
+
+def _as_rarer_form(fold: Fold, position: Expr, is_declared: bool) -> Fold | None:
+    from irtool.reduction.merges import as_merge
+    from irtool.reduction.selection import as_selection
+
+    return as_selection(fold, position, is_declared) or as_merge(fold, is_declared)
 
 
 def _independent_groups(updates: list[Expr], state: list[Var]) -> list[list[int]]:

@@ -12,7 +12,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from irtool.arith.evaluate import NotEvaluable, tabulate
 from irtool.ir import build
-from irtool.ir.equal import abstracted, same_expr
+from irtool.ir.equal import abstracted, is_among, same_expr
 from irtool.ir.nodes import Call, Const, Expr, Var
 from irtool.ir.traverse import has_warp_call, map_operands, operands, replace, substitute
 from irtool.ir.types import BOOL
@@ -112,7 +112,7 @@ class _Update:
         return abstracted(offered, [(operand, old) for old, operand in self.operands.items() if operand.uses])
 
     def _key_number(self, key: Expr) -> int:
-        if not any(same_expr(key, known) for known in self.keys):
+        if not is_among(key, self.keys):
             if not key.uses or not key.uses <= set(self.state) or has_warp_call(key) or len(self.keys) == _MAX_KEYS:
                 raise _NotSelection
             self.keys.append(key)

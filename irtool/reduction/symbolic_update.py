@@ -5,7 +5,7 @@ from typing import Final
 from irtool.analysis.dependence import may_overlap
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.equal import same_expr
+from irtool.ir.equal import is_among, same_expr
 from irtool.ir.nodes import Access, Block, Body, Expr, If, Let, Store, Var
 from irtool.ir.traverse import is_larger, map_operands, substitute
 from irtool.reduction.reducers import fresh_fields
@@ -44,7 +44,7 @@ class SymbolicUpdate:
             elif isinstance(stmt, If):
                 self._find_targets(stmt.body + stmt.orelse, lets)
             elif isinstance(stmt, Store) and isinstance(target := substitute(stmt.target, lets), Access):
-                self.targets += [] if any(same_expr(target, known) for known in self.targets) else [target]
+                self.targets += [] if is_among(target, self.targets) else [target]
 
     def _field(self, access: Access) -> int | None:
         for at, target in enumerate(self.targets):

@@ -149,6 +149,10 @@ def test_a_strided_local_buffer_shrinks_to_its_own_elements():
         ("B[tx * 4 + v + 1] = A[tx]", [1]),
         ("B[tx] = B[tx] + A[tx * 4 + v]", [1]),
         ("B[tx * 4 + v] = B[tx * 4] + 1", [1]),
+        ("B[tx % 4 * 8 + v] = B[tx % 4 * 8 + 4 + v]", [4]),
+        ("if tx == 0:\n    B[v + 4] = B[v + 3] + 1", [1]),
+        ("if tx == 0:\n    B[v + 4] = 1\n    A[v] = B[v + 5]", [1, 1]),
+        ('if tx == 0:\n    B[T.Cast("int32", A[0] * A[0]) % 8 * 4 + v] = 1', [4]),
     ],
 )
 def test_vectors_are_used_where_they_are_aligned_and_independent(statement, lanes):

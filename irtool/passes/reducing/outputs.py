@@ -11,7 +11,7 @@ from itertools import product, starmap
 from irtool.analysis.accesses import MemoryAccess, reads_local, written
 from irtool.analysis.control import conditions, controls
 from irtool.analysis.dependence import carriers, may_overlap
-from irtool.analysis.effects import sources
+from irtool.analysis.effects import sources, targets_in
 from irtool.analysis.kernels import is_bound
 from irtool.analysis.thread_groups import digit_of
 from irtool.arith.regions import find_region
@@ -27,7 +27,6 @@ from irtool.ir.traverse import (
     replace,
     substitute,
     substitute_body,
-    targets,
     uses,
     walk,
 )
@@ -148,9 +147,9 @@ class Outputs:
         block = self.reduction.flat_block
         pairs = zip(self.path, (*self.path[1:], self.reduction.block), strict=False)
         others = walk(child for parent, on_path in pairs for child in children(parent) if child is not on_path)
-        outputs = [target for stmt in walk(block.init + block.body) for target in targets(stmt)]
+        outputs = targets_in(walk(block.init + block.body))
         tests = controls((*self.path, block))
-        foreign_stores = [target for stmt in others for target in targets(stmt)]
+        foreign_stores = targets_in(others)
         foreign = [*foreign_stores, *loads(*tests), *(load for stmt in others for load in sources(stmt))]
         needed = loads(*map(self._inlined, (*needs, *outputs)))
         allocated = {stmt.buffer for stmt in (*others, *block.buffers) if isinstance(stmt, Alloc)}

@@ -8,7 +8,7 @@ from irtool.ir import build
 from irtool.ir.addressing import ALIGNMENT, footprint
 from irtool.ir.nodes import For
 from irtool.ir.types import ceil_div
-from irtool.passes.scheduling.row_accesses import AnalyzedProgram, divisor_of
+from irtool.passes.scheduling.row_accesses import AnalyzedProgram
 from irtool.passes.scheduling.row_programs import count_of
 from irtool.target.devices import MAX_THREADS, Target
 
@@ -109,26 +109,26 @@ class LaunchHeuristic:
         self.lanes, self.shift = self._vectors(program.rows[-1] if self.is_across else program.inner_nest[-1])
 
     def _goes_across(self) -> bool:
-        if any(each.is_contiguous_in(self.program.rows[-1].var) for each in self.main):
+        if any(each.offset.start_along(self.program.rows[-1].var) for each in self.main):
             return True
         last = self.program.inner_nest[-1]
         is_long = (build.int_value(last.stop) or _UNKNOWN) >= _MIN_ITERATIONS
-        if any(each.base or (is_long and each.is_contiguous_in(last.var)) for each in self.main):
+        if any(each.base or (is_long and each.offset.start_along(last.var)) for each in self.main):
             return False
         return (self.length or _UNKNOWN) < 2 * _LEAST_SHIFTED
 
     def _vectors(self, loop: For) -> tuple[int, Linear | None]:
         """Return the lanes that fill the widest load, as far as they can be aligned, and the shift that this takes."""
-        near = [each for each in self.main if each.is_contiguous_in(loop.var) and each.has_sure_start]
+        near = {each: at for each in self.main if (at := each.offset.start_along(loop.var)) and each.has_sure_start}
         if not near:
             return 1, None
         first = min(near, key=lambda each: (each.base is None, each.access.dtype.bytes))
         lanes = self.options.vector or ALIGNMENT // first.access.dtype.bytes
         if self.is_across or first.base is None:
-            return gcd(lanes, first.alignment(loop.var), build.int_value(loop.stop) or 1), None
+            return gcd(lanes, near[first].alignment, build.int_value(loop.stop) or 1), None
         if (self.length or _UNKNOWN) < _LEAST_SHIFTED:
-            lanes = gcd(lanes, divisor_of(first.base))
-        return lanes, first.base if divisor_of(first.base) % lanes else None
+            lanes = gcd(lanes, first.base.alignment)
+        return lanes, first.base if first.base.alignment % lanes else None
 
     def bounds(self, lean: "LaunchHeuristic") -> list[int]:
         """A symbolic length gets a kernel for each of these, and one for any length. The host picks the first that fits.

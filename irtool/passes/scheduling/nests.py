@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Set
 from typing import Final
 
-from irtool.analysis.accesses import collect_accesses, written
+from irtool.analysis.accesses import allocated, collect_accesses, viewed, written
 from irtool.analysis.dependence import independent_loops
 from irtool.analysis.effects import sources
 from irtool.arith.simplifier import Simplifier
@@ -12,7 +12,7 @@ from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
 from irtool.ir.loops import LoopNest, enclose, extent_of, is_normalized, rectangular_nest
-from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var, View
+from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Function, Let, Stmt, Store, Var
 from irtool.ir.traverse import body_uses, replace, rewrite_accesses, substitute_body, uses, walk
 
 _MAX_LOCAL: Final = 1024  # elements that a thread keeps for a row
@@ -39,7 +39,7 @@ class NestAnalysis:
         self.analyzer = Simplifier(function)
         self.fixed: set[object] = set(function.scalars)
         self.inputs = set(function.buffer_params) - written(function.body)
-        self.viewed = {stmt.buffer.storage for stmt in walk(function.body) if isinstance(stmt, View)}
+        self.viewed = viewed(function.body)
         self.body = self._with_temporaries_inside(function.body)
         for stmt in self.body:
             if isinstance(stmt, Let):
@@ -68,7 +68,7 @@ class NestAnalysis:
         if not isinstance(stmt, For) or not stmt.stop.uses <= self.fixed:
             return LoopNest((), (stmt,))
         loops, body = rectangular_nest(stmt)
-        own = [each.buffer for each in walk(body) if isinstance(each, Alloc)]
+        own = allocated(body)
         deeper = set(own) - {each.buffer for each in body if isinstance(each, Alloc)}
         if any(_size_of(each) is None for each in deeper) or any(each in self.viewed for each in own):
             return LoopNest((), (stmt,))
@@ -82,7 +82,7 @@ class NestAnalysis:
 
     def independent(self, nest: LoopNest, around: tuple[For, ...] = ()) -> set[Var]:
         """Return the variables of the loops that carry no dependence."""
-        own = {stmt.buffer for stmt in walk(nest.body) if isinstance(stmt, Alloc)}
+        own = set(allocated(nest.body))
         refs = collect_accesses(enclose(around, nest.statements), written(nest.body) - own, self.analyzer)
         fixed = self.fixed | {loop.var for loop in around}
         return independent_loops(self.analyzer, refs, [loop.var for loop in nest.loops], fixed)

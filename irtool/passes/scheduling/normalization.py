@@ -3,11 +3,11 @@
 from typing import Final
 
 from irtool.analysis.accesses import written
-from irtool.analysis.effects import sources
+from irtool.analysis.effects import sources, targets_in
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
-from irtool.ir.equal import same_expr
+from irtool.ir.equal import is_among, same_expr
 from irtool.ir.loops import enclose, extent_of, rectangular_nest, trip_count
 from irtool.ir.nodes import (
     NOTHING,
@@ -38,7 +38,6 @@ from irtool.ir.traverse import (
     substitute,
     substitute_body,
     substitute_in,
-    targets,
     uses,
     walk,
 )
@@ -81,15 +80,13 @@ def _outputs_first(stmt: Stmt, sizes: Symbols) -> Body | None:
     )
     values: Substitution = {axis.var: build.cast(axis.value, axis.var.dtype) for axis in block.axes}
     init, body = substitute_body(block.init, values), substitute_body(block.body, values)
-    own = [target for each in walk(body) for target in targets(each)]
+    own = targets_in(walk(body))
     accesses = [access for each in walk(init + body) for access in sources(each)]
     # If a loop starts at a variable, an outer one may be part of the reduction.
     is_whole = reduced <= {loop.var for loop in nest} <= reduced | kept and not any(loop.start.uses for loop in nest)
     may_skip_init = any(_may_be_empty(loop, sizes) for loop in nest if loop.var in reduced)
     has_own_outputs = all(kept <= set(map(_uncast, each.indices)) and not reduced & each.uses for each in own)
-    reads_other_outputs = any(
-        a.buffer.storage is b.buffer.storage and not any(same_expr(a, c) for c in own) for a in accesses for b in own
-    )
+    reads_other_outputs = any(each.buffer.storage in written(body) and not is_among(each, own) for each in accesses)
     if reduced & kept or not is_whole or may_skip_init or not has_own_outputs or reads_other_outputs:
         return None
     if any(reduced & uses(each) for each in init) or any(isinstance(each, Block) for each in walk(body)):
@@ -191,7 +188,7 @@ def _running_sum(first: Stmt, loop: Stmt, analyzer: Simplifier) -> Body | None:
                         build.cast(first.value, total.dtype),
                     )
                 count = analyzer.index(build.add(loop.stop, 1))
-                if not any(same_expr(count, size) for size in target.buffer.shape):  # which has room for the first
+                if not is_among(count, target.buffer.shape):  # which has room for the first
                     count = analyzer.index(build.add(extent_of(loop), 1))
                 sums = build.loop(ahead, count, iteration, loop.span)
                 return Alloc(total.buffer, first.span), Store(total, initial, first.span), sums

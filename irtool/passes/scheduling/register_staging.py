@@ -7,7 +7,7 @@ from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, Store
 from irtool.ir.traverse import body_uses, rewrite_accesses
 from irtool.ir.types import INT32, INT64
-from irtool.passes.scheduling.row_accesses import AnalyzedProgram, RowAccess, divisor_of
+from irtool.passes.scheduling.row_accesses import AnalyzedProgram, RowAccess
 from irtool.passes.scheduling.thread_mapping import Segment, ThreadMapping
 
 
@@ -66,7 +66,7 @@ class RegisterStaging:
     def _in_memory(self, ref: RowAccess) -> Access:
         """Spell the element so that its alignment shows."""
         mapping, config, buffer = self.mapping, self.mapping.config, ref.access.buffer
-        is_shifted = bool(config.shift and ref.base and divisor_of(ref.base.plus(config.shift, -1)) % config.lanes == 0)
+        is_shifted = bool(config.shift and ref.base and ref.base.plus(config.shift, -1).alignment % config.lanes == 0)
         if ref.base is None or config.is_across or self.segment is not mapping.main or not (is_shifted or self.is_flat):
             return ref.access
         if buffer not in self.views:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from itertools import groupby, takewhile
-from math import gcd
 from typing import Final, NamedTuple
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses, written
@@ -12,7 +11,7 @@ from irtool.arith.regions import in_bounds
 from irtool.arith.simplifier import Simplifier
 from irtool.ir import build
 from irtool.ir.addressing import flat_index
-from irtool.ir.equal import same_expr
+from irtool.ir.equal import is_among, same_expr
 from irtool.ir.nodes import Access, Body, Buffer, Evaluate, Expr, If, Let, Stmt, Store, Var, node
 from irtool.ir.traverse import expressions, is_larger, loads, replace, rewrite_accesses, substitute, walk
 from irtool.ir.types import INT64
@@ -51,14 +50,6 @@ class RowAccess:
         """Whether a row may work out where it starts, even if its guard never holds."""
         return self.guard is build.TRUE or not any(map(may_fault, self.offset.terms))
 
-    def is_contiguous_in(self, var: Var) -> bool:
-        """Tell whether a loop goes through neighbouring elements."""
-        return var not in self.offset.plus(Linear({var: 1}), -1).uses()
-
-    def alignment(self, var: Var) -> int:
-        """Return what the offset at a loop's first iteration is a multiple of."""
-        return divisor_of(self.offset.plus(Linear({var: 1}), -1))
-
 
 class AnalyzedProgram(NamedTuple):
     """A row program with its accesses. Nothing else uses the `private` buffers."""
@@ -67,10 +58,6 @@ class AnalyzedProgram(NamedTuple):
     refs: list[RowAccess]
     private: Set[Buffer]
     analyzer: Simplifier
-
-
-def divisor_of(form: Linear) -> int:
-    return gcd(1 << 30, form.constant, *form.terms.values())
 
 
 def find_row_accesses(program: RowProgram, analyzer: Simplifier, fixed: Set[object]) -> list[RowAccess]:
@@ -119,7 +106,7 @@ def find_row_accesses(program: RowProgram, analyzer: Simplifier, fixed: Set[obje
         replace(each, guard=guards[each])
         for each in found
         if each.access.buffer.storage not in irregular & stored
-        and (guards[each] is build.TRUE or not any(same_expr(each.access, other) for other in unstaged))
+        and (guards[each] is build.TRUE or not is_among(each.access, unstaged))
     ]
 
 

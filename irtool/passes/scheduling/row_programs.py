@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence, Set
 from contextlib import suppress
 from typing import TypeAlias
 
-from irtool.analysis.accesses import read, written
+from irtool.analysis.accesses import allocated, read, written
 from irtool.analysis.dependence import may_overlap
 from irtool.analysis.effects import sources, unguarded_loads
 from irtool.arith.analyzer import INDEX_TYPES
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.equal import same_expr, same_exprs
+from irtool.ir.equal import is_among, same_expr, same_exprs
 from irtool.ir.loops import LoopNest, extent_of, fused_index, is_normalized, rectangular_nest
 from irtool.ir.nodes import Access, Alloc, Block, Body, Buffer, Evaluate, Expr, For, If, Let, Stmt, Store, Var, node
 from irtool.ir.traverse import (
@@ -196,8 +196,7 @@ class _Recognizer:
 
     def _in_registers(self, body: Body) -> tuple[Body, Body]:
         """Return the body, after the loads of what registers start from, and the stores of their results."""
-        inner = {stmt.buffer for stmt in walk(body) if isinstance(stmt, Alloc)}
-        stored, cells = written(body) - {*self.registers, *inner}, list[tuple[Access, Access]]()
+        stored, cells = written(body) - {*self.registers, *allocated(body)}, list[tuple[Access, Access]]()
         first: dict[Buffer, Access] = {}
         loads, results = list[Stmt](), list[Stmt]()
         for top in body:
@@ -237,7 +236,7 @@ class _Recognizer:
     def _is_read(self, access: Access, stmt: Stmt, top: Stmt) -> bool:
         """Tell whether every row or iteration reads an element. Otherwise it may be unwritten, or out of bounds."""
         is_sure = stmt is top or (isinstance(top, For) and stmt in top.body)
-        return is_sure and not composite_call(stmt) and any(same_expr(access, each) for each in unguarded_loads(stmt))
+        return is_sure and not composite_call(stmt) and is_among(access, unguarded_loads(stmt))
 
     def _is_used(self, access: Access, first: Stmt, body: Body) -> Expr:
         """Return the test that a row touches an element, which an empty row does not."""
@@ -245,7 +244,7 @@ class _Recognizer:
         others = [stmt for stmt in body if not isinstance(stmt, For) and access.buffer in uses(stmt)]
         if not others or build.int_value(test):
             return test
-        if others[0].BODIES or not any(same_expr(access, each) for each in unguarded_loads(others[0])):
+        if others[0].BODIES or not is_among(access, unguarded_loads(others[0])):
             raise NotRowProgram
         return build.TRUE
 

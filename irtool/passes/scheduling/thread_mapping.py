@@ -16,7 +16,6 @@ from irtool.ir.nodes import SELF_SYNCHRONIZED, Attr, Body, Expr, For, LoopKind, 
 from irtool.ir.traverse import Substitution, replace, substitute, substituted
 from irtool.ir.types import INT32, INT64, ceil_div
 from irtool.passes.scheduling.launch_config import LaunchConfig
-from irtool.passes.scheduling.row_accesses import divisor_of
 from irtool.passes.scheduling.row_programs import RowProgram, count_of
 from irtool.passes.statements import emit_let
 
@@ -143,7 +142,7 @@ class ThreadMapping:
             length = build.binary("max", length, 0)
             length = self._let("length", build.cast(length, INT32) if config.bound else length)
         head: Expr = build.ZERO
-        alignment = gcd(config.along, divisor_of(config.shift)) if config.shift else config.along
+        alignment = gcd(config.along, config.shift.alignment) if config.shift else config.along
         if config.shift:
             head = build.cast(build.binary("%", analyzer.expr(config.shift.times(-1), INT64), config.along), INT32)
             if may_fault(head):

@@ -5,9 +5,9 @@ from math import prod
 from typing import Final
 
 from irtool.analysis.accesses import is_fragment, is_private, written
+from irtool.analysis.barriers import has_protocol
 from irtool.analysis.effects import accesses_in
 from irtool.analysis.thread_groups import Digit
-from irtool.analysis.warp_specialization import has_protocol
 from irtool.ir import build
 from irtool.ir.addressing import is_slice, strides_of
 from irtool.ir.loops import LoopNest, enclose, is_normalized, parallel_nest

@@ -8,10 +8,10 @@ vote: once for a `for`, and in each iteration of a `while`.
 from collections.abc import Sequence, Set
 from typing import Final
 
+from irtool.analysis.barriers import has_own_barriers
 from irtool.analysis.effects import tests_of, waits
 from irtool.analysis.kernels import THREAD_AXES, is_bound, outer_threads
 from irtool.analysis.uniformity import Uniformity
-from irtool.analysis.warp_specialization import has_own_barriers
 from irtool.arith.analyzer import INDEX_TYPES
 from irtool.arith.linear import Linear, number
 from irtool.arith.regions import in_bounds
@@ -23,7 +23,6 @@ from irtool.ir.traverse import loads, map_body, map_parts, reads_memory, replace
 from irtool.ir.types import BOOL, INT32, INT64
 from irtool.passes.order import TooEarly
 from irtool.passes.statements import emit_let
-from irtool.passes.warps.votes import block_maximum
 
 _MAX_IDLE_ITERATIONS: Final = 1 << 20
 
@@ -125,6 +124,8 @@ class Hoister:
         return self._voting_for(loop) if isinstance(loop, For) else self._voting_while(loop)
 
     def _vote(self, name: str, value: Expr, span: Span | None) -> tuple[Body, Var]:
+        from irtool.passes.warps.votes import block_maximum
+
         body, ballot, result = block_maximum(name, value, self._voters or (), span)
         self.convergent.update(stmt for stmt in body if stmt is not ballot)
         return body, result

@@ -1,9 +1,11 @@
 """Finds the threads that take part in an allreduce, and whether it must be hoisted out of its branch."""
 
+from __future__ import annotations
+
 from dataclasses import field
 from math import prod
+from typing import TYPE_CHECKING
 
-from irtool.analysis.active_threads import ActiveThreads, ThreadSet
 from irtool.analysis.control import conditions, controls
 from irtool.analysis.kernels import THREAD_AXES, Kernel
 from irtool.analysis.thread_groups import ThreadGroup, allreduce_group, group_in_part, no_digits
@@ -15,6 +17,9 @@ from irtool.ir.nodes import Allreduce, Body, Call, Const, Expr, For, Stmt, Var, 
 from irtool.ir.types import INT32
 from irtool.ops.barrier import BLOCK_BARRIER
 from irtool.target.devices import MAX_THREADS
+
+if TYPE_CHECKING:
+    from irtool.analysis.active_threads import ThreadSet
 
 
 @node
@@ -74,6 +79,8 @@ class ParticipantFinder:
 
     def _whole_warps(self) -> Participants | None:
         """Return the participants in a branch that a range of warps takes."""
+        from irtool.analysis.active_threads import ActiveThreads
+
         if any(build.int_value(extent) is None for extent in self.extents.values()):
             return None
         active = ActiveThreads(self.kernel.body).of(self.stmt, self.above)
