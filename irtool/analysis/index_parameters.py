@@ -7,11 +7,28 @@ from typing import NamedTuple
 from irtool.analysis.effects import accesses_in, inputs, tests_of
 from irtool.ir import build
 from irtool.ir.equal import same_expr
-from irtool.ir.nodes import Access, Axis, Body, Buffer, Call, Const, Expr, For, Function, Intrinsic, Let, Store, Var
+from irtool.ir.nodes import (
+    Access,
+    Axis,
+    Body,
+    Buffer,
+    Call,
+    Const,
+    Expr,
+    For,
+    Function,
+    Intrinsic,
+    Let,
+    Stmt,
+    Store,
+    Var,
+)
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import loads, operands, paths, targets, walk
+from irtool.ops.async_copy import AsyncCopy
 from irtool.ops.atomic import AtomicOp
 from irtool.ops.composite import is_composite
+from irtool.ops.pointer import PointerOp, pointer_of
 from irtool.ops.tile import COPY
 
 _Scales = dict[Buffer, float]
@@ -48,7 +65,8 @@ def _scales(expr: Expr, carried: dict[Var | Buffer, _Scales]) -> _Scales:
             factor = 1 << min(amount, 32) if expr.op == ">>" else amount
             return {param: scale * factor for param, scale in found.items()}
         case Call("*", (Const(by), _) | (_, Const(by))) if expr.dtype.is_int and by > 0:
-            return {param: max(1, scale / by) for param, scale in found.items()}
+            least = 0 if by < 1 << 16 else 1  # a larger factor may be a hash's, which wraps
+            return {param: max(least if param.dtype.is_int else 1, scale / by) for param, scale in found.items()}
         case Call("%" | "truncmod" | "&", (_, by)) if not _scales(by, carried):
             return dict.fromkeys(found, inf)
         case Call("min" | "max"):  # a float that is clamped is data, and may be anything
@@ -70,6 +88,9 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
         elif isinstance(stmt, Intrinsic) and stmt.op is COPY:
             holder = stmt.target.buffer.storage
             carried[holder] = _merged(carried.get(holder, {}), params_in(stmt.source))
+        elif is_op(stmt, AsyncCopy):
+            holder, source = (stmt.op.buffer(stmt, name).storage for name in ("dst", "src"))
+            carried[holder] = _merged(carried.get(holder, {}), carried.get(source, {}))
         elif is_op(stmt, AtomicOp):  # a counter's old value may be an index
             for old in stmt.targets[1:]:
                 carried[old.buffer.storage] = _merged(carried.get(old.buffer.storage, {}), params_in(stmt.target))
@@ -78,10 +99,12 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
     loops = [stmt for stmt in statements if isinstance(stmt, For)]
     extents: dict[Buffer, list[Expr]] = {param: [] for loop in loops for param in carried[loop.var]}
     wrapped: dict[Buffer, list[Expr]] = {}
-    for access in accesses_in(statements):
+    for access in *accesses_in(statements), *_pointed_at(statements):
         for index, extent in zip(access.indices, access.buffer.shape, strict=True):
             for param, scale in params_in(index).items():
-                if scale < 1 << 16:
+                if scale < 1:
+                    extents.setdefault(param, []).append(build.binary("//", extent, round(1 / scale)))
+                elif scale < 1 << 16:
                     extents.setdefault(param, []).append(build.mul(extent, int(scale)))
                 elif param.dtype.is_int:
                     wrapped.setdefault(param, []).append(extent)
@@ -93,6 +116,15 @@ def index_params(function: Function) -> dict[Buffer, IndexUse]:
         param: IndexUse(bounds, param in starts, param in scattering, param in accumulating)
         for param, bounds in (wrapped | extents).items()
     }
+
+
+def _pointed_at(statements: Iterable[Stmt]) -> list[Access]:
+    return [
+        pointer_of(stmt.op.arg(stmt, name)).plus(stmt.op.offset(stmt, name)).element()
+        for stmt in statements
+        if is_op(stmt, PointerOp)
+        for name in stmt.op.pointers
+    ]
 
 
 def _row_pointers(accesses: Iterable[Access]) -> set[Buffer]:
