@@ -10,10 +10,10 @@ from irtool.check.dumps import Version
 from irtool.diagnostics import Diagnostic, Source
 from irtool.ir import build
 from irtool.ir.addressing import footprint
-from irtool.ir.nodes import Block, Body, Call, Expr, Function, Stmt, View
+from irtool.ir.nodes import Alloc, Block, Body, Call, Expr, Function, Stmt, View
 from irtool.ir.traverse import (
     Substitution,
-    expressions,
+    body_uses,
     map_body,
     map_operands,
     map_parts,
@@ -33,7 +33,8 @@ INPUT: Final = "input"
 LOWERED: Final = "lowering"
 """The name of the one stage that is all of another compiler's work."""
 _ADDS_GUARDS: Final = "LegalizeSafeMemoryAccess"
-_MALFORMED: Final = re.compile(r"^unknown name `\w+`$| is not defined here$| is used after |^a named barrier ")
+_UNDEFINED: Final = re.compile(r"^unknown name `\w+`$| is not defined here$")
+_IMPOSSIBLE: Final = re.compile(r" is used after its memory is freed$|^a named barrier ")
 _ADDS_BARRIERS: Final = re.compile("thread_?sync|insert-barriers", re.IGNORECASE)
 
 
@@ -104,26 +105,34 @@ def _with_lazy_selects(function: Function) -> Function:
     return replace(function, body=inside(function.body))
 
 
-def _without_free_hints(function: Function) -> Function:
-    """A block's `T.reads` may name a let that is only defined inside it, and so reads as a size that nothing gives."""
-    free = set(function.sizes).difference(*(size.uses for param in function.buffer_params for size in param.layout))
+def _without_hints(function: Function) -> Function:
+    """A block's `T.reads` may name a let that is only defined inside it, or a buffer that is gone."""
 
     def change(stmt: Stmt) -> Body | None:
-        if not isinstance(stmt, Block) or all(free.isdisjoint(each.uses) for each in expressions(stmt)):
+        if not isinstance(stmt, Block):
             return None
         return (map_parts(without_hints(stmt), None, lambda body: rewrite(body, change)),)
 
-    return replace(function, body=rewrite(function.body, change)) if free else function
+    used = body_uses(body := rewrite(function.body, change))
+    if body is not function.body:
+        body = rewrite(body, lambda stmt: () if isinstance(stmt, Alloc) and stmt.buffer not in used else None)
+    return replace(function, body=body)
 
 
-def _is_the_compilers(fault: Diagnostic) -> bool:
-    """A compiler checks types as it builds its IR, so what else keeps irtool from reading a dump is irtool's gap."""
+def _is_the_compilers(fault: Diagnostic, source: Source | None) -> bool:
+    """Tell whether what keeps a dump from being read is its compiler's mistake, and not a gap in irtool.
+
+    A compiler checks types as it builds its IR, and TVM's printer declares every name that it uses, if not in order.
+    """
     return isinstance(fault, WrongCall) or all(
-        each.code == "out-of-bounds" or _MALFORMED.search(each.message) for each in (fault, *fault.others)
+        each.code == "out-of-bounds"
+        or _IMPOSSIBLE.search(each.message)
+        or (_UNDEFINED.search(each.message) and not _is_printed(source))
+        for each in (fault, *fault.others)
     )
 
 
-def is_printed(source: Source | None) -> bool:
+def _is_printed(source: Source | None) -> bool:
     """Tell whether a text starts as TVM's printer starts it."""
     return bool(source and source.text.lstrip().startswith(("# from tvm.script import", "# from typing import")))
 
@@ -137,14 +146,14 @@ def dumped_stages(versions: Sequence[Version]) -> list[Stage]:
     @cache
     def as_compiled(function: Function, has_its_guards: bool) -> Function:
         function = as_legalized(function) if has_its_guards else function
-        function = _without_free_hints(function if function is versions[0].function else _with_whole_views(function))
+        function = _without_hints(function if function is versions[0].function else _with_whole_views(function))
         return _with_lazy_selects(function) if is_tvm else function
 
     guarded = next((at for at, each in enumerate(versions) if _ADDS_GUARDS in each.title), len(versions))
     for at, (title, function, source) in enumerate(versions):
         if isinstance(function, Diagnostic):
             is_gap = function.code == "unsupported" or (
-                (is_folder or is_printed(source)) and not _is_the_compilers(function)
+                (is_folder or _is_printed(source)) and not _is_the_compilers(function, source)
             )
             for each in (function, *function.others) if is_gap else ():
                 each.code = "unsupported"

@@ -100,6 +100,8 @@ class Memory:
         """Tell which stores of some data would change what memory holds."""
         held = self.load(elements, dtype)
         changes: Array = bits_of(held) != bits_of(data.astype(held.dtype, copy=False))
+        if held.dtype.kind == "f":
+            changes &= (held == held) | (data == data)
         poison = self.poison_at(elements, dtype)
         return changes if poison is None else changes | (poison != 0)
 

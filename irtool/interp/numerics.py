@@ -49,6 +49,11 @@ def bits_of(values: Array) -> Array:
     return values.view(f"u{values.itemsize}")
 
 
+def value_bits(values: Array) -> Array:
+    """Return bits that are equal where values are the same. All NaNs are, since a GPU's arithmetic gives only one."""
+    return bits_of(np.where(values == values, values, values.dtype.type("nan")) if values.dtype.kind == "f" else values)
+
+
 def from_scalar(value: float, dtype: DType) -> Array:
     return convert(np.array([value], float if dtype.is_float else register_type(dtype)), dtype)
 

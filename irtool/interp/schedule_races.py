@@ -12,7 +12,7 @@ from irtool.analysis.kernels import Kernel
 from irtool.interp.accesses import Address
 from irtool.interp.findings import Findings
 from irtool.interp.memory import listed
-from irtool.interp.numerics import Array, bits_of
+from irtool.interp.numerics import Array, value_bits
 from irtool.interp.points import Points
 from irtool.interp.program import Program
 from irtool.interp.races import RaceDetector, Touch, agrees_with_last
@@ -58,7 +58,7 @@ class ScheduleRaces(RaceDetector):
 
     def store(self, address: Address, data: Array) -> None:
         if self._is_ordered(address):
-            places, bits = (each.ravel() for each in np.broadcast_arrays(listed(address.elements), bits_of(data)))
+            places, bits = (each.ravel() for each in np.broadcast_arrays(listed(address.elements), value_bits(data)))
             if agrees_with_last(places, bits).all():
                 return
         super().store(address, data)

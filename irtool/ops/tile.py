@@ -18,7 +18,7 @@ from irtool.ops.composite import COMPOSITES, Composite, empty_result
 _NEARNESS: Final = {"shared": 1, "local": 2}
 HINTS: Final = Hints(
     "coalesced_width disable_tma eviction_policy loop_layout batch nan_propagate prefer_instruction "
-    "parallel_loop_layout no_implicit_async_commit_wait"
+    "parallel_loop_layout no_implicit_async_commit_wait tl.pipeline_mbar_phase_expr"
 )
 SOURCE: Final = Operand("src", "region")
 DESTINATION: Final = Operand("dst", "region", "write")

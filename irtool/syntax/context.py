@@ -78,7 +78,7 @@ class Context:
             name: str = syntax.parts
             for prefix in self.prefixes:
                 if name.startswith(prefix):
-                    return name[len(prefix) :]
+                    return name[len(prefix) :].removeprefix("tirx.")
         return ""
 
     def mentions(self, name: str) -> bool:

@@ -24,6 +24,12 @@ def _has_data(call: Syntax) -> bool:
     return any(each.kind == "keyword" and each.parts[0] == "data" for each in call.parts[1])
 
 
+def _with_data(call: Syntax, name: str) -> Syntax:
+    given = [each for each in call.parts[1] if each.kind != "keyword" or each.parts[0] != "data"]
+    data = Syntax("keyword", call.span, ("data", Syntax("name", call.span, name)))
+    return call._replace(parts=(call.parts[0], [*given, data]))
+
+
 class FreeBuffers:
     def __init__(self, context: Context, lines: list[Syntax]) -> None:
         self._context, self._lines = context, lines
@@ -49,7 +55,9 @@ class FreeBuffers:
             return False
         elif name.parts not in self._allocated_later:
             return self._is_earlier(name, buffers.declaration(context, name.parts, call).buffer)
-        context.define(name, pointer := buffers.Pointer())
+        else:
+            self._views[pointer := buffers.Pointer()] = [(name, call)]
+        context.define(name, pointer)
         context.names[f"{name.parts}.data"] = pointer
         return True
 
@@ -77,9 +85,7 @@ class FreeBuffers:
         if owner and isinstance(known, Buffer):
             return buffers.declaration(self._context, name.parts, call)
         if owner and self._waiting:
-            data = Syntax("keyword", call.span, ("data", Syntax("name", call.span, owner)))
-            given = [data if each.kind == "keyword" and each.parts[0] == "data" else each for each in call.parts[1]]
-            call = call._replace(parts=(call.parts[0], given))
+            call = _with_data(call, owner)
         alloc = self._allocations[name.parts] = buffers.allocation(self._context, name.parts, call, of_block)
         return alloc
 
@@ -87,10 +93,10 @@ class FreeBuffers:
         """Declare the views that have waited for the buffer which has just been allocated."""
         context, made, waiting = self._context, list[Stmt](), self._views.get(self._waiting, ())
         for name, call in waiting:
-            context.define(Syntax("name", call.span, _owner(call)), buffer)
             context.names.pop(f"{name.parts}.data", None)
-            made.append(view := buffers.declaration(context, name.parts, call))
-            context.define(name, view.buffer)
+            if name.parts != buffer.name:
+                made.append(view := buffers.declaration(context, name.parts, _with_data(call, buffer.name)))
+                context.define(name, view.buffer)
         self._waiting = None
         return tuple(made)
 
