@@ -12,11 +12,23 @@ from irtool.syntax.context import Definitions, Surroundings
 from irtool.syntax.limits import MAX_NESTING
 from irtool.syntax.outline import Outline, Piece, constant, outline_script, verbatim
 from irtool.syntax.parser import parse
-from irtool.syntax.scopes import Binding, Definition, Place, Scopes, decorators_of, dotted_name, is_decorated
+from irtool.syntax.scopes import (
+    Binding,
+    Definition,
+    Place,
+    Scopes,
+    decorators_of,
+    dotted_name,
+    is_decorated,
+    members_in,
+    offset,
+)
 from irtool.syntax.tree import Syntax
 
 _WORD: Final = re.compile(r"[^\W\d]\w*")
 _AT: Final = re.compile(r"\s*@")
+_TILELANG: Final = ("Kernel", "ClusterKernel", "Tensor", "StridedTensor")
+_TVMSCRIPT: Final = ("block", "sblock", "launch_thread", "env_thread", "thread_binding", "match_buffer")
 _SAVE: Final = "save the kernel's `.script()` to a file"
 
 
@@ -72,8 +84,7 @@ class _File:
 
     def outline(self) -> Outline:
         kernels = self.scopes.kernels
-        pieces = list(map(self._piece, kernels))
-        outline = Outline(functions=dict(zip(_kernel_names(kernels), pieces, strict=True)))
+        outline = Outline(functions=self._pieces(dict(zip(_kernel_names(kernels), kernels, strict=True))))
         relax = [place for place in self.scopes.members if is_decorated(place.statement, "function")]
         classes = {place.scope for place in kernels or relax if place.scope.is_class}
         if len(classes) == 1:
@@ -90,6 +101,26 @@ class _File:
             if value := bindings[-1].value:
                 outline.keep(dotted_name(value), self._piece(bindings[-1].place).text, in_class=False)
         return outline
+
+    def _pieces(self, kernels: dict[str, Place]) -> dict[str, Piece]:
+        pieces = {name: self._piece(place) for name, place in kernels.items()}
+        typed = {
+            name: place.statement
+            for name, place in kernels.items()
+            if isinstance(place.statement, ast.FunctionDef) and self._is_tilelang(place.statement)
+        }
+        if not typed:
+            return pieces
+        from irtool.syntax.frontend.kernels import translated
+
+        return translated(self.source, self.scopes, self.definitions, typed, pieces)
+
+    def _is_tilelang(self, kernel: ast.FunctionDef) -> bool:
+        """Tell whether a kernel is in TileLang's own language, which only becomes TVMScript when it is printed."""
+        members = members_in(kernel)
+        if not (is_decorated(kernel, "prim_func") and members.isdisjoint(_TILELANG)):
+            return True
+        return ".Kernel(" in self.source.text and "tilelang" in self.source.text and members.isdisjoint(_TVMSCRIPT)
 
     def _piece(self, place: Place) -> Piece:
         statement = place.statement
@@ -178,11 +209,10 @@ class _File:
         return Diagnostic("type", message, span, also=also, help=advice)
 
     def _span(self, node: Any) -> Span:
-        """Return where a node starts. Python counts its columns in bytes."""
-        start = self.source.line_start(node.lineno - 1)
-        column = len(self.source.text[start : start + node.col_offset].encode()[: node.col_offset].decode())
-        word = _WORD.match(self.source.text, start + column)
-        return start + column, word.end() if word else start + column + 1
+        """Return the first word of a node."""
+        start = offset(self.source, node.lineno, node.col_offset)
+        word = _WORD.match(self.source.text, start)
+        return start, word.end() if word else start + 1
 
 
 def _operands(node: ast.AST) -> dict[str, None]:

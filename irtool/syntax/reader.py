@@ -1,7 +1,9 @@
 """Reads a file's functions as they are written, each when it is first asked for. Nothing in the text is executed."""
 
+import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
+from typing import Final
 
 from irtool.diagnostics import Diagnostic, Source, Span, UsageError, count, locate, located_in, suggest, together
 from irtool.ir.nodes import Attrs, Body, Buffer, Function, Module, Value, Var, Verbatim
@@ -16,6 +18,8 @@ from irtool.syntax.outline import Outline, callee, outline_script, verbatim
 from irtool.syntax.parameter_names import with_authors_names
 from irtool.syntax.statements import StatementReader, size_type
 from irtool.syntax.tree import Syntax
+
+_LAUNCH: Final = r"\n[ \t]+with \w+\.Kernel\("  # only TileLang's Python has it
 
 
 class Script:
@@ -75,7 +79,7 @@ def require_function(name: str, names: Collection[str]) -> str:
 def _outline(source: Source, definitions: Definitions) -> Outline:
     if len(source.text) > MAX_BYTES:
         raise Diagnostic("limit", f"{source.name} is longer than {MAX_BYTES >> 20} MB", None)
-    if source.name.endswith(".py"):
+    if source.name.endswith(".py") or (".Kernel(" in source.text and re.search(_LAUNCH, source.text)):
         from irtool.syntax.python import outline_python
 
         return outline_python(source, definitions)

@@ -9,8 +9,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Final, NamedTuple, TypeAlias
 
+from irtool.diagnostics import Source
+
 _DEFINITIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _END: Final = sys.maxsize  # the last line of a scope's own block, which the functions in it also see
+_EAGER: Final = ("T.ClusterKernel", "T.Tensor", "T.StridedTensor", "T.const")
 _PLAIN_CODE: Final = (ast.expr, ast.withitem, ast.arguments, ast.alias, ast.keyword, ast.pattern)
 
 
@@ -65,6 +68,30 @@ def is_decorated(node: ast.AST, name: str) -> bool:
     return any(dotted_name(each).rpartition(".")[2] == name for each in decorators_of(node))
 
 
+def members_in(node: ast.AST) -> set[str]:
+    """Return the names after the dots, in the likes of `T.copy`."""
+    return {
+        each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute) and isinstance(each.value, ast.Name)
+    }
+
+
+def is_kernel(node: ast.AST) -> bool:
+    """In TileLang's eager style, the function under `@tilelang.jit` is itself the kernel."""
+    if is_decorated(node, "prim_func"):
+        return True
+    is_eager = is_decorated(node, "jit") and not any(is_decorated(each, "prim_func") for each in ast.walk(node))
+    return is_eager and any(
+        dotted_name(each) in _EAGER or dotted_name(each).endswith(".Kernel") for each in ast.walk(node)
+    )
+
+
+def offset(source: Source, line: int, column: int) -> int:
+    """Return a place in a source's text, which has a line before the file's first. Python counts columns in bytes."""
+    start = source.line_start(line - 1)
+    before = source.text[start : start + column]
+    return start + (column if before.isascii() else len(before.encode()[:column].decode()))
+
+
 class Scopes:
     """Whatever may give a name another value counts against it, so a value that is found is the one Python has."""
 
@@ -72,7 +99,9 @@ class Scopes:
         self.kernels: list[Place] = []
         self.members: list[Place] = []
         """The other statements that stand directly in a class."""
-        self._shared: set[str] = set()  # by `global` or `nonlocal`
+        self.module = module
+        self.shared: set[str] = set()
+        """The names that a `global` or a `nonlocal` statement has."""
         self._mentioned: set[str] = set()  # outside kernels
         self.outermost = Scope()
         self._block(module.body, self.outermost, in_loop=False, is_whole=True)
@@ -81,7 +110,7 @@ class Scopes:
         last_line = _END if is_whole or not body else body[-1].end_lineno or 0
         for statement in body:
             place = Place(statement, scope, last_line, in_loop)
-            if is_decorated(statement, "prim_func") and isinstance(statement, ast.FunctionDef):
+            if isinstance(statement, ast.FunctionDef) and is_kernel(statement):
                 self.kernels.append(place)
                 self._bind(Binding(statement.name, statement, place))
                 continue
@@ -95,14 +124,14 @@ class Scopes:
         if isinstance(node, _DEFINITIONS):
             inner = Scope(place.scope, (*place.scope.path, node.name), isinstance(node, ast.ClassDef))
         if isinstance(node, ast.Global | ast.Nonlocal):
-            self._shared.update(node.names)
-        for name in _names_bound(node):
+            self.shared.update(node.names)
+        for name in names_bound(node):
             self._bind(Binding(name, node, place))
         for child in ast.iter_child_nodes(node):
             for each in ast.walk(child) if isinstance(child, _PLAIN_CODE) else ():
                 if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load):
                     self._mentioned.add(each.id)
-                for name in _names_bound(each):
+                for name in names_bound(each):
                     owner = place._replace(scope=inner) if isinstance(each, ast.arg) else place
                     self._bind(Binding(name, each, owner, values.get(each)))
         for _, parts in ast.iter_fields(node):
@@ -135,14 +164,14 @@ class Scopes:
         is_certain = (
             has_run
             and (is_in_order or len(bindings) == 1)
-            and name not in self._shared
+            and name not in self.shared
             and not any(each.place.position > binding.place.position for each in scope.bindings.get("*", ()))
             and not (name in self._mentioned and binding.value and _is_mutable(binding.value))
         )
         return binding if is_certain else binding._replace(value=None)
 
 
-def _names_bound(node: ast.AST) -> Iterator[str]:
+def names_bound(node: ast.AST) -> Iterator[str]:
     match node:
         case ast.Name(name, ast.Store() | ast.Del()) | ast.arg(name) | ast.MatchMapping(rest=str(name)):
             yield name

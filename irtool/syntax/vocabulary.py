@@ -43,7 +43,7 @@ _FOREIGN = (
 )
 
 FRONT_END = ("Tensor", "Kernel", "Parallel", "Pipelined", "alloc_fragment")
-"""TileLang's Python, which becomes TIR only when it is run."""
+"""TileLang's Python, which never stands in what it prints."""
 
 
 def _places() -> dict[str, str]:
@@ -59,8 +59,8 @@ def _places() -> dict[str, str]:
 def unknown_builtin(name: str, syntax: Syntax, functions: Iterable[str]) -> Diagnostic:
     """An `unsupported` one may be a builtin that irtool has no record of."""
     if name in FRONT_END:
-        message = f"`T.{name}` is TileLang's Python, which irtool never runs"
-        return Diagnostic("unsupported", message, syntax.span, help="save the kernel's `.script()` to a file")
+        message = f"`T.{name}` is TileLang's Python, which is read only from a Python file"
+        return Diagnostic("unsupported", message, syntax.span, help="give the file a name that ends in `.py`")
     if name in (places := _places()):
         return Diagnostic("syntax", f"`{syntax.parts}` cannot stand here", syntax.span, help=f"it goes {places[name]}")
     known = [*places, *spelled(), *functions, *SCALARS]

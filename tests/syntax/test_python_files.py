@@ -149,10 +149,6 @@ def test_a_member_can_be_given():
         (f"def f(*a):\n    1 +* 2\n{K}", ("syntax", "invalid syntax", "*")),
         (store("B[0"), ("syntax", "this `[` is never closed", "[")),
         ("print(1)\n", ("syntax", "model.py holds no function", "")),
-        (
-            "@T.prim_func\ndef main(A: T.Tensor(4)):\n    pass\n",
-            ("unsupported", "`T.Tensor` is TileLang's Python, which irtool never runs", "T.Tensor(4)"),
-        ),
     ],
 )
 def test_what_cannot_be_read_is_located(text, expected):
