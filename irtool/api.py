@@ -285,6 +285,7 @@ def run(
     """
     from irtool.analysis.accesses import written
     from irtool.interp.counters import Counters
+    from irtool.ops.async_tiles import has_async_tiles
     from irtool.runtime.arguments import require_written
 
     function, runner, counters = _entry(module), find_backend(backend), Counters() if stats else None
@@ -292,6 +293,8 @@ def run(
         raise UsageError("only the simulator counts: with --stats, leave --backend out")
     with located_in(module.source):
         job, arguments = _prepare(module, inputs, passes, target, runner, seed, time_limit)
+        if not runner.COMPILES and has_async_tiles(function.body) and not has_async_tiles(job.function.body):
+            run(module, inputs, "none", target, seed=seed, allow_unwritten=True, max_work=max_work)  # judges the waits
         outcome = runner.run(job._replace(max_work=max_work, counters=counters))
         locate(outcome.warnings, module.source)
         contents = {buffer.name: each for buffer, each in outcome.contents.items()}

@@ -8,6 +8,7 @@ from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Allreduce, Block, For, Fu
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import expressions, has_warp_call, walk
 from irtool.ops.async_copy import has_async_copies, is_queue_scope
+from irtool.ops.async_tiles import AsyncTileOp
 from irtool.ops.barrier import is_barrier_buffer
 from irtool.ops.composite import is_composite
 from irtool.ops.control import JumpOp
@@ -34,6 +35,8 @@ def front_ends(function: Function) -> dict[str, Stmt]:
         elif is_op(stmt, JumpOp):
             found.setdefault("lower-jumps", stmt)
         elif is_op(stmt, TileOp):
+            if is_op(stmt, AsyncTileOp):
+                found.setdefault("lower-async-tiles", stmt)
             found.setdefault("lower-tile-ops", stmt)
         elif is_op(stmt, PointerOp) and not stmt.op.is_resolved(stmt):
             found.setdefault("resolve-pointers", stmt)

@@ -22,6 +22,7 @@ from irtool.interp.interpreter import Options
 from irtool.interp.reduction_races import ReductionRaces
 from irtool.ir.nodes import Function, Var
 from irtool.ir.traverse import replace, rewrite
+from irtool.ops.async_tiles import has_async_tiles
 from irtool.passes.order import require_lowered
 from irtool.progress import part
 from irtool.runtime.arguments import Arguments, given_arguments
@@ -195,6 +196,7 @@ class _Run:
         runnable = [stage.function for stage in stages if isinstance(stage.function, Function)]
         is_source = needs_lowering(self.function) or is_unscheduled(self.function)
         is_vouched_for = is_source and runnable[-1] is not runnable[0] and not experiment.rejection
+        is_vouched_for &= not has_async_tiles(self.function.body)  # whose missing waits lowering would mend
         last: Stage | None = None
         for at, stage in enumerate(stages[: self.verdict.bad]):
             if (

@@ -7,6 +7,7 @@ from typing import Final
 
 from irtool.analysis.accesses import is_fragment
 from irtool.analysis.active_threads import ActiveThreads
+from irtool.analysis.bulk_leaders import with_leaders
 from irtool.analysis.legalization import legalized
 from irtool.analysis.pointers import flat_pointer, with_elements
 from irtool.analysis.tile_statements import in_turns, may_be_tile, shared_statements
@@ -18,6 +19,7 @@ from irtool.ir.traverse import Substitution, map_parts, replace, rewrite, substi
 from irtool.ir.types import UINT8
 from irtool.layout.private_fragments import with_own_fragments
 from irtool.ops.async_copy import AsyncCopy, without_queue_scopes
+from irtool.ops.async_tiles import marked_in_flight
 from irtool.ops.composite import empty_result, is_composite
 from irtool.ops.control import without_jumps
 from irtool.ops.pointer import PointerOp, data_of, pointer_of
@@ -33,7 +35,7 @@ def defined(function: Function) -> Function:
     """Also expand jumps, resolve matches and pointers, and let the init of a composite store its empty result."""
     body = _empty_inits(without_matches(with_own_fragments(without_jumps(legalized(function).body))))
     body = _with_merged_views(body) if is_bound_by_tvm(function) else body
-    body = without_queue_scopes(_with_flat_pointers(body))
+    body = marked_in_flight(with_leaders(without_queue_scopes(_with_flat_pointers(body))))
     statements = walk(body)
     if any(map(may_be_tile, statements)):
         active = ActiveThreads(body)

@@ -77,22 +77,21 @@ def _matrices(stmt: Intrinsic[StatementOp]) -> list[tuple[Access, tuple[int, int
     ]
 
 
-OPERATIONS: Final = (
-    MatrixProduct(
-        name="gemm",
-        spellings=("gemm", "gemm_py"),
-        summary="Adds a matrix product to `C`, or with `clear_accum` stores it there",
-        parameters=(
-            Operand("A", "region"),
-            Operand("B", "region"),
-            Operand("C", "region", "update"),
-            Option("transpose_A", False),
-            Option("transpose_B", False),
-            *(Option(name, 0) for name in _SIZES),
-            Hints("policy"),
-            Operand("clear_accum", default=build.FALSE),
-            # What follows differs from release to release, but only repeats the regions or tunes the instructions.
-            Hints("stride_A stride_B offset_A offset_B k_pack wg_wait mbar row_C column_C"),
-        ),
+GEMM: Final = MatrixProduct(
+    name="gemm",
+    spellings=("gemm", "gemm_py"),
+    summary="Adds a matrix product to `C`, or with `clear_accum` stores it there",
+    parameters=(
+        Operand("A", "region"),
+        Operand("B", "region"),
+        Operand("C", "region", "update"),
+        Option("transpose_A", False),
+        Option("transpose_B", False),
+        *(Option(name, 0) for name in _SIZES),
+        Hints("policy"),
+        Operand("clear_accum", default=build.FALSE),
+        # What follows differs from release to release, but only repeats the regions or tunes the instructions.
+        Hints("stride_A stride_B offset_A offset_B k_pack wg_wait mbar row_C column_C"),
     ),
 )
+OPERATIONS: Final = (GEMM,)

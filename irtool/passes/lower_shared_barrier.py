@@ -44,6 +44,7 @@ from irtool.ir.nodes import SELF_SYNCHRONIZED, Access, Alloc, Block, Body, Buffe
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import map_parts, paths, replace, rewrite, splice, substituted, targets, uses, without_hints
 from irtool.ir.types import INT32, UINT32
+from irtool.ops.async_tiles import AsyncTileOp
 from irtool.ops.barrier import (
     BLOCK_BARRIER,
     MBARRIER_FENCE,
@@ -92,6 +93,7 @@ def lower_shared_barrier(
 
 def _require_proper_use(stmt: Stmt, counts: dict[Buffer, tuple[Alloc, tuple[int, ...]]]) -> None:
     own = stmt.accesses[0] if is_op(stmt, MBarrierOp) and stmt.op.action in ("arrive", "wait") else None
+    own = stmt.op.barrier(stmt) if is_op(stmt, AsyncTileOp) else own
     for access in (*sources(stmt), *targets(stmt)):
         if access.buffer.storage in counts and (access is not own or access.buffer.base):
             message = f"`{access.buffer.name}` holds barriers, which threads can only arrive at and wait for"

@@ -21,6 +21,7 @@ FRONT_ENDS: Final = {
     "resolve-pointers": "resolve-pointers",
     "lower-warp-memory": "lower-warp-memory",
     "lower-async-scopes": "lower-async-scopes",
+    "lower-async-tiles": "lower-async-tiles",
     "schedule-reductions": "schedule-reductions",
     "realize-composite-reduce": "realize-composite-reduce",
     "infer-layouts": "lower-tile-ops",
