@@ -182,7 +182,7 @@ class Reordering(_Noise):
         return mixed.view(np.float64)
 
     def format(self, dtype: DType) -> tuple[float, float]:
-        return _REORDERING, (dtype if dtype.is_float8 else FLOAT64).highest
+        return _REORDERING, (dtype if dtype.is_minifloat else FLOAT64).highest
 
     def constant(self, const: Const) -> Array:
         value = super().constant(const)
@@ -235,7 +235,7 @@ class Reordering(_Noise):
             self.has_erred |= bool((np.abs(values) > call.dtype.highest).any())
             return self.rounded(values, call.dtype)
 
-        return saturating if call.dtype.is_float8 else noisy
+        return saturating if call.dtype.is_minifloat else noisy
 
 
 class Rounding(_Noise):
@@ -286,7 +286,7 @@ class Rounding(_Noise):
 
 def _within(values: Array, dtype: DType) -> Array:
     overflows = np.abs(values) > dtype.highest
-    beyond = dtype.highest if dtype.is_float8 else np.inf
+    beyond = dtype.highest if dtype.is_minifloat else np.inf
     return np.where(overflows, np.copysign(beyond, values), values) if overflows.any() else values
 
 

@@ -148,7 +148,7 @@ class Rows:
 
     def codes(self, rows: int, of: DType) -> Array:
         """The finite values of a float8 type. Some rows keep to its zeros and subnormals, and some go a little past."""
-        own = self.dtype if self.dtype.is_float8 else of
+        own = self.dtype if self.dtype.is_minifloat else of
         values, shape = (table := float8.values_of(own))[np.isfinite(table)], (rows, self.length)
         tiny = self.random.choice(values[np.abs(values) <= own.format.least_normal], shape)
         kinds = np.arange(rows)[:, None] % 4
@@ -223,7 +223,7 @@ def patterns_for(function: Function, reduces: bool, constants: Iterable[float]) 
     tests = [call for call in calls if operator(call.op).is_test]
     dtypes = [param.dtype for param in function.buffer_params]
     scalars = dict.fromkeys(each.scalar for each in (*dtypes, *(call.dtype for call in calls)))
-    has_half, float8s = any(each.is_narrow_float for each in scalars), [each for each in scalars if each.is_float8]
+    has_half, float8s = any(each.is_narrow_float for each in scalars), [each for each in scalars if each.is_minifloat]
     has_floats, has_order = any(each.is_float for each in dtypes), bool(tests or ops & {"max", "min"})
     has_integers = any(call.op == "cast" and call.dtype.is_int and call.args[0].dtype.is_float for call in calls)
     is_bounded = not any(isinstance(stmt, While) for stmt in statements)

@@ -3,15 +3,16 @@
 from collections.abc import Container
 from typing import Final
 
-from irtool.codegen import float8
+from irtool.codegen import float8, narrow_types
 from irtool.codegen.dialect import Dialect
-from irtool.ir.types import FLOAT8S
+from irtool.ir.types import MINIFLOATS
 
 _TYPES: Final = {
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     "float16": "float16",
     "bfloat16": "bfloat16",
-    **{name: name for name in FLOAT8S},
+    **{name: name for name in MINIFLOATS},
+    **narrow_types.TYPES,
     "float32": "float",
     "float64": "double",
     "bool": "bool",
@@ -66,7 +67,8 @@ _HELPERS: Final = {
   const bfloat16 half = {(uint16_t)(x != x ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16)};  // ties go to even
   return half;
 }""",
-    **float8.helpers(FLOAT8S),
+    **float8.helpers(MINIFLOATS),
+    **narrow_types.HELPERS,
     # Memory of one type may be used as another only through its bytes.
     "read": """$inline $T $name(const void* memory, int64_t at) {
   $T value;
@@ -87,4 +89,5 @@ def c_dialect() -> Dialect:
 
 def struct_types(used: Container[str]) -> list[str]:
     halves = (name for name in ("float16", "bfloat16") if name in used)
-    return [f"typedef struct {{ uint16_t bits; }} {name};" for name in halves] + float8.typedefs(FLOAT8S, used)
+    others = float8.typedefs(MINIFLOATS, used) + narrow_types.typedefs(used)
+    return [f"typedef struct {{ uint16_t bits; }} {name};" for name in halves] + others

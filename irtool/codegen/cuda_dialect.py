@@ -2,12 +2,12 @@
 
 from typing import Final
 
-from irtool.codegen import float8
+from irtool.codegen import float8, narrow_types
 from irtool.codegen.dialect import Dialect
-from irtool.ir.types import FLOAT8S
+from irtool.ir.types import MINIFLOATS
 
 _FLOAT8S: Final = {"float8_e4m3fn": "__nv_fp8_e4m3", "float8_e4m3": "__nv_fp8_e4m3", "float8_e5m2": "__nv_fp8_e5m2"}
-STRUCTS: Final = tuple(name for name in FLOAT8S if name not in _FLOAT8S)
+STRUCTS: Final = tuple(name for name in MINIFLOATS if name not in _FLOAT8S)
 """The types that CUDA lacks, or that only its latest versions have."""
 _TYPES: Final = {
     "int8": "signed char",
@@ -22,6 +22,7 @@ _TYPES: Final = {
     "bfloat16": "__nv_bfloat16",
     **_FLOAT8S,
     **{name: name for name in STRUCTS},
+    **narrow_types.TYPES,
     "float32": "float",
     "float64": "double",
     "bool": "bool",
@@ -41,6 +42,7 @@ _HELPERS: Final = {
     "choose": "$inline $T $name(bool test, $T a, $T b) { return test ? a : b; }",
     "count_bits": _on_both("int $name(unsigned long long a)", "__popcll(a)", "__builtin_popcountll(a)"),
     **float8.helpers(STRUCTS),
+    **narrow_types.HELPERS,
     "Vector": """template <class T, int N>
 struct alignas(N & (N - 1) ? alignof(T) : sizeof(T) * N < 16 ? sizeof(T) * N : 16) Vector {
   T lanes[N];

@@ -106,6 +106,8 @@ class KernelWriter(InstructionWriter):
     # Memory
 
     def _find_scalars(self, statements: list[ir.Stmt], allocations: list[ir.Alloc]) -> None:
+        buffers = (each for stmt in statements for each in uses(stmt) if isinstance(each, ir.Buffer))
+        self.viewed = {each.storage for each in buffers if each.base}
         self.scalars = {
             a.buffer
             for a in allocations
@@ -255,9 +257,10 @@ class KernelWriter(InstructionWriter):
                 return self.helped("elect_one", (), self.code(call.args[0]))
             case WarpReduction():  # CUDA has the bitwise ones for unsigned only
                 return self._in_type(UINT32 if op.combiner in "&|^" else call.dtype, op.name, call, 2)
-            case Shuffle() if call.dtype.is_float8:
+            case Shuffle() if call.dtype.is_narrow_float and not call.dtype.is_half:
                 mask, value, *rest = call.args
-                bits = build.apply(call.op, mask, ir.Call("reinterpret", (value,), UINT8), *rest)
+                word = UINT8 if call.dtype.is_minifloat else UINT32
+                bits = build.apply(call.op, mask, ir.Call("reinterpret", (value,), word), *rest)
                 return self.code(ir.Call("reinterpret", (bits,), call.dtype))
             case Shuffle():  # CUDA has none for narrow integers
                 working = INT32 if not call.dtype.is_float and call.dtype.bits < 32 else call.dtype

@@ -7,7 +7,7 @@ from typing import Final
 
 from irtool.codegen.helpers import HELPERS
 from irtool.ir.operation import operations
-from irtool.ir.types import UINT32, UINT64, DType, require_whole_bytes
+from irtool.ir.types import TFLOAT32, UINT32, UINT64, DType, require_whole_bytes
 from irtool.ops.math import Math
 
 _KEYWORDS: Final = """
@@ -25,7 +25,7 @@ _KEYWORDS: Final = """
 _CLAIMED: Final = re.compile(
     r"""[A-Z][A-Z0-9_]+[A-Z]\d*                                      # macros
       | [MLP]_(?:[A-Z0-9_]+[fl]?\d*x?|tmpnam|tmpdir|ctermid|cuserid)  # glibc's other macros
-      | [a-z][a-z0-9_]{2,}_(?:(?:[iuf]|bf)(?:8|16|32|64)|bool|e\dm\d\w*)  # helpers
+      | [a-z][a-z0-9_]{2,}_(?:(?:[iuf]|[bt]f)(?:8|16|32|64)|[iu][24]|bool|e\dm\d\w*)  # helpers
     """,
     re.VERBOSE,
 )
@@ -104,7 +104,9 @@ class Dialect:
 
 
 def _short(dtype: DType) -> str:
-    if dtype.is_float8:
+    if dtype.scalar is TFLOAT32:
+        return "tf32"
+    if dtype.is_minifloat:
         return dtype.scalar.name.partition("_")[2]
     return "bool" if dtype.is_bool else f"{'bf' if dtype.kind == 'bfloat' else dtype.kind[0]}{dtype.bits}"
 

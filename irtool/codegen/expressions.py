@@ -12,7 +12,7 @@ from irtool.ir.addressing import flat_index
 from irtool.ir.nodes import Access, Buffer, Call, Const, Expr, Var
 from irtool.ir.operation import operator
 from irtool.ir.traverse import reads_memory
-from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, UINT32, UINT64, DType
+from irtool.ir.types import FLOAT32, FLOAT64, INT32, INT64, TFLOAT32, UINT32, UINT64, DType
 from irtool.ops.arithmetic import BitCount
 from irtool.ops.derived import Derived
 from irtool.ops.math import Math
@@ -87,6 +87,8 @@ class ExpressionWriter:
         self.loaded: set[Buffer] = set()
         self.scalars: set[Buffer] = set()
         """Local buffers of one element, which are plain variables."""
+        self.viewed: set[Buffer] = set()
+        """The memory that has views."""
 
     def define(self, symbol: Var | Buffer) -> str:
         return self.names.define(symbol, identifier(symbol.name))
@@ -115,11 +117,21 @@ class ExpressionWriter:
             return self._constant(expr.value, expr.dtype)
         if type(expr) is Access:
             self.loaded.add(expr.buffer.storage)
-            return self.load(expr), ATOM
-        assert type(expr) is Call
-        return self.call(expr)
+            code = self.in_packed("unpack", expr) if self.is_packed(expr.buffer) else (self.load(expr), ATOM)
+        else:
+            assert type(expr) is Call
+            code = self.call(expr)
+        return self.helped("wrap", (expr.dtype,), code) if expr.dtype.is_int and expr.dtype.bits < 8 else code
 
     # Memory
+
+    def is_packed(self, buffer: Buffer) -> bool:
+        """Elements of less than a byte take a whole one where nothing can tell."""
+        return buffer.dtype.bits < 8 and (buffer.space == "global" or buffer.storage in self.viewed)
+
+    def in_packed(self, helper: str, access: Access, *more: Code) -> Code:
+        memory = self.name(access.buffer.storage), ATOM
+        return self.helped(helper, (access.dtype,), memory, self.address(self.offset(access)), *more)
 
     def offset(self, access: Access) -> Expr:
         if len(access.buffer.layout) == len(access.indices) == 1:
@@ -154,7 +166,7 @@ class ExpressionWriter:
         if dtype.is_bool:
             return ("true" if value else "false"), ATOM
         if dtype.is_narrow_float:
-            written = FLOAT32 if dtype.is_half else FLOAT64
+            written = FLOAT64 if dtype.is_minifloat else FLOAT32
             return self.convert(self._constant(value, written), written, dtype)
         if dtype.is_float:
             value = value if dtype is FLOAT64 else _shortest_float32(value)
@@ -183,7 +195,9 @@ class ExpressionWriter:
         if source is dtype:
             return code
         if (source.is_narrow_float and dtype is not FLOAT32) or (
-            dtype.is_narrow_float and source is not FLOAT32 and (source, dtype.kind) != (FLOAT64, "float")
+            dtype.is_narrow_float
+            and source is not FLOAT32
+            and (source, dtype.kind, dtype is TFLOAT32) != (FLOAT64, "float", False)
         ):
             return self.convert(self.convert(code, source, FLOAT32), FLOAT32, dtype)
         if source.is_float and dtype.is_int:

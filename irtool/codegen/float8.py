@@ -1,4 +1,4 @@
-"""The float8 types as structs of their bits, with conversions in plain C, for where a language has none of its own."""
+"""The floats of 8 or 4 bits as structs of their bits, with conversions in plain C, where a language lacks them."""
 
 from collections.abc import Container, Iterable
 
@@ -27,11 +27,12 @@ def helpers(names: Iterable[str]) -> dict[str, str]:
 def _widen(form: FloatFormat) -> str:
     one, has_infinity = 1 << form.fraction, form.specials == "ieee"
     is_nan = "x.bits == 0x80" if form.specials == "fnuz" else f"code > {form.highest_code + has_infinity:#x}"
+    sign = 1 << form.bits - 1
     infinite = f"code > {form.highest_code:#x} ? @infinity() : " * has_infinity
-    return f"""  const int code = x.bits & 0x7f, exponent = code < {one} ? 1 : code / {one};
+    return f"""  const int code = x.bits & {sign - 1:#x}, exponent = code < {one} ? 1 : code / {one};
   if ({is_nan}) return @not_a_number();
   const float size = {infinite}ldexpf((float)(code - (exponent - 1) * {one}), exponent - {form.bias + form.fraction});
-  return x.bits >> 7 ? -size : size;"""
+  return x.bits & {sign:#x} ? -size : size;"""
 
 
 def _narrow(form: FloatFormat) -> str:
@@ -41,7 +42,7 @@ def _narrow(form: FloatFormat) -> str:
   frexp(fmax(size, {form.least_normal}), &exponent);
   int code = (int)nearbyint(ldexp(size, {form.fraction + 1} - exponent));  // ties go to even
   code += (exponent + {form.bias - 2}) * {1 << form.fraction};
-  if ({is_negative}) code |= 0x80;"""
+  if ({is_negative}) code |= {1 << form.bits - 1:#x};"""
 
 
 def _widen_scale(form: FloatFormat) -> str:

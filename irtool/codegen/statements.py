@@ -7,7 +7,7 @@ from typing import Final, assert_never
 
 from irtool.arith.simplifier import Simplifier
 from irtool.codegen.dialect import Dialect
-from irtool.codegen.expressions import Code, ExpressionWriter
+from irtool.codegen.expressions import ATOM, Code, ExpressionWriter
 from irtool.codegen.vectors import lane_of, picked
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
@@ -84,6 +84,9 @@ class StatementWriter(ExpressionWriter):
                 self.body(guarded)
             case ir.Store(target, value) if value.dtype.lanes > 1:
                 self.store_vector(target, value)
+            case ir.Store(target, value) if self.is_packed(target.buffer):
+                is_shared = "false" if target.buffer.space == "local" else "true"
+                self.line(f"{self.in_packed('pack', target, (self.value(value), ATOM), (is_shared, ATOM))[0]};")
             case ir.Store(target, value):
                 self.store(target, value)
             case ir.Let(var, value) if var.dtype.lanes > 1:

@@ -72,7 +72,7 @@ def _element(access: Access, lane: Expr, arrays: dict[Var, Buffer]) -> Access:
 def wide_start(access: Access, arithmetic: Simplifier) -> Access | None:
     """Return a vector's first element, if its lanes are adjacent in shared or global memory and it is aligned."""
     lanes, buffer = access.dtype.lanes, access.buffer
-    if buffer.space == "local" or lanes.bit_count() != 1:
+    if buffer.space == "local" or lanes.bit_count() != 1 or buffer.dtype.bits < 8:
         return None
     if access.dtype is not buffer.dtype:
         match flat_index(access):

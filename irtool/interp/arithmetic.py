@@ -77,7 +77,7 @@ class Arithmetic:
 
     def can_fold(self, dtype: DType) -> bool:
         """Tell whether NumPy rounds to a type by itself."""
-        return self.is_wide or not is_emulated(dtype)
+        return (self.is_wide and dtype.is_float) or not is_emulated(dtype)
 
     def fold(self, combiner: Combiner, dtype: DType, starts: Array, groups: Array, terms: Array) -> Array:
         """Combine each term, in their order, into the start that its group names. `groups` broadcasts to `terms`."""
@@ -102,7 +102,7 @@ class Wide(Arithmetic):
 
     def rounded(self, values: Array, dtype: DType) -> Array:
         values = values.astype(_FLOAT64, copy=False) if dtype.is_float else convert(values, dtype)
-        return float8.saturated(values, dtype) if dtype.is_float8 else values
+        return float8.saturated(values, dtype) if dtype.is_minifloat else values
 
 
 DECLARED: Final = Arithmetic()

@@ -1,4 +1,4 @@
-"""Conversions between the float8 types, whose values are held as float32, and their codes.
+"""Conversions between the floats of 8 or 4 bits, whose values are held as float32, and their codes.
 
 ml_dtypes rounds and encodes. It is slow to import, so that waits until a float8 value turns up.
 """
@@ -25,7 +25,7 @@ def _element_type(dtype: DType) -> Any:
 @cache
 def values_of(dtype: DType) -> NDArray[np.float32]:
     """Return the value of each code. A NaN has its code as its payload, so that a copy keeps every bit."""
-    codes = np.arange(256, dtype=np.uint32)
+    codes = np.arange(1 << dtype.bits, dtype=np.uint32)
     values = codes.astype(np.uint8).view(_element_type(dtype)).astype(np.float32)
     return np.where(np.isnan(values), (codes | _QUIET_NAN).view(np.float32), values)
 
@@ -68,7 +68,7 @@ def encoded(values: NDArray[np.float32], dtype: DType) -> NDArray[np.uint8]:
     if not (is_nan := np.isnan(values)).any():
         return codes
     payloads = values.view(np.uint32).astype(np.uint8)
-    own = np.where(np.isnan(values_of(dtype)[payloads]), payloads, np.uint8(dtype.format.nan_code))
+    own = np.where(np.isnan(values_of(dtype).take(payloads, mode="wrap")), payloads, np.uint8(dtype.format.nan_code))
     return np.where(is_nan, own, codes)
 
 

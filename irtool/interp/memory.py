@@ -12,11 +12,12 @@ import numpy as np
 from irtool.interp.arithmetic import Arithmetic
 from irtool.interp.composite_states import States
 from irtool.interp.numerics import Array, bits_of, from_memory, grown, memory_type, nearest, to_memory
+from irtool.interp.packing import joined, split
 from irtool.interp.points import THREAD, Points
 from irtool.interp.poison import UNWRITTEN, unless_clean
 from irtool.ir.addressing import aligned
 from irtool.ir.nodes import Var
-from irtool.ir.types import DType
+from irtool.ir.types import DType, ceil_div
 
 Elements: TypeAlias = Array | slice
 POISON_BYTES: Final = 4
@@ -137,14 +138,18 @@ class Bytes(Memory):
     def __init__(
         self, dtype: DType, count: int, copies: int, owner: Var, unit: int, arithmetic: Arithmetic, is_given: bool
     ) -> None:
-        pitch = aligned(count * dtype.bits // 8) * 8 // unit
-        super().__init__(dtype, count, copies, owner, np.zeros(pitch * copies, f"u{unit // 8}"), is_given)
+        pitch = aligned(dtype.scalar.bytes_of(count)) * 8 // unit
+        super().__init__(dtype, count, copies, owner, np.zeros(pitch * copies, f"u{ceil_div(unit, 8)}"), is_given)
         self.unit, self.pitch = unit, pitch
         self._arithmetic = arithmetic
         self._unrounded = np.zeros(self.length) if arithmetic.is_wide else None
 
     def load(self, elements: Elements, dtype: DType) -> Array:
-        values = from_memory(self.data.view(memory_type(dtype))[listed(elements)], dtype)
+        if self.unit < 8:
+            words = joined(self.data[self.units(elements, dtype)], self.unit, np.dtype(f"u{dtype.scalar.bytes}"))
+            values = from_memory(words.view(memory_type(dtype)), dtype)
+        else:
+            values = from_memory(self.data.view(memory_type(dtype))[listed(elements)], dtype)
         if self._unrounded is None or not dtype.is_float:
             return values
         unrounded = self._unrounded[self.units(elements, dtype)[0]]
@@ -154,7 +159,12 @@ class Bytes(Memory):
         if self._unrounded is not None and dtype.is_float:
             data = self._arithmetic.before_rounding(data, dtype)
             self._unrounded[self.units(elements, dtype)[0]] = data
-        self.data.view(memory_type(dtype))[elements] = to_memory(nearest(data, dtype), dtype)
+        stored = to_memory(nearest(data, dtype), dtype)
+        if self.unit < 8:
+            units = self.units(elements, dtype)
+            self.data[units] = split(np.broadcast_to(bits_of(stored), units.shape[1:]), self.unit, len(units))
+        else:
+            self.data.view(memory_type(dtype))[elements] = stored
 
 
 class Registers(Memory):

@@ -1,41 +1,54 @@
-"""The NumPy type of each IR type, and conversions. bfloat16 and float8 values are held as the float32 they equal."""
+"""The NumPy type of each IR type, and conversions. A type that NumPy lacks is held as a float32 or a byte."""
 
 from functools import cache
-from typing import Any, TypeAlias
+from typing import Any, Final, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from irtool.interp import float8
-from irtool.ir.types import DType, require_whole_bytes
+from irtool.interp.packing import wrapped
+from irtool.ir.types import FLOAT16, INT32, TFLOAT32, DType, require_whole_bytes
 
 Array: TypeAlias = NDArray[Any]
+
+_TFLOAT32_BITS: Final = 0xFFFFE000
 
 
 def is_emulated(dtype: DType) -> bool:
     """Tell whether NumPy lacks a type."""
-    return dtype.kind == "bfloat" or dtype.is_float8
+    return dtype.bits < 8 or (dtype.is_narrow_float and dtype.scalar is not FLOAT16)
 
 
 @cache
 def register_type(dtype: DType) -> np.dtype[Any]:
     require_whole_bytes(dtype)
-    return np.dtype("float32" if is_emulated(dtype) else "uint64" if dtype.kind == "handle" else dtype.scalar.name)
+    if is_emulated(dtype):
+        return np.dtype("float32" if dtype.is_float else f"{dtype.kind}8")
+    return np.dtype("uint64" if dtype.kind == "handle" else dtype.scalar.name)
 
 
 def memory_type(dtype: DType) -> np.dtype[Any]:
-    return np.dtype(f"uint{dtype.bits}") if is_emulated(dtype) else register_type(dtype)
+    return np.dtype(f"u{dtype.scalar.bytes}") if is_emulated(dtype) else register_type(dtype)
 
 
 def to_memory(values: Array, dtype: DType) -> Array:
-    if dtype.is_float8:
+    if dtype.is_minifloat:
         return float8.encoded(values, dtype)
+    if dtype.bits < 8:
+        return np.asarray(values.view(np.uint8) & (1 << dtype.bits) - 1)
+    if dtype.scalar is TFLOAT32:
+        return values.view(np.uint32)
     return (values.view(np.uint32) >> 16).astype(np.uint16) if dtype.kind == "bfloat" else values
 
 
 def from_memory(bits: Array, dtype: DType) -> Array:
-    if dtype.is_float8:
+    if dtype.is_minifloat:
         return float8.decoded(bits, dtype)
+    if dtype.bits < 8:
+        return wrapped(bits, dtype)
+    if dtype.scalar is TFLOAT32:
+        return np.asarray(bits & _TFLOAT32_BITS).view(np.float32)
     return np.asarray(bits.astype(np.uint32) << 16).view(np.float32) if dtype.kind == "bfloat" else bits
 
 
@@ -60,17 +73,22 @@ def from_scalar(value: float, dtype: DType) -> Array:
 
 def nearest(values: Array, dtype: DType) -> Array:
     """Like `convert`, but for values that are only moved: any that the type holds stays as it is."""
-    return float8.kept(values, dtype) if dtype.is_float8 else convert(values, dtype)
+    return float8.kept(values, dtype) if dtype.is_minifloat else convert(values, dtype)
 
 
 def convert(values: Array, dtype: DType) -> Array:
     """Cast as CUDA does: floats round to the nearest, and saturate on their way to an integer, NaN giving 0."""
-    if dtype.is_float8:
+    if dtype.is_minifloat:
         return float8.rounded(values, dtype)
-    if dtype.kind == "bfloat":
+    if dtype.bits < 8:
+        return wrapped(convert(values, INT32).astype(np.uint8), dtype)
+    if is_emulated(dtype):
         single = values.astype(np.float32)
         bits = single.view(np.uint32)
-        rounded = (bits + (0x7FFF + (bits >> 16 & 1))) & 0xFFFF0000
+        if dtype.scalar is TFLOAT32:  # ties go away from zero
+            rounded = (bits + 0x1000) & _TFLOAT32_BITS
+        else:
+            rounded = (bits + (0x7FFF + (bits >> 16 & 1))) & 0xFFFF0000
         return np.where(np.isnan(single), np.float32("nan"), rounded.view(np.float32))
     wanted = register_type(dtype)
     if dtype.is_int and values.dtype.kind == "f":

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import partial
-from math import inf
+from math import gcd, inf
 from typing import Final
 
 from irtool.diagnostics import Span
@@ -63,6 +63,12 @@ def footprint(buffer: Buffer, dtype: DType = INT64) -> Expr:
         for size, stride in zip(sizes, buffer.strides, strict=True):
             reach = build.add(reach, build.mul(build.sub(size, 1), stride))
     return build.add(reach, buffer.offset) if buffer.offset else reach
+
+
+def resized(count: Expr, old: DType, new: DType) -> Expr:
+    """Return how many whole elements of one type fit in so many of another."""
+    common = gcd(old_bits := old.bits * old.lanes, new_bits := new.bits * new.lanes)
+    return build.binary("//", build.mul(count, old_bits // common), new_bits // common)
 
 
 def index_type(buffer: Buffer) -> DType:

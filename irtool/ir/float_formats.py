@@ -54,6 +54,7 @@ FORMATS: Final = {
     "float16": FloatFormat(5, 10, 15),
     "bfloat16": FloatFormat(8, 7, 127),
     "float32": FloatFormat(8, 23, 127),
+    "tfloat32": FloatFormat(8, 10, 127),  # in the high bits of a word
     "float64": FloatFormat(11, 52, 1023),
     "float8_e4m3fn": FloatFormat(4, 3, 7, "fn"),
     "float8_e5m2": FloatFormat(5, 2, 15),

@@ -10,8 +10,8 @@ from irtool.diagnostics import Diagnostic, Span
 from irtool.ir.float_formats import FORMATS, FloatFormat
 
 _INTEGERS: Final = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
-_SUB_BYTE_INTEGERS: Final = ("int1", "int2", "uint2", "int4", "uint4")
-_BASES: Final = frozenset((*_INTEGERS, *_SUB_BYTE_INTEGERS, *FORMATS, "bool", "handle"))
+SUB_BYTE_INTEGERS: Final = ("int2", "uint2", "int4", "uint4")
+_BASES: Final = frozenset((*_INTEGERS, *SUB_BYTE_INTEGERS, "int1", *FORMATS, "bool", "handle"))
 _NAME: Final = re.compile(r"(\w+?)(?:x([2-9]|[1-5]\d|6[0-4]))?")
 
 
@@ -24,16 +24,17 @@ class DType:
 
     def __init__(self, base: str, lanes: int) -> None:
         self.name: Final = base if lanes == 1 else f"{base}x{lanes}"
-        self.kind: Final = base.partition("_")[0].rstrip("0123456789")
-        self.bits: Final = {"bool": 8, "handle": 64}.get(base) or int(base.partition("_")[0].removeprefix(self.kind))
+        family = "float32" if base == "tfloat32" else base.partition("_")[0]
+        self.kind: Final = family.rstrip("0123456789")
+        self.bits: Final = {"bool": 8, "handle": 64}.get(base) or int(family.removeprefix(self.kind))
         self.lanes: Final = lanes
         self.bytes: Final = self.bytes_of(1)
         self.scalar: Final[DType] = self if lanes == 1 else _intern(base, 1)
         self.is_int: Final = self.kind in ("int", "uint")
         self.is_float: Final = self.kind in ("float", "bfloat")
         self.is_half: Final = self.is_float and self.bits == 16
-        self.is_float8: Final = self.is_float and self.bits == 8
-        self.is_narrow_float: Final = self.is_float and self.bits < 32
+        self.is_minifloat: Final = self.is_float and self.bits <= 8
+        self.is_narrow_float: Final = self.is_float and FORMATS[base].bits < 32
         """Whether it is computed in float32, and then rounded."""
         self.is_bool: Final = self.kind == "bool"
         limits: tuple[float, float] = (0, 1 if self.is_bool else (1 << self.bits) - 1)
@@ -72,18 +73,19 @@ def _intern(base: str, lanes: int) -> DType:
 
 @cache
 def find_dtype(name: str) -> DType | None:
-    match = _NAME.fullmatch("bool" if name == "uint1" else name)
+    match = _NAME.fullmatch("bool" if name == "uint1" else name.replace("custom[tfloat32]", "tfloat32"))
     return _intern(match[1], int(match[2] or 1)) if match and match[1] in _BASES else None
 
 
 def require_whole_bytes(dtype: DType, span: Span | None = None) -> None:
-    if dtype.bits < 8:
+    if dtype.bits in (1, 6):
         raise Diagnostic("unsupported", f"the type {dtype.scalar} is read and printed, but not run or emitted", span)
 
 
-SCALARS: Final = (*_INTEGERS, *(name for name, form in FORMATS.items() if form.bits >= 8), "bool")
-"""The types that run. Those of less than a byte are only read and printed."""
+SCALARS: Final = (*_INTEGERS, *(name for name, form in FORMATS.items() if form.bits % 8 == 0), "bool")
+"""The types that run, but for tfloat32 and those of less than a byte."""
 FLOAT8S: Final = tuple(name for name, form in FORMATS.items() if form.bits == 8)
+MINIFLOATS: Final = (*FLOAT8S, "float4_e2m1fn")
 BOOL: Final = _intern("bool", 1)
 INT32: Final = _intern("int32", 1)
 INT64: Final = _intern("int64", 1)
@@ -94,6 +96,7 @@ FLOAT16: Final = _intern("float16", 1)
 BFLOAT16: Final = _intern("bfloat16", 1)
 FLOAT8_E4M3FN: Final = _intern("float8_e4m3fn", 1)
 FLOAT8_E5M2: Final = _intern("float8_e5m2", 1)
+TFLOAT32: Final = _intern("tfloat32", 1)
 FLOAT32: Final = _intern("float32", 1)
 FLOAT64: Final = _intern("float64", 1)
 HANDLE: Final = _intern("handle", 1)

@@ -5,7 +5,7 @@ from typing import Final, NamedTuple, TypeAlias
 
 from irtool.diagnostics import Diagnostic, Span
 from irtool.ir import build
-from irtool.ir.addressing import footprint
+from irtool.ir.addressing import footprint, resized
 from irtool.ir.nodes import Buffer, Expr, Var
 from irtool.ir.traverse import replace
 from irtool.ir.types import DType
@@ -33,6 +33,8 @@ class Address(NamedTuple):
 
     def elements(self, dtype: DType, span: Span | None) -> Expr:
         """Return the offset in elements of some type."""
+        if min(dtype.bits, self.dtype.bits) < 8 and build.int_value(self.offset) != 0:
+            raise Diagnostic("unsupported", "a pointer into elements of less than a byte is not supported", span)
         if self.unit % dtype.bytes == 0:
             return build.mul(self.offset, self.unit // dtype.bytes)
         if (units := build.int_value(self.offset)) is None or units * self.unit % dtype.bytes:
@@ -48,9 +50,7 @@ class Address(NamedTuple):
 
     def capacity(self, dtype: DType) -> Expr:
         """Return how many elements of some type the whole memory holds."""
-        own = self.storage.dtype
-        elements = footprint(self.storage)
-        return elements if own is dtype else build.binary("//", build.mul(elements, own.bytes), dtype.bytes)
+        return resized(footprint(self.storage), self.storage.dtype, dtype)
 
 
 class Struct(dict[tuple[int, int], "Known"]):

@@ -108,7 +108,11 @@ def _solve(function: Function, size: Expr, actual: int, scalars: dict[Var, float
 def _converted(function: Function, name: str, array: Array, dtype: DType) -> Array:
     """Convert an input to its parameter's type, if nothing is lost. bfloat16 travels as float32."""
     wanted = register_type(dtype)
-    if array.dtype.kind in "biuf":
+    is_numeric = array.dtype.kind in "biuf"
+    if is_numeric and dtype.is_int and dtype.bits < 8 and ((array < dtype.lowest) | (array > dtype.highest)).any():
+        message = f"`{name}` is {dtype}, which holds only {dtype.lowest} to {dtype.highest}"
+        raise Diagnostic("type", message, function.span, help="give an element in each byte, not packed")
+    if is_numeric:
         with np.errstate(all="ignore"):
             converted = array.astype(wanted, copy=False)
             if converted is array:

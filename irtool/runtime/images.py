@@ -15,6 +15,7 @@ from irtool.interp.budget import memory_limit, require_fits
 from irtool.interp.host import Host
 from irtool.interp.interpreter import Contents, Outcome
 from irtool.interp.numerics import Array, as_memory, element_name, from_memory, memory_type
+from irtool.interp.packing import packed, unpacked
 from irtool.interp.program import program_of
 from irtool.ir.nodes import Buffer
 from irtool.runtime.backends import Job
@@ -33,13 +34,13 @@ def images_of(job: Job, poison: int) -> Images:
         count = host.count(param, job.function.span)
         require_fits(param, count, job.function.span, MAX_ELEMENTS)
         if param in job.arrays and len(param.layout) == len(param.shape):  # dense
-            images[param] = np.ascontiguousarray(as_memory(job.arrays[param], param.dtype)).reshape(-1).view(np.uint8)
-            continue
-        images[param] = np.full(count * param.dtype.scalar.bytes, poison, np.uint8)
-        if param in job.arrays:
-            host.shaped(param, images[param].view(memory_type(param.dtype)))[...] = as_memory(
-                job.arrays[param], param.dtype
-            )
+            image = np.ascontiguousarray(as_memory(job.arrays[param], param.dtype)).reshape(-1).view(np.uint8)
+        else:
+            image = np.full(count * param.dtype.scalar.bytes, poison, np.uint8)
+            if param in job.arrays:
+                elements = host.shaped(param, image.view(memory_type(param.dtype)))
+                elements[...] = as_memory(job.arrays[param], param.dtype)
+        images[param] = packed(image, param.dtype)
     return images
 
 
@@ -54,21 +55,22 @@ def run_poisoned(job: Job, execute: Callable[[Images, int], Images]) -> Outcome:
         images = images_of(job, poison)
         images |= execute(images, poison)
         return {
-            param: host.shaped(param, image.view(f"u{param.dtype.scalar.bytes}")) for param, image in images.items()
+            param: host.shaped(param, unpacked(image, param.dtype).view(f"u{param.dtype.scalar.bytes}"))
+            for param, image in images.items()
         }
 
-    def is_poison(bits: Array, poison: int) -> Array:
-        return np.asarray(bits == int.from_bytes(bytes([poison]) * bits.itemsize))
+    def is_poison(param: Buffer, bits: Array, poison: int) -> Array:
+        return np.asarray(bits == int.from_bytes(bytes([poison]) * bits.itemsize) % (1 << param.dtype.bits))
 
     first = attempt(POISONS[0])
     unwritten = {
-        param: is_poison(bits, POISONS[0]) if param in absent else np.zeros(bits.shape, np.bool_)
+        param: is_poison(param, bits, POISONS[0]) if param in absent else np.zeros(bits.shape, np.bool_)
         for param, bits in first.items()
     }
     if not absent.isdisjoint(read(function.body)) or any(unwritten[param].any() for param in stored):
         second = attempt(POISONS[1])
         for param in stored:
-            unwritten[param] &= is_poison(second[param], POISONS[1])
+            unwritten[param] &= is_poison(param, second[param], POISONS[1])
             _require_same(param, (first[param] != second[param]) & ~unwritten[param], function.span)
     contents = {
         param: Contents(_values(param, bits, unwritten[param]), unwritten[param]) for param, bits in first.items()

@@ -171,9 +171,15 @@ def attributes(context: Context, syntax: Syntax | None) -> Attrs:
     return expect(context, syntax, dict, "a dictionary") if syntax else {}
 
 
+def _custom_type(context: Context, syntax: Syntax) -> str:
+    """Return the name of a type that is spelled as `T.custom[tfloat32]`, and nothing for anything else."""
+    is_custom = syntax.kind == "index" and context.builtin(syntax.parts[0]) == "custom"
+    return f"custom[{syntax.parts[1][0].parts}]" if is_custom else ""
+
+
 def dtype_named(context: Context, syntax: Syntax) -> DType:
     """Read a type, spelled "float32" or T.float32."""
-    name = context.builtin(syntax) or string(context, syntax)
+    name = _custom_type(context, syntax) or context.builtin(syntax) or string(context, syntax)
     if dtype := find_dtype(name):
         return dtype
     if name in FRONT_END:
@@ -249,7 +255,7 @@ def _slice(context: Context, syntax: Syntax, extent: Expr, is_region: bool) -> E
 
 def _call(context: Context, call: Syntax) -> object:
     name = context.builtin(call)
-    if dtype := find_dtype(name):
+    if dtype := dtype_named(context, call.parts[0]) if _custom_type(context, call.parts[0]) else find_dtype(name):
         return _construct(context, call, dtype)
     if special := _SPECIAL.get(name):
         return special(context, call)

@@ -95,9 +95,9 @@ def test_two_float8_types_do_not_mix():
     assert fault(api.parse, text)[:2] == ("type", "cannot mix float8_e5m2 and float8_e4m3fn")
 
 
-@pytest.mark.parametrize("name", ["int4", "uint4", "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"])
+@pytest.mark.parametrize("name", ["float6_e2m3fn", "float6_e3m2fn"])
 @pytest.mark.parametrize("is_parameter", [True, False])
-def test_types_of_less_than_a_byte_are_read_but_not_run(name, is_parameter):
+def test_types_of_six_bits_are_read_but_not_run(name, is_parameter):
     value = "A[i]" if is_parameter else f'T.Cast("{name}", A[i])'
     body = nest([("i", 8, "threadIdx.x")], f'B[i] = T.Cast("float32", {value} * T.{name}(2{".0" * ("f" in name)}))')
     module = reread(api.parse(text := kernel(body, A=((8,), name if is_parameter else "float32"), B=(8,))))

@@ -6,11 +6,11 @@ from math import lcm
 from irtool.analysis.effects import accesses_in, declared_variables
 from irtool.analysis.limits import require_known_size
 from irtool.ir import build
-from irtool.ir.addressing import flat_index, footprint
+from irtool.ir.addressing import flat_index, footprint, resized
 from irtool.ir.loops import fused_index
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, For, Let, Stmt, Store, Var, View
 from irtool.ir.traverse import map_operands, map_parts, rewrite, walk
-from irtool.ir.types import INT32, INT64, DType
+from irtool.ir.types import INT32, INT64, UINT8, DType
 
 
 class ThreadStorage:
@@ -71,7 +71,7 @@ class ThreadStorage:
             return elements
         unit = lcm(*(each.bytes for each in self.recast[storage])) if storage.space == "local" else 1
         units = build.ceil_div(build.mul(elements, storage.dtype.bytes), unit)
-        return build.binary("//", build.mul(units, unit), dtype.bytes)
+        return resized(build.mul(units, unit), UINT8, dtype)
 
     def _array(self, storage: Buffer, dtype: DType) -> Buffer:
         if (storage, dtype) not in self._arrays:

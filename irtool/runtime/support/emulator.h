@@ -146,6 +146,7 @@ IRTOOL_ATOMIC(Add, old + value)
 inline int atomicAdd(int* cell, int value) { return atomicAdd((unsigned*)cell, (unsigned)value); }  // which wraps
 IRTOOL_ATOMIC(Max, old > value ? old : value)
 IRTOOL_ATOMIC(Min, old < value ? old : value)
+IRTOOL_ATOMIC(And, old & value)
 IRTOOL_ATOMIC(Or, old | value)
 
 template <class T>
