@@ -58,7 +58,10 @@ def let(context: Context, call: Syntax) -> Call:
     if bound["where"].kind != "mapping" or len(bound["where"].parts) != 1:
         raise Diagnostic("type", "expected one variable and its value, as in {x: a + b}", bound["where"].span)
     ((name, syntax),) = bound["where"].parts
-    var, value = read.expect(context, name, Var, "a variable"), read.expression(context, syntax)
+    value = read.expression(context, syntax)
+    if name.kind == "name" and "." not in name.parts and name.parts not in context.names:
+        context.new_size(name.parts, value.dtype)  # for a loop's bound, TVM declares it inside that loop
+    var = read.expect(context, name, Var, "a variable")
     if var.dtype is not value.dtype:
         raise Diagnostic("type", f"`{var.name}` takes {var.dtype} here, not {value.dtype}", syntax.span)
     body = read.expression(context, bound["expr"])

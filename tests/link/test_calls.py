@@ -140,3 +140,9 @@ def test_a_loop_takes_any_step(start, stop, step, is_symbolic):
 def test_a_view_of_another_type():
     text = tiles('H = A.view("int16")\nB[tx] = T.Cast("int32", H[2 * tx])', 8, **INTS)
     check(text, {"A": A + (5 << 16)}, {"B": A})
+
+
+def test_a_let_in_a_loops_bound_may_be_declared_inside_that_loop():
+    body = "for i in range(T.Let(x + x, where={x: tx % 2})):\n    x = T.int32()\n    B[tx] = B[tx] + 1"
+    results = api.run(api.parse(tiles(body, 4, B=((4,), "int32"))), {"B": np.zeros(4, "int32")})
+    assert results.arrays["B"].tolist() == [0, 2, 0, 2]
