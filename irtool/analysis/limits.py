@@ -18,6 +18,7 @@ from irtool.ops.mma import REGISTER_SCOPES
 from irtool.ops.pointer import WARP_SCOPE
 from irtool.ops.structure import Extern
 from irtool.ops.warp import Shuffle
+from irtool.ops.wgmma import DESCRIPTOR_SCOPE
 from irtool.target.devices import CPU, MAX_THREADS, ROCM, Target, stated_target
 
 MAX_LOCAL_BYTES: Final = 512 * 1024
@@ -30,6 +31,7 @@ _SCOPES: Final = (
     FRAGMENT,
     MBARRIER,
     WARP_SCOPE,
+    DESCRIPTOR_SCOPE,
     *REGISTER_SCOPES,
     *wmma.SCOPES,
 )

@@ -15,6 +15,7 @@ from irtool.ops.control import JumpOp
 from irtool.ops.mma import is_warp_memory
 from irtool.ops.pointer import PointerOp
 from irtool.ops.tile import TileOp
+from irtool.ops.wgmma import idle_waits
 
 RESPELLINGS: Final = ("resolve-pointers", "lower-warp-memory", "lower-async-scopes")
 """These do what TVM leaves to its code generator. So a function that is otherwise finished may have work for them."""
@@ -54,6 +55,8 @@ def front_ends(function: Function) -> dict[str, Stmt]:
             found.setdefault("lower-tile-ops", stmt)
     if queue and has_async_copies(function.body):
         found["lower-async-scopes"] = queue
+    elif idle := idle_waits(function.body):
+        found["lower-async-scopes"] = idle[0]
     if "infer-layouts" in found:
         found.setdefault("lower-tile-ops", found["infer-layouts"])
     return found

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, NamedTuple
 import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span
-from irtool.interp.memory import Elements, Memory
+from irtool.interp.memory import Elements, Memory, listed
 from irtool.interp.numerics import Array
 from irtool.interp.points import Evaluator, Points, Position, Values
 from irtool.interp.poison import UNWRITTEN, worst
@@ -39,6 +39,11 @@ class Address(NamedTuple):
     def fault(self, flags: Array, problem: str, verb: str, **more: Any) -> Diagnostic:
         message = f"{self.name(self.points.first(flags))} {problem}"
         return self.points.fault("out-of-bounds", message, self.span, flags, f"{{}} {verb} it", **more)
+
+    @property
+    def units(self) -> Array:
+        """Those of memory, for each point, along a new first axis."""
+        return self.memory.units(self.points.each(listed(self.elements)), self.access.dtype)
 
     @property
     def is_wide(self) -> bool:

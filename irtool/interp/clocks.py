@@ -2,6 +2,9 @@
 
 Every access gets the next tick of one clock. A block's barrier needs one tick for the whole block. The others take a
 vector clock in each thread: for each thread within its `reach`, the tick before which it has seen all that one did.
+
+A clock may have further columns, its marks. Those count other things that a thread can know to have happened, such as
+the end of an asynchronous access, and barriers pass them on as they do ticks.
 """
 
 from collections.abc import Sized
@@ -21,6 +24,7 @@ class Clocks:
     def __init__(self, grid: Grid, reach: int, ticks: Sized) -> None:
         self._grid = grid
         self._reach = reach
+        self._width = reach
         self._ticks = ticks
         self._of_blocks = np.zeros(grid.blocks, np.int64)
         self._of_barriers: dict[Phases, Array] = {}
@@ -29,7 +33,32 @@ class Clocks:
 
     @cached_property
     def _seen(self) -> Array:
-        return np.zeros((self._grid.size, self._reach), np.uint32)
+        return np.zeros((self._grid.size, self._width), np.uint32)
+
+    @property
+    def now(self) -> int:
+        """The tick of the latest access."""
+        return len(self._ticks) - 1
+
+    def add_marks(self, count: int) -> int:
+        """Return the first of some new columns."""
+        self._seen = np.pad(self._seen, ((0, 0), (0, count)))
+        self._of_barriers = {key: np.pad(each, ((0, 0), (0, 0), (0, count))) for key, each in self._of_barriers.items()}
+        self._width += count
+        return self._width - count
+
+    def marks(self, ids: Array, columns: Array) -> Array:
+        return np.asarray(self._seen[ids, columns])
+
+    def mark(self, ids: Array, columns: Array, values: Array) -> None:
+        self._seen[ids, columns] = np.maximum(self._seen[ids, columns], values)
+
+    def mark_seen(self, threads: Points, first: int) -> None:
+        """Copy what some threads have seen into their marks, from the column `first` on."""
+        self._seen[threads.ids, first : first + self._reach] = self._known(threads)
+
+    def _known(self, threads: Points) -> Array:
+        return np.asarray(np.maximum(self._own(threads)[:, : self._reach], self._of_blocks[threads.blocks, None]))
 
     def _own(self, threads: Points) -> Array:
         """Return what some threads have seen, all of their own work included."""
@@ -39,6 +68,10 @@ class Clocks:
 
     def join_blocks(self, threads: Points) -> None:
         self._of_blocks[threads.blocks] = len(self._ticks)
+        if self._width > self._reach:
+            marks = self._seen.reshape(self._grid.blocks, -1, self._width)[..., self._reach :]
+            blocks = np.unique(threads.blocks)
+            marks[blocks] = marks[blocks].max(axis=1, keepdims=True)
 
     def join(self, threads: Points, groups: Array) -> None:
         """Let threads see all that the others of their group have. `groups` never falls."""
@@ -47,7 +80,7 @@ class Clocks:
 
     def release(self, barriers: Phases, at: Array, threads: Points, has_ended: Array) -> None:
         if barriers not in self._of_barriers:
-            self._of_barriers[barriers] = np.zeros((3, len(barriers.counts), self._reach), np.uint32)
+            self._of_barriers[barriers] = np.zeros((3, len(barriers.counts), self._width), np.uint32)
         (gathered, published, earlier), own = self._of_barriers[barriers], self._own(threads)
         earlier[at[has_ended]] = published[at[has_ended]]
         for clocks, chosen in ((published, has_ended), (gathered, np.ones_like(has_ended))):
@@ -60,8 +93,7 @@ class Clocks:
         """A thread that is not sure that the phase before the last has ended could have passed before it did."""
         if barriers in self._of_barriers:
             _, published, earlier = self._of_barriers[barriers]
-            known = np.maximum(self._own(threads), self._of_blocks[threads.blocks, None])
-            is_sure = (known >= earlier[at]).all(axis=1)
+            is_sure = (self._known(threads) >= earlier[at, : self._reach]).all(axis=1)
             ids = threads.ids[is_sure]
             self._seen[ids] = np.maximum(self._seen[ids], published[at[is_sure]])
 

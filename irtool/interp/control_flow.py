@@ -10,6 +10,7 @@ from irtool.ir import nodes as ir
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import children, walk
 from irtool.ops.barrier import MBarrierOp
+from irtool.ops.wgmma import uses_async_proxy
 
 
 class Instruction(NamedTuple):
@@ -27,7 +28,8 @@ def waits_for_some(stmt: ir.Stmt) -> bool:
 
 
 def joins_some_warps(body: ir.Body) -> bool:
-    return any(waits_for_some(stmt) or is_op(stmt, MBarrierOp) for stmt in walk(body))
+    """Tell whether each thread needs a clock for each other of its block."""
+    return any(waits_for_some(stmt) or is_op(stmt, MBarrierOp) or uses_async_proxy(stmt) for stmt in walk(body))
 
 
 def barrier_id(stmt: ir.Stmt) -> int:

@@ -11,6 +11,7 @@ from irtool.analysis.bulk_leaders import with_leaders
 from irtool.analysis.legalization import legalized
 from irtool.analysis.pointers import flat_pointer, with_elements
 from irtool.analysis.tile_statements import in_turns, may_be_tile, shared_statements
+from irtool.interp.async_proxy import with_plain_accesses
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
 from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Stmt, Store, View
@@ -35,7 +36,9 @@ def defined(function: Function) -> Function:
     """Also expand jumps, resolve matches and pointers, and let the init of a composite store its empty result."""
     body = _empty_inits(without_matches(with_own_fragments(without_jumps(legalized(function).body))))
     body = _with_merged_views(body) if is_bound_by_tvm(function) else body
-    body = marked_in_flight(with_leaders(without_queue_scopes(_with_flat_pointers(body))))
+    body = marked_in_flight(
+        with_leaders(without_queue_scopes(with_plain_accesses(_with_flat_pointers(body), {INDEPENDENT: 1})))
+    )
     statements = walk(body)
     if any(map(may_be_tile, statements)):
         active = ActiveThreads(body)

@@ -15,7 +15,7 @@ from irtool.analysis.pending import needs_lowering
 from irtool.diagnostics import Diagnostic, Span
 from irtool.interp.alignment import Alignment
 from irtool.interp.arithmetic import DECLARED, Arithmetic
-from irtool.interp.async_copies import AsyncCopies
+from irtool.interp.async_observers import async_observers
 from irtool.interp.async_tiles import AsyncTiles, is_in_flight
 from irtool.interp.budget import TooLarge, global_sizes, require_fits
 from irtool.interp.control_flow import holders_of, joins_some_warps, waits_for_some
@@ -38,7 +38,6 @@ from irtool.ir.nodes import Alloc, Buffer, Let, Var
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import replace, walk
 from irtool.ir.types import INT64, ceil_div
-from irtool.ops.async_copy import has_async_copies
 from irtool.ops.barrier import MBarrierOp
 from irtool.progress import part
 from irtool.target.devices import Target, is_bound_by_tvm
@@ -244,8 +243,8 @@ class _Run(Host):
             observers.append(RaceDetector(kernel, state.findings))
         elif is_watched:
             observers.append(ScheduleRaces(kernel, state.findings, self.program))
-        if (self.options.judges_races or self.options.judges_schedule) and has_async_copies(kernel.body):
-            observers.append(AsyncCopies(kernel, state.findings, tuple(observers)))
+        if self.options.judges_races or self.options.judges_schedule:
+            observers += async_observers(kernel, state.findings, tuple(observers))
         if (self.options.judges_races or self.options.judges_schedule) and any(map(is_in_flight, walk(kernel.body))):
             observers.append(AsyncTiles(kernel, state))
         translator, is_partial, action = Statements(state, observers), joins_some_warps(kernel.body), None

@@ -1,6 +1,6 @@
 """Translates the matrix instructions. Each lane moves its own elements, and a warp's product is one NumPy call."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Final
 
@@ -10,13 +10,14 @@ from irtool.diagnostics import Diagnostic
 from irtool.interp import accesses
 from irtool.interp.expressions import Translator
 from irtool.interp.numerics import Array
-from irtool.interp.points import Action, Points, Values
+from irtool.interp.points import Action, Evaluator, Points, Values
 from irtool.interp.poison import or_clean
 from irtool.ir import build
 from irtool.ir.nodes import Access, Expr, Intrinsic, Var
-from irtool.ir.types import FLOAT32, INT64, DType
-from irtool.ops.mma import ACCUMULATOR_TILE, LOGICAL_ACCUMULATOR, LaneLayout, LoadMatrix, Mma
+from irtool.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, DType
+from irtool.ops.mma import ACCUMULATOR_TILE, LOGICAL_ACCUMULATOR, LaneLayout, LoadMatrix, Mma, StoreMatrix
 from irtool.ops.pointer import LANES, PointerOp
+from irtool.ops.wgmma import WARPGROUP, Wgmma, matrix_address
 from irtool.ops.wmma import FillFragment, MoveFragment, MultiplyFragments, WmmaOp
 
 _LANE: Final = np.arange(LANES)
@@ -33,12 +34,16 @@ def translate(translator: Translator, stmt: Intrinsic[PointerOp]) -> Action:
             action = instruction.move(op)
         case MultiplyFragments():
             fragments = op.fragments(stmt, translator.state.program.fragment_types)
-            action = instruction.multiply("dabc", [each.layout for each in fragments], False)
+            action = instruction.multiply("dabc", [each.layout for each in fragments])
         case Mma():
             a, b, c = op.product(stmt).layouts
             action = instruction.multiply("cabc", [c, a, b, c], bool(stmt.options["saturate"]))
         case LoadMatrix():
             action = instruction.load_matrices(op)
+        case StoreMatrix():
+            action = instruction.store_matrices(op)
+        case Wgmma():
+            action = instruction.multiply_in_warpgroup(op)
         case _:
             raise AssertionError(f"{op.name} is no matrix instruction")
 
@@ -62,7 +67,7 @@ class _Operand:
     def _bind(self, points: Points, offsets: Array) -> None:
         points.values[self.offsets] = offsets if self.count > 1 else offsets[0], None
 
-    def loader(self, offsets_of: Callable[[Points], Array]) -> Callable[[Points], Values]:
+    def loader(self, offsets_of: Callable[[Points], Array]) -> Evaluator:
         load = self.translator.value(self.access)
 
         def run(points: Points) -> Values:
@@ -132,7 +137,7 @@ class _Instruction:
 
         return self._operand(name, count, build.ZERO), in_matrix
 
-    def _loader(self, name: str, count: int) -> Callable[[Points], Values]:
+    def _loader(self, name: str, count: int) -> Evaluator:
         operand, offsets_of = self._registers(name, count)
         return operand.loader(offsets_of)
 
@@ -189,9 +194,7 @@ class _Instruction:
             op.footprint(self.stmt, "src"),
         )
         rows, check = layout.rows * layout.columns // touched.columns, self._aligner("src")
-        load = self.translator.value(
-            Access(self._first("src").buffer, (self._row(touched.columns),), self._first("src").span)
-        )
+        load = self.translator.value(self._row("src", touched.columns))
         store = self._storer("dst", layout.slots)
 
         def run(points: Points) -> None:
@@ -208,13 +211,85 @@ class _Instruction:
 
         return run
 
-    def _row(self, columns: int) -> Expr:
-        return build.ramp(self._first("src").indices[0], build.ONE, columns)
+    def store_matrices(self, op: StoreMatrix) -> Action:
+        """A row counts as written by the lane that points at it."""
+        layout, columns, check = op.layout(self.stmt), op.footprint(self.stmt, "dst").columns, self._aligner("dst")
+        values_of = self.translator.value(build.pick(tuple(op.elements(self.stmt)), range(layout.slots)))
+        store = accesses.storer(self.translator, self._row("dst", columns))
+        self.work += layout.slots
 
-    def multiply(self, names: str, layouts: list[LaneLayout], saturates: bool) -> Action:
-        """The names and layouts are those of the result, the two factors and the addend."""
+        def rows(values: Array) -> Array:
+            matrices = _by_warp(values, layout)
+            return (matrices.swapaxes(1, 2) if self.stmt.options["trans"] else matrices).reshape(-1, columns).T
+
+        def run(points: Points) -> None:
+            check(pointing := points.where(points.lanes < layout.rows * layout.columns // columns))
+            store(pointing, _mapped(values_of(points), rows))
+
+        return run
+
+    def _row(self, name: str, columns: int) -> Access:
+        first = self._first(name)
+        return Access(first.buffer, (build.ramp(first.indices[0], build.ONE, columns),), first.span)
+
+    def _described(self, op: Wgmma, name: str, layout: LaneLayout) -> Evaluator:
+        """The operand is an element of shared memory whose index is the descriptor. Each lane loads as for `mma`."""
+        first, along, depth, descriptor = self._first(name), Var("along", INT32), Var("depth", INT32), Var("d", UINT64)
+        descriptor_of, size = self.translator.defined(first.indices[0], "a descriptor"), first.dtype.bytes
+        address_of = self.translator.index(
+            matrix_address(descriptor, along, depth, size, op.is_k_major(self.stmt, name))
+        )
+        rows, depths = (each.astype(np.int32) for each in _positions(layout)[:: 1 if name == "a" else -1])
+        self._alike.append(descriptor_of)
+
+        def offsets_of(points: Points) -> Array:
+            above = (
+                (points.ids % points.grid.block_size % WARPGROUP // LANES * layout.rows).astype(np.int32)
+                if name == "a"
+                else 0
+            )
+            points.values[along], points.values[depth] = (
+                (rows[:, points.lanes] + above, None),
+                (depths[:, points.lanes], None),
+            )
+            points.values[descriptor] = descriptor_of(points), None
+            return address_of(points) // size
+
+        return self._operand(name, layout.slots, build.ZERO).loader(offsets_of)
+
+    def multiply_in_warpgroup(self, op: Wgmma) -> Action:
+        a, b, c = op.product(self.stmt).layouts
+        left = self._described(op, "a", a) if "a" in op.described else self._loader("a", a.slots)
+        right, load_sums = self._described(op, "b", b), self._loader("c", c.slots)
+        accumulates = self.translator.defined(build.cast(op.arg(self.stmt, "accumulates"), BOOL), "a product's scale")
+        self._alike.append(accumulates)
+
+        def negated(points: Points) -> Values:
+            data, poison = right(points)
+            return -data, poison
+
+        def sums(points: Points) -> Values:
+            values, are_kept = load_sums(points), accumulates(points)
+            return (
+                values if are_kept.all() else _mapped(values, lambda each: np.where(are_kept, each, each.dtype.type(0)))
+            )
+
+        action = self.multiply("cabc", [c, a, b, c], loads=[left, negated if op.is_negated(self.stmt) else right, sums])
+
+        def run(points: Points) -> None:
+            groups = points.ids - points.ids % points.grid.block_size % WARPGROUP
+            if (is_short := np.bincount(groups)[groups] != WARPGROUP).any():
+                raise self._fault(points, f"is reached by only some of a warpgroup's {WARPGROUP} threads", is_short)
+            action(points)
+
+        return run
+
+    def multiply(
+        self, names: str, layouts: list[LaneLayout], saturates: bool = False, loads: Sequence[Evaluator] = ()
+    ) -> Action:
+        """The names and layouts are those of the result, the two factors and the addend, which `loads` may give."""
         store, dtype = self._storer(names[0], layouts[0].slots), self._first(names[0]).dtype
-        loads = [self._loader(name, layout.slots) for name, layout in zip(names[1:], layouts[1:], strict=True)]
+        loads = loads or [self._loader(name, layout.slots) for name, layout in zip(names[1:], layouts[1:], strict=True)]
         is_truncated = self._first("a").dtype is FLOAT32 and not self.arithmetic.is_wide
 
         def run(points: Points) -> None:

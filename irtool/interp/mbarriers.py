@@ -18,7 +18,7 @@ class MBarrier:
         self._barrier, self._is_init = stmt.accesses[0], stmt.op.action == "init"
         self._locate = accesses.locator(translator, self._barrier, "uses")
         self._load, self._store = translator.value(self._barrier), accesses.storer(translator, self._barrier)
-        what = "an arrival count" if self._is_init else "a parity"
+        what = "a parity" if stmt.op.action == "wait" else "a barrier's count"
         self._operands = [translator.defined(arg, what) for arg in stmt.args[1:]]
 
     def _find(self, points: Points) -> tuple[Phases, Array]:
@@ -33,14 +33,10 @@ class MBarrier:
         return phases, at
 
     def signal(self, points: Points) -> None:
-        """Set a barrier up, or arrive at one."""
+        """Set a barrier up, arrive at one, or give it bytes or copies to wait for."""
         (phases, at), span = self._find(points), self._stmt.span
         if not self._is_init:
-            if self._barrier.buffer.scope != MBARRIER:
-                self._load(points)
-            has_ended = phases.arrive(at)
-            for observer in self._observers:
-                observer.arrive(phases, at, points, has_ended)
+            self._advance(phases, at, points)
             return
         counts = points.each(self._operands[0](points)).astype(np.int64)
         if (is_bad := (counts < 1) | (counts > MAX_ARRIVALS)).any():
@@ -49,6 +45,22 @@ class MBarrier:
             raise points.fault("illegal", "this barrier is set up more than once", span, is_again)
         self._store(points, (counts.astype(np.uint64), None))
         phases.start(at, counts)
+
+    def _advance(self, phases: Phases, at: Array, points: Points) -> None:
+        op = self._stmt.op
+        if self._barrier.buffer.scope != MBARRIER:
+            self._load(points)
+        for observer in self._observers if op.queue else ():
+            observer.entrust(points, op.queue, phases, at)
+        sizes = points.each(self._operands[0](points)).astype(np.int64) if op.expects else np.zeros(1, np.int64)
+        if (is_bad := (sizes < 0) | (sizes > MAX_ARRIVALS)).any():
+            message = f"a barrier counts from 0 to {MAX_ARRIVALS:,} bytes"
+            raise points.fault("illegal", message, self._stmt.span, is_bad)
+        has_ended = phases.expect(at, sizes * op.expects)
+        if op.action == "arrive":
+            has_ended = phases.arrive(at)
+        for observer in self._observers if op.action == "arrive" or op.queue or has_ended.any() else ():
+            observer.arrive(phases, at, points, has_ended)
 
     def wait(self, points: Points) -> Array:
         """Return the threads that may go on."""
@@ -64,8 +76,10 @@ class MBarrier:
     def explain(self, points: Points, deadlock: Diagnostic) -> None:
         """Say in a report how far the phase has come that the first of some threads waits on."""
         (phases, at), name = self._find(points), self._barrier.buffer.name
-        phase, arrived = divmod(int(phases.arrived[at[0]]), count := int(phases.counts[at[0]]))
-        deadlock.notes.append(f"phase {phase} of `{name}` has had {arrived} of its {count} arrivals")
+        phase, count, missing = (int(each[at[0]]) for each in (phases.ended, phases.counts, phases.awaited_bytes))
+        arrived = int(phases.arrived[at[0]]) - phase * count
+        sizes = f", and {abs(missing):,} bytes {'fewer' if missing > 0 else 'more'} than it expects" * bool(missing)
+        deadlock.notes.append(f"phase {phase} of `{name}` has had {arrived} of its {count} arrivals{sizes}")
         if phase % 2 and not phases.is_awaited[at[0]]:
             deadlock.code = "race"
             deadlock.message = (

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from irtool.interp.accesses import Address
     from irtool.interp.phases import Phases
     from irtool.interp.vectorization import Plan
+    from irtool.ops.async_copy import GroupOp
     from irtool.reduction.blocks import Reduction
 
 
@@ -63,11 +64,17 @@ class Observer:
     def acquire(self, phases: Phases, at: Array, points: Points) -> None:
         """Some threads' waits on mbarriers end."""
 
-    def commit(self, points: Points) -> None:
-        """Some threads end a group of asynchronous copies."""
+    def commit(self, points: Points, queue: str) -> None:
+        """Some threads end a group of asynchronous accesses."""
 
-    def wait(self, points: Points, pending: Array) -> None:
+    def wait(self, points: Points, queue: str, pending: Array) -> None:
         """Some threads wait until at most so many of their groups are in flight."""
+
+    def fence(self, points: Points, op: GroupOp) -> None:
+        pass
+
+    def entrust(self, points: Points, queue: str, phases: Phases, at: Array) -> None:
+        """What some threads have in flight is to end before the current phases of some mbarriers do."""
 
     def complete(self, address: Address, is_store: bool, units: Array, ids: Array) -> None:
         """A part of an asynchronous access has ended: some units of its memory, each for the thread that waited."""

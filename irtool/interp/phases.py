@@ -1,4 +1,4 @@
-"""The state of mbarriers: how many threads have arrived at each, and so which phase it is in."""
+"""The state of mbarriers: how many threads and bytes have arrived at each, and so which phase it is in."""
 
 import numpy as np
 
@@ -14,6 +14,11 @@ class Phases:
         self.counts = np.zeros(copies * pitch, np.int64)
         """The arrivals that end a phase, or 0 where there is no barrier."""
         self.arrived = np.zeros(copies * pitch, np.int64)
+        self.ended = np.zeros(copies * pitch, np.int64)
+        """How many phases have."""
+        self.awaited_bytes = np.zeros(copies * pitch, np.int64)
+        """Below 0 if bytes have landed before they were expected."""
+        self.pitch = pitch
         self.is_awaited = np.zeros(copies * pitch, np.bool_)
         """Whether a wait has ever passed."""
         if is_barrier_buffer(alloc):
@@ -28,11 +33,23 @@ class Phases:
         order, number = np.argsort(at, kind="stable"), self.arrived[at]
         number[order] += ranks(at[order])
         np.add.at(self.arrived, at, 1)
-        counts = np.maximum(self.counts[at], 1)
-        has_ended: Array = number // counts < self.arrived[at] // counts
+        self._settle(at)
+        has_ended: Array = number // np.maximum(self.counts[at], 1) < self.ended[at]
         return has_ended
+
+    def expect(self, at: Array, sizes: Array) -> Array:
+        """Add to the bytes that some phases await. Return which of those have now ended."""
+        before = self.ended[at]
+        np.add.at(self.awaited_bytes, at, sizes)
+        self._settle(at)
+        has_ended: Array = self.ended[at] > before
+        return has_ended
+
+    def _settle(self, at: Array) -> None:
+        at = at[self.awaited_bytes[at] == 0]
+        self.ended[at] = self.arrived[at] // np.maximum(self.counts[at], 1)
 
     def has_passed(self, at: Array, parity: Array) -> Array:
         """A wait ends when the current phase has the other parity."""
-        passed: Array = self.arrived[at] // np.maximum(self.counts[at], 1) % 2 != (parity & 1)
+        passed: Array = self.ended[at] % 2 != (parity & 1)
         return passed

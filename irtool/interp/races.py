@@ -37,6 +37,7 @@ from irtool.interp.shadow import TICK, TICK_BITS, Shadow, Visitors
 from irtool.interp.vectorization import Plan
 from irtool.ir.nodes import Access, Buffer, For, Stmt
 from irtool.ir.traverse import paths
+from irtool.ops.async_copy import PRODUCTS, queue_of
 
 _MOST_PENDING: Final = 1 << 23  # units
 _VERBS: Final = ("reads", "writes", "updates")
@@ -87,6 +88,11 @@ class RaceDetector(Observer):
         self._last_met: dict[int, Array] = {}
         """For each named barrier and each block, the record of a thread that was last there."""
         self._forget_latest()
+
+    @property
+    def clocks(self) -> Clocks:
+        """Those of the batch that is running."""
+        return self._clocks
 
     def leave(self) -> None:
         self._shadows, self._spans, self._kinds = {}, [None], bytearray(1)
@@ -201,9 +207,10 @@ class RaceDetector(Observer):
 
     def load(self, address: Address) -> bool:
         access, points, shadow = address.access, address.points, self._shadow(address)
+        if queue_of(access) == PRODUCTS:  # it ends with the wait of any thread of its warpgroup, as `Completions` knows
+            return shadow.changed >= self._settled and self._follow_writer(self._touch(address, _READS))
         if access.buffer.space == "shared" and shadow.changed < self._settled and shadow.pending_size < _MOST_PENDING:
-            units = address.memory.units(points.each(listed(address.elements)), access.dtype)
-            shadow.pending.append((units, points.ids, self._tick(address.span, _READS)))
+            shadow.pending.append((units := address.units, points.ids, self._tick(address.span, _READS)))
             shadow.pending_size += units.size
             return False
         touch = self._touch(address, _READS)

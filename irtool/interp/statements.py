@@ -14,6 +14,7 @@ from irtool.interp import (
     accesses,
     allreduce,
     async_copies,
+    async_proxy,
     atomics,
     composites,
     loops,
@@ -31,6 +32,7 @@ from irtool.ops.atomic import AtomicOp
 from irtool.ops.barrier import BarrierOp, MBarrierOp
 from irtool.ops.composite import Composite
 from irtool.ops.pointer import PointerOp
+from irtool.ops.tma import BulkCopy
 from irtool.ops.undefined import defined_part
 
 
@@ -156,6 +158,8 @@ class Statements(Translator):
             return atomics.translate(self, Statements(self.state, ()), stmt)
         if is_op(stmt, BarrierOp):
             return barrier
+        if is_op(stmt, BulkCopy):
+            return async_proxy.bulk_rules(self, stmt)
         if is_op(stmt, PointerOp):
             return matrices.translate(self, stmt)
         if is_op(stmt, GroupOp):

@@ -33,6 +33,7 @@ from irtool.link.frames import Frame
 from irtool.link.packed import ERRORS, VALUE, field_key, is_packed, numbered_type
 from irtool.link.pointers import NULL, Address, Known, Parameter, Struct
 from irtool.link.returns import without_returns
+from irtool.ops.tma import DESCRIPTORS
 from irtool.ops.unlinked import RETURN, returned
 
 MAX_INLINED: Final = 100_000
@@ -157,7 +158,11 @@ class Invocation(Frame):
                     return build.ZERO
                 if callee.startswith(ERRORS):
                     return self._builtin("throw_last_error", (), call)
-                return self._invoke(callee, self._unstacked(*rest) if name.endswith("_lowered") else rest, call)
+                given = self._unstacked(*rest) if name.endswith("_lowered") else rest
+                if record := next((each for each in DESCRIPTORS.values() if each.creator == callee), None):
+                    self.make_tensor_map(record.name, [*map(self._argument, given)])
+                    return build.ZERO
+                return self._invoke(callee, given, call)
         raise self.refusal(f"`T.{call.op.partition(':')[2]}` is not supported")
 
     def _workspace(self, size: Expr, dtype: DType | None) -> Address:

@@ -3,7 +3,7 @@
 A buffer that is declared at a pointer becomes a view of the memory there. Each variable and buffer is a new one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Final, assert_never
 
 from irtool.diagnostics import Diagnostic, Span
@@ -19,9 +19,12 @@ from irtool.link.packed import ELEMENT, field_key
 from irtool.link.pointers import Address, Known, Parameter, Struct
 from irtool.ops.pointer import DATA, access_ptr, data_of
 from irtool.ops.structure import Extern
+from irtool.ops.tma import DESCRIPTORS
 from irtool.ops.unlinked import Unlinked, returned
 from irtool.syntax.limits import require_small
 
+_TENSOR_MAP: Final = (0, 0)
+"""The one field of a structure that is a TMA descriptor."""
 _OF_THE_HOST: Final = ("storage_alignment", "device_id", "device_type", "compute_scope")
 """Attributes that only TVM's own code generator reads."""
 
@@ -101,7 +104,11 @@ class Frame:
         return start if is_start else access_ptr(start, dtype, offset, build.ONE, build.const(3, INT32))
 
     def _operand(self, arg: Expr) -> Expr:
-        if not isinstance(found := self.value(arg), Address):
+        if isinstance(arg, Call) and arg.op in DESCRIPTORS:
+            return build.apply(arg.op, self._operand(arg.args[0]), *map(self.expr, arg.args[1:]))
+        if isinstance(found := self.value(arg), Struct):
+            found = self.field(found, _TENSOR_MAP)
+        if not isinstance(found, Address):
             return found if isinstance(found, Expr) else self.expr(arg)
         match arg:
             case Call(_, (Access(buffer),)):
@@ -111,6 +118,17 @@ class Frame:
             case _:
                 dtype = found.storage.dtype
         return self._pointer(found, found.storage, dtype, self.span)
+
+    def make_tensor_map(self, name: str, args: Sequence[Known]) -> None:
+        """Run one of the host's functions that fill a descriptor in."""
+        match args:
+            case Struct() as struct, dtype, rank, Address() as start, *rest:
+                numbers = [each for each in (dtype, rank, *rest) if isinstance(each, Expr) and each.dtype.is_int]
+                if len(numbers) == len(args) - 2 and _TENSOR_MAP not in struct:
+                    pointer = self._pointer(start, start.storage, start.storage.dtype, self.span)
+                    struct[_TENSOR_MAP] = build.apply(name, pointer, *numbers)
+                    return
+        raise self.refusal("this makes a descriptor from operands that irtool cannot follow")
 
     def field(self, struct: Struct, key: tuple[int, int] | None) -> Known:
         if key is None or key not in struct or struct.set_in.get(key, self.branch) is not self.branch:

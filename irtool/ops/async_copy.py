@@ -1,15 +1,15 @@
 """Copies from global to shared memory that go on while their thread does, and the groups that it waits for."""
 
-from typing import Final, NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Access, Attr, Body, Call, Const, Expr, Stmt, Store
-from irtool.ir.operation import Choice, Operand, StatementOp, is_op
-from irtool.ir.traverse import paths, rewrite, walk
+from irtool.ir.nodes import Access, Attr, Body, Buffer, Call, Const, Expr, Stmt, Store
+from irtool.ir.operation import Choice, Operand, Option, StatementOp, is_op
+from irtool.ir.traverse import paths, replace, rewrite, walk
 from irtool.ir.types import BOOL, INT32, DType
 from irtool.ir.verify import require_integer
-from irtool.ops.pointer import Footprint, PointerOp, Ptx, PtxOperand, Statement, pointer
+from irtool.ops.pointer import CALL_TYPE, Footprint, PointerOp, Ptx, PtxOperand, Statement, pointer
 from irtool.ops.warp import in_ptx
 
 ASYNC_SCOPE: Final = "async_scope"
@@ -17,6 +17,14 @@ ASYNC_SCOPE: Final = "async_scope"
 INSTRUCTION: Final = "cp.async"
 """The value of an `ASYNC_SCOPE` that stands for one instruction."""
 SIZES: Final = (4, 8, 16)
+
+COPIES: Final = "cp.async"
+BULK_LOADS: Final = "bulk loads"
+BULK_SOURCES: Final = "sources of bulk stores"
+BULK_TARGETS: Final = "targets of bulk stores"
+PRODUCTS: Final = "wgmma"
+"""Like the four before it, a queue: the asynchronous accesses that one kind of wait covers."""
+_QUEUE: Final = "irtool.queue"
 
 _COMMIT_SCOPE: Final = "async_commit_queue_scope"
 _WAIT_SCOPE: Final = "async_wait_queue_scope"
@@ -64,10 +72,13 @@ class AsyncCopy(PointerOp):
 
         target, source = map(vector, stmt.accesses)
         value = build.if_then_else(self.predicate(stmt), source, build.const(0, source.dtype))
-        return Attr(0, ASYNC_SCOPE, INSTRUCTION, (Store(target, value, stmt.span),), stmt.span)
+        mark = INSTRUCTION if self.size(stmt) in SIZES else 1
+        return Attr(0, ASYNC_SCOPE, mark, (Store(target, value, stmt.span),), stmt.span)
 
     def ptx(self, stmt: Statement) -> Ptx:
         size, predicate = self.size(stmt), self.predicate(stmt)
+        if size not in SIZES:
+            raise self.unsupported(stmt, f"{size} bytes in emitted code")
         mnemonic = f"cp.async.{'cg' if size == 16 else 'ca'}.shared.global"
         operands = PtxOperand("dst", "address"), PtxOperand("src", "address"), PtxOperand("bytes", "constant", size)
         if build.int_value(predicate):
@@ -76,10 +87,42 @@ class AsyncCopy(PointerOp):
         return Ptx(mnemonic, (*operands, PtxOperand("bytes_read", "value")), {"bytes_read": read})
 
 
+class CountedCopy(AsyncCopy):
+    """TileLang's counts elements, and only one until the loop around it is vectorized.
+
+    With a type before its operands, it is TileLang's version of TVM's builtin, which counts bytes. In 0.1.8 both
+    count bytes, which shows where so many elements would be more than an instruction copies.
+    """
+
+    def typed(self, stmt: Statement) -> Statement:
+        return stmt
+
+    def element_type(self, stmt: Statement) -> DType:
+        if (dtype := self.pointee(stmt, "src")).lanes > 1:
+            raise self.unsupported(stmt, f"a pointer to {dtype}")
+        return dtype
+
+    def size(self, stmt: Statement) -> int:
+        count = stmt.options["count"]
+        size = self.element_type(stmt).bytes_of(count)
+        size = count if stmt.options.get(CALL_TYPE) or size > SIZES[-1] else size
+        if size not in (1, 2, *SIZES):
+            raise self.unsupported(stmt, f"a count of {count}")
+        return size
+
+
 class GroupOp(StatementOp):
-    """Ends the group that a thread's copies since the last one make, or waits until at most so many are in flight."""
+    """A commit ends the group of what a thread has started since the last. A wait leaves so many groups in flight.
+
+    A fence orders a thread's ordinary accesses before those that are started later.
+    """
 
     sm: int = 80
+    action: Literal["commit", "wait", "fence"]
+    queues: tuple[str, ...] = (COPIES,)
+
+    def covered(self, stmt: Statement) -> tuple[str, ...]:
+        return self.queues
 
     def check(self, stmt: Statement) -> None:
         for count in stmt.args:
@@ -95,12 +138,22 @@ def _copy(name: str, *more: Operand) -> AsyncCopy:
     )
 
 
+def _counted(name: str, *more: Operand) -> CountedCopy:
+    return CountedCopy(
+        name=name,
+        spellings=("ptx_cp_async",),
+        summary="TileLang's, which counts elements. With a type before its operands, it counts bytes",
+        parameters=(pointer("dst", "write")[0], pointer("src")[0], Option("count", is_keyword=False), *more),
+    )
+
+
 CP_ASYNC: Final = _copy("cp.async")
 PREDICATED_CP_ASYNC: Final = _copy("predicated cp.async", Operand("predicate"))
 COMMIT_GROUP: Final = GroupOp(
     name="ptx.cp.async_.commit_group",
     spellings=("ptx.cp.async_.commit_group", "ptx_commit_group", "ptx.cp:async.commit_group"),
     summary="Ends a group of a thread's copies",
+    action="commit",
     cuda="@cp_async_commit();",
     helpers={
         "cuda cp_async_commit": in_ptx("""void $name() { asm volatile("cp.async.commit_group;" ::: "memory"); }""")
@@ -115,11 +168,29 @@ WAIT_GROUP: Final = GroupOp(
     name="ptx.cp.async_.wait_group",
     spellings=("ptx.cp.async_.wait_group", "ptx_wait_group", "ptx.cp:async.wait_group"),
     summary="Waits for all but so many of a thread's latest groups",
+    action="wait",
     parameters=(Operand("pending"),),
     cuda="@cp_async_wait({pending});",
     helpers={"cuda cp_async_wait": in_ptx(f"void $name(int pending) {{\n{_WAITS}}}")},
 )
-OPERATIONS: Final = (CP_ASYNC, PREDICATED_CP_ASYNC, COMMIT_GROUP, WAIT_GROUP)
+OPERATIONS: Final = (
+    CP_ASYNC,
+    PREDICATED_CP_ASYNC,
+    _counted("counted cp.async"),
+    _counted("predicated counted cp.async", Operand("predicate")),
+    COMMIT_GROUP,
+    WAIT_GROUP,
+)
+
+
+def in_queue(view: Buffer, queue: str) -> Buffer:
+    """Return a view through which each access is made by the async proxy, as those of TMA and wgmma are."""
+    return replace(view, hints={_QUEUE: queue})
+
+
+def queue_of(access: Access) -> str:
+    """Return nothing for an access that is not through such a view."""
+    return str(access.buffer.hints.get(_QUEUE, ""))
 
 
 class Copy(NamedTuple):

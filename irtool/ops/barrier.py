@@ -8,6 +8,7 @@ from irtool.ir.nodes import MBARRIER, Alloc, Const, Intrinsic, Stmt
 from irtool.ir.operation import Hints, Operand, Option, Selector, StatementOp
 from irtool.ir.types import UINT64
 from irtool.ir.verify import require_integer
+from irtool.ops.async_copy import BULK_LOADS, COPIES
 from irtool.ops.warp import in_ptx
 
 ARRIVALS: Final = "barrier_init"
@@ -38,11 +39,18 @@ def _bad_name(stmt: Stmt) -> Diagnostic:
 
 
 class MBarrierOp(StatementOp):
-    """Its operands, if it has any, are the barrier and then a count or a parity."""
+    """Its operands, if it has any, are the barrier and then a count or a parity.
+
+    A phase ends when its arrivals have come, and as many bytes have landed as it was told to expect.
+    """
 
     is_collective = True
     sm: int = 80
-    action: Literal["init", "arrive", "wait", "fence"]
+    action: Literal["init", "arrive", "wait", "fence", "track"]
+    expects: Literal[-1, 0, 1] = 0
+    """Its count is of bytes, which it adds to those that the phase awaits, or takes from them."""
+    queue: str = ""
+    """The phase then covers what the thread has started in this queue."""
 
     def check(self, stmt: Intrinsic[StatementOp]) -> None:
         for barrier in stmt.accesses[:1]:
@@ -113,6 +121,10 @@ MBARRIER_FENCE: Final = MBarrierOp(
         )
     },
 )
+COMPLETE_BYTES: Final = MBarrierOp(
+    name="complete_tx", action="track", expects=-1, queue=BULK_LOADS, parameters=(_BARRIER, Operand("bytes"))
+)
+"""What the hardware does at the end of a bulk load. No text spells it."""
 
 OPERATIONS: Final = (
     BLOCK_BARRIER,
@@ -133,6 +145,36 @@ OPERATIONS: Final = (
                :: {_ADDRESS} : "memory");
 }}""")
         },
+    ),
+    MBarrierOp(
+        name="mbarrier_expect_tx",
+        summary="Has an mbarrier's phase wait for so many more bytes of bulk loads",
+        sm=90,
+        action="track",
+        expects=1,
+        parameters=(_BARRIER, Operand("bytes")),
+    ),
+    MBarrierOp(
+        name="ptx_arrive_barrier_expect_tx",
+        summary="Does that, and arrives",
+        sm=90,
+        action="arrive",
+        expects=1,
+        parameters=(_BARRIER, Operand("bytes")),
+    ),
+    MBarrierOp(
+        name="ptx_cp_async_barrier",
+        summary="Has an mbarrier's phase wait for the thread's `cp.async` copies so far",
+        action="track",
+        queue=COPIES,
+        parameters=(_BARRIER,),
+    ),
+    MBarrierOp(
+        name="ptx_cp_async_barrier_noinc",
+        summary="Arrives at an mbarrier when those copies have landed",
+        action="arrive",
+        queue=COPIES,
+        parameters=(_BARRIER,),
     ),
     MBarrierOp(
         name="mbarrier_wait_parity",

@@ -1,12 +1,14 @@
-"""PTX's `mma` and `ldmatrix`, which work on the registers of a warp's lanes."""
+"""PTX's `mma`, `ldmatrix` and `stmatrix`, which work on the registers of a warp's lanes."""
 
 import re
 from typing import Any, ClassVar, Final, NamedTuple
 
+from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Access, Body, Buffer, Expr, Store
+from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Store
 from irtool.ir.operation import Choice, Operand, Option
-from irtool.ir.types import DType, find_dtype
+from irtool.ir.types import UINT16, UINT32, DType, find_dtype
+from irtool.ops.derived import Derived
 from irtool.ops.pointer import LANES, WARP_SCOPE, ElementAt, Footprint, PointerOp, Ptx, PtxOperand, Statement, pointer
 
 LOGICAL_ACCUMULATOR: Final = "m16n8k8.matrixC"
@@ -25,7 +27,7 @@ PTX_TYPES: Final = {
     "float8_e4m3fn": "e4m3",
     "float8_e5m2": "e5m2",
 }
-_TYPE_NAMES: Final = {
+TYPE_NAMES: Final = {
     **{name: name for name in (*PTX_TYPES, "int4", "uint4", "int1")},
     **{short: name for name, short in PTX_TYPES.items()},
     "fp16": "float16",
@@ -139,7 +141,7 @@ class Mma(PointerOp):
 
     def product(self, stmt: Statement) -> Product:
         shape, layouts = str(self.chosen(stmt, "shape")), [self.chosen(stmt, f"{each}_layout") for each in "ab"]
-        names = [_TYPE_NAMES[str(self.chosen(stmt, f"{each}_type"))] for each in "abc"]
+        names = [TYPE_NAMES[str(self.chosen(stmt, f"{each}_type"))] for each in "abc"]
         a, b, c = map(find_dtype, names)
         if not (a and b and c and layouts == ["row", "col"] and _first_sm(shape, a, b, c)):
             factors = " times ".join(f"{order} {name}" for order, name in zip(layouts, names, strict=False))
@@ -179,14 +181,84 @@ def loaded_layout(count: int, element_bytes: int, is_transposed: bool) -> LaneLa
     return LaneLayout(8 * count, 16 // element_bytes, 4 // element_bytes)
 
 
-class LoadMatrix(PointerOp):
-    """Lane `8 * i + r` points at row `r` of matrix `i`, which is 16 bytes.
-
-    PTX cannot transpose bytes. For those, TVM takes `src_offset` as a stride, and each lane gathers two right factors.
-    """
+class MoveMatrix(PointerOp):
+    """Lane `8 * i + r` points at row `r` of matrix `i`, which is 16 bytes. Its operand `rows` is in shared memory."""
 
     is_collective = True
+    rows: str = "src"
+
+    def element_type(self, stmt: Statement) -> DType:
+        """Whatever shared memory holds, pairs of bytes are transposed."""
+        dtype = self.pointee(stmt, self.rows).scalar
+        return dtype if dtype.bits == 16 or (dtype.bits in (8, 32) and not stmt.options["trans"]) else UINT16
+
+    def layout(self, stmt: Statement) -> LaneLayout:
+        """Return how the lanes hold the matrices, with one under the other, or beside it if they are transposed."""
+        size, rows = self.element_type(stmt).bytes, 8 * int(self.chosen(stmt, "count"))
+        return LaneLayout(8, rows, 2) if stmt.options["trans"] else LaneLayout(rows, 16 // size, 4 // size)
+
+    def footprint(self, stmt: Statement, name: str) -> Footprint:
+        self.require_space(stmt, name, "shared" if name == self.rows else "local")
+        dtype = self.element_type(stmt)
+        if name == self.rows:
+            return Footprint(dtype, 16 // dtype.bytes, alignment=16)
+        return Footprint(dtype, self.layout(stmt).slots)
+
+
+class LoadMatrix(MoveMatrix):
+    def ptx(self, stmt: Statement) -> Ptx:
+        count, way = int(self.chosen(stmt, "count")), ".trans" * stmt.options["trans"]
+        operands = PtxOperand("dst", "registers", count), PtxOperand("src", "address")
+        return Ptx(f"ldmatrix.sync.aligned.m8n8.x{count}{way}.shared.b16", operands)
+
+
+def _packed(low: Expr, high: Expr) -> Expr:
+    low, high = (build.cast(Call("reinterpret", (each,), UINT16), UINT32) for each in (low, high))
+    return build.binary("|", low, build.binary("<<", high, 16))
+
+
+PACK: Final = Derived(
+    name="pack_b16",
+    summary="A uint32 with the bits of two values, the first in its lower half",
+    arity=2,
+    expand=_packed,
+    accepts=lambda *types: all(each.bits == 16 and each.lanes == 1 for each in types),
+    takes="scalars of 16 bits",
+    result=lambda *_: UINT32,
+)
+
+
+class StoreMatrix(MoveMatrix):
+    """Each lane gives a word for each matrix."""
+
+    def element_type(self, stmt: Statement) -> DType:
+        dtype = self.pointee(stmt, self.rows).scalar
+        return dtype if dtype.bits == 16 else UINT16
+
+    def check(self, stmt: Statement) -> None:
+        words = self.listed(stmt)
+        if len(words) != self.chosen(stmt, "count") or any(each.dtype.bytes != 4 for each in words):
+            raise Diagnostic("type", "`T.ptx_stmatrix` takes 32 bits for each matrix", stmt.span)
+
+    def elements(self, stmt: Statement) -> list[Expr]:
+        """Return what a lane holds. A value that was only packed goes through as it is."""
+        dtype, found = self.element_type(stmt), list[Expr]()
+        for word in self.listed(stmt):
+            if isinstance(word, Call) and word.op == PACK.name and all(each.dtype is dtype for each in word.args):
+                found += word.args
+            else:
+                halves = (build.binary(">>", Call("reinterpret", (word,), UINT32), at) for at in (0, 16))
+                found += [Call("reinterpret", (build.cast(half, UINT16),), dtype) for half in halves]
+        return found
+
+
+class LegacyLoadMatrix(LoadMatrix):
+    """PTX cannot transpose bytes. For those, TVM's `src_offset` is a stride, and a lane gathers two right factors."""
+
     has_type: bool = True
+
+    def element_type(self, stmt: Statement) -> DType:
+        return self.buffer(stmt, "dst").dtype.scalar
 
     def normalized(self, stmt: Statement) -> Statement:
         """TVM does read this with no type, and takes it to be int8."""
@@ -198,21 +270,14 @@ class LoadMatrix(PointerOp):
     def has_offset(self, stmt: Statement, name: str) -> bool:
         return name == "dst" or not self.is_macro(stmt)
 
-    def layout(self, stmt: Statement) -> LaneLayout:
-        return loaded_layout(
-            int(self.chosen(stmt, "count")), self.element_type(stmt).bytes, bool(stmt.options["trans"])
-        )
-
     def footprint(self, stmt: Statement, name: str) -> Footprint:
         dtype, count = self.element_type(stmt), int(self.chosen(stmt, "count"))
         if dtype.bits > (16 if stmt.options["trans"] else 32) or (self.is_macro(stmt) and count != 4):
             raise self.unsupported(stmt, f"these matrices of {dtype}")
-        self.require_space(stmt, name, "local" if name == "dst" else "shared")
-        if name == "dst":
-            return Footprint(dtype, count * 4 // dtype.bytes)
-        if self.is_macro(stmt):
+        touched = super().footprint(stmt, name)
+        if name == "src" and self.is_macro(stmt):
             return Footprint(dtype, 16, 32, self.arg(stmt, "src_offset"))
-        return Footprint(dtype, 16 // dtype.bytes, alignment=16)
+        return touched if name == "src" else Footprint(dtype, count * 4 // dtype.bytes)
 
     def in_lane(self, stmt: Statement, lane: Expr, element: ElementAt) -> Body:
         stores = []
@@ -221,11 +286,6 @@ class LoadMatrix(PointerOp):
             source = element("src", row, build.add(column, slot // 8 * 8))
             stores.append(Store(element("dst", build.ZERO, build.const(slot, lane.dtype)), source, stmt.span))
         return tuple(stores)
-
-    def ptx(self, stmt: Statement) -> Ptx:
-        count, way = int(self.chosen(stmt, "count")), ".trans" * stmt.options["trans"]
-        operands = PtxOperand("dst", "registers", count), PtxOperand("src", "address")
-        return Ptx(f"ldmatrix.sync.aligned.m8n8.x{count}{way}.shared.b16", operands)
 
 
 class AccumulatorMacro(PointerOp):
@@ -312,6 +372,8 @@ def _macros(suffix: str, *older: str) -> tuple[FillAccumulators, StoreAccumulato
     return fill, store
 
 
+_MATRICES: Final = Choice("trans", (False, True)), Choice("count", (1, 2, 4))
+
 OPERATIONS: Final = (
     Mma(
         name="ptx_legacy.mma",
@@ -321,26 +383,40 @@ OPERATIONS: Final = (
         parameters=(
             Choice("shape", tuple(_SHAPES.split())),
             *(Choice(f"{name}_layout", ("row", "col")) for name in "ab"),
-            *(Choice(f"{name}_type", tuple(_TYPE_NAMES)) for name in "abc"),
+            *(Choice(f"{name}_type", tuple(TYPE_NAMES)) for name in "abc"),
             *pointer("a"),
             *pointer("b"),
             *pointer("c", "update"),
             Choice("saturate", (False, True)),
         ),
     ),
-    LoadMatrix(
+    LegacyLoadMatrix(
         name="ptx_legacy.ldmatrix",
         spellings=("ptx_legacy.ldmatrix", "ptx_ldmatrix"),
         summary="Loads matrices of 8 rows of 16 bytes from shared memory, in the lanes' layout",
         sm=75,
         parameters=(
-            Choice("trans", (False, True)),
-            Choice("count", (1, 2, 4)),
+            *_MATRICES,
             Choice("type", (".b16",)),
             *pointer("dst", "write"),
             *pointer("src"),
         ),
     ),
+    LoadMatrix(
+        name="ptx_ldmatrix",
+        summary="The same, as TileLang spells it",
+        sm=75,
+        parameters=(*_MATRICES, pointer("src")[0], pointer("dst", "write")[0]),
+    ),
+    StoreMatrix(
+        name="ptx_stmatrix",
+        summary="Stores such matrices, from a word of each lane for each",
+        sm=90,
+        rows="dst",
+        variadic="words",
+        parameters=(*_MATRICES, pointer("dst", "write")[0], Operand("words")),
+    ),
+    PACK,
     *_macros("_legacy", "mma_fill", "mma_store"),
     *_macros(""),
 )

@@ -13,7 +13,7 @@ from irtool.ir.addressing import flat_index, footprint
 from irtool.ir.nodes import Access, Body, Buffer, Call, Expr, Intrinsic
 from irtool.ir.operation import Choice, Effect, Operand, Operator, StatementOp
 from irtool.ir.traverse import replace
-from irtool.ir.types import HANDLE, SCALARS, DType
+from irtool.ir.types import HANDLE, INT32, SCALARS, DType
 from irtool.ir.verify import require_integer
 
 WARP_SCOPE: Final = "warp"
@@ -44,7 +44,18 @@ ACCESS_PTR: Final = PointerPart(
     name="tvm_access_ptr", arity=5, summary="A pointer at an offset, in elements of a type. Also `A.access_ptr(...)`"
 )
 TYPE_ANNOTATION: Final = PointerPart(name="type_annotation", arity=0, summary="The type of a pointer's elements")
-OPERATIONS: Final = (DATA, ACCESS_PTR, TYPE_ANNOTATION)
+
+
+class OperandList(PointerPart):
+    def result_type(self, args: Sequence[Expr]) -> DType:
+        return INT32
+
+    def misuse(self, args: Sequence[Expr], result: DType) -> str:
+        return ""
+
+
+LIST: Final = OperandList(name="operands", arity=-1, summary="The operands of which an operation takes any number")
+OPERATIONS: Final = (DATA, ACCESS_PTR, TYPE_ANNOTATION, LIST)
 
 
 def data_of(buffer: Buffer, span: Span | None) -> Call:
@@ -139,12 +150,45 @@ def pointer(name: str, effect: Effect = "read") -> tuple[Operand, Operand]:
     return Operand(name, "address", effect), Operand(f"{name}_offset")
 
 
-class PointerOp(StatementOp):
-    """The operand `NAME_offset` is added to the pointer `NAME`, and `stride` is that of a footprint's rows."""
+class AddressOp(StatementOp):
+    """An instruction with pointers among its operands. Compilers give one name to several, by their operands."""
 
     takes_addresses = True
     has_type: bool = False
     """Whether TVM reads a type before its operands. That is kept as the option `CALL_TYPE`."""
+    variadic: str = ""
+    """The operand, if there is one, that is a `LIST`."""
+
+    def position(self, name: str) -> int | None:
+        return next((at for at, each in enumerate(self.operands) if each.name == name), None)
+
+    def arg(self, stmt: Statement, name: str) -> Expr:
+        return stmt.args[[each.name for each in self.operands].index(name)]
+
+    def listed(self, stmt: Statement) -> tuple[Expr, ...]:
+        found = self.arg(stmt, self.variadic)
+        assert isinstance(found, Call)
+        return found.args
+
+    def chosen(self, stmt: Statement, name: str) -> str | int:
+        choice = next(each for each in self.parameters if isinstance(each, Choice) and each.name == name)
+        return choice.values[stmt.options[name]]
+
+    def with_args(self, stmt: Statement, changes: Mapping[str, Expr]) -> Statement:
+        args = (changes.get(operand.name, arg) for operand, arg in zip(self.operands, stmt.args, strict=True))
+        return replace(stmt, args=tuple(args))
+
+    def require_in(self, stmt: Statement, buffer: Buffer, *spaces: str) -> None:
+        if buffer.space not in spaces or buffer.storage.scope.startswith(("wmma.", "local.")):
+            where = " or ".join(spaces)
+            raise self.unsupported(stmt, f"`{buffer.name}`, which is not in {where} memory")
+
+    def unsupported(self, stmt: Statement, what: str) -> Diagnostic:
+        return Diagnostic("unsupported", f"`T.{self.names[0]}` is not supported on {what}", stmt.span)
+
+
+class PointerOp(AddressOp):
+    """The operand `NAME_offset` is added to the pointer `NAME`, and `stride` is that of a footprint's rows."""
 
     def normalized(self, stmt: Statement) -> Statement:
         """TVM leaves out of its own text a type that it cannot read the text without."""
@@ -179,7 +223,7 @@ class PointerOp(StatementOp):
         return are_plain and not self.is_macro(stmt)
 
     def ptx(self, stmt: Statement) -> Ptx:
-        raise NotImplementedError
+        raise Diagnostic("unsupported", f"irtool runs and checks `T.{self.names[0]}`, but does not emit it", stmt.span)
 
     def check(self, stmt: Statement) -> None:
         for operand, arg in zip(self.operands, stmt.args, strict=True):
@@ -190,18 +234,8 @@ class PointerOp(StatementOp):
     def pointers(self) -> list[str]:
         return [each.name for each in self.operands if each.form == "address"]
 
-    def position(self, name: str) -> int | None:
-        return next((at for at, each in enumerate(self.operands) if each.name == name), None)
-
-    def arg(self, stmt: Statement, name: str) -> Expr:
-        return stmt.args[[each.name for each in self.operands].index(name)]
-
     def buffer(self, stmt: Statement, name: str) -> Buffer:
         return stmt.accesses[self.pointers.index(name)].buffer
-
-    def chosen(self, stmt: Statement, name: str) -> str | int:
-        choice = next(each for each in self.parameters if isinstance(each, Choice) and each.name == name)
-        return choice.values[stmt.options[name]]
 
     def has_offset(self, stmt: Statement, name: str) -> bool:
         return self.position(f"{name}_offset") is not None
@@ -209,20 +243,16 @@ class PointerOp(StatementOp):
     def offset(self, stmt: Statement, name: str) -> Expr:
         return self.arg(stmt, f"{name}_offset") if self.has_offset(stmt, name) else build.ZERO
 
-    def with_args(self, stmt: Statement, changes: Mapping[str, Expr]) -> Statement:
-        args = (changes.get(operand.name, arg) for operand, arg in zip(self.operands, stmt.args, strict=True))
-        return replace(stmt, args=tuple(args))
-
     def pointing_at(self, stmt: Statement, name: str, element: Access) -> Statement:
         """Put an element in the place of a pointer and its offset."""
         offsets = {f"{name}_offset": build.ZERO} if self.has_offset(stmt, name) else {}
         return self.with_args(stmt, {name: element, **offsets})
 
     def require_space(self, stmt: Statement, name: str, *spaces: str) -> None:
-        buffer = self.buffer(stmt, name)
-        if buffer.space not in spaces or buffer.storage.scope.startswith(("wmma.", "local.")):
-            where = " or ".join(spaces)
-            raise self.unsupported(stmt, f"`{buffer.name}`, which is not in {where} memory")
+        self.require_in(stmt, self.buffer(stmt, name), *spaces)
 
-    def unsupported(self, stmt: Statement, what: str) -> Diagnostic:
-        return Diagnostic("unsupported", f"`T.{self.names[0]}` is not supported on {what}", stmt.span)
+    def pointee(self, stmt: Statement, name: str) -> DType:
+        """Return the type that a pointer is written with."""
+        given = self.arg(stmt, name)
+        is_typed = isinstance(given, Call) and given.op == ACCESS_PTR.name
+        return given.args[1].dtype if is_typed and isinstance(given, Call) else self.buffer(stmt, name).dtype

@@ -27,11 +27,13 @@ After:
         B[tx] = row[tx]
 
 For a target before sm_80, which has no such copies, it drops all the scopes. It refuses any queue but 0.
+It drops the fences, commits and waits of TMA and wgmma from a function that has neither.
 """
 
 from irtool.ir.nodes import Body, Function, Stmt
 from irtool.ir.traverse import children, replace, rewrite
 from irtool.ops.async_copy import CP_ASYNC, is_async_scope, is_queue_scope, without_queue_scopes
+from irtool.ops.wgmma import idle_waits
 from irtool.target.devices import Target
 
 
@@ -39,5 +41,6 @@ def lower_async_scopes(function: Function, target: Target) -> Function:
     def dropped(stmt: Stmt) -> Body | None:
         return rewrite(children(stmt), dropped) if is_async_scope(stmt) or is_queue_scope(stmt) else None
 
-    body = function.body
+    idle = idle_waits(function.body)
+    body = rewrite(function.body, lambda stmt: () if stmt in idle else None) if idle else function.body
     return replace(function, body=without_queue_scopes(body) if target.sm >= CP_ASYNC.sm else rewrite(body, dropped))

@@ -8,9 +8,10 @@ from irtool.analysis.legalization import legalized
 from irtool.analysis.limits import check_limits, check_scopes
 from irtool.analysis.pending import RESPELLINGS, front_ends, is_unscheduled, needs_lowering
 from irtool.diagnostics import Diagnostic, InternalError, UsageError
-from irtool.ir.nodes import Function, Module
-from irtool.ir.traverse import replace, unless_same
+from irtool.ir.nodes import Function, Intrinsic, Module
+from irtool.ir.traverse import replace, unless_same, walk
 from irtool.ir.verify import Verifier
+from irtool.ops.wgmma import uses_async_proxy
 from irtool.passes.order import require_front_ends, running
 from irtool.passes.plugins import user_failure
 from irtool.passes.registry import CPU_ONLY, FRONT_ENDS, Step
@@ -84,12 +85,18 @@ def lowering(
         check_scopes(function)
     pending = front_ends(function) if steps else {}
     first = next((step for step in steps if not step.what.is_loaded), None)
+    fixed = next((each for each in walk(function.body) if type(each) is Intrinsic and uses_async_proxy(each)), None)
     for step in steps:
         start, name = perf_counter(), step.what.name
         if step is first and not step.is_default and name != "legalize-accesses":
             function = legalized(function)  # every other pass would lose TileLang's meaning of an index
         has_work = name not in FRONT_ENDS or FRONT_ENDS[name] in pending or name in _FIND_THEIR_WORK
         if step.suits(target) and (name in FOR_FINISHED or not is_skipped) and has_work:
+            if fixed and name not in RESPELLINGS:
+                message = f"irtool runs and checks code with `T.{fixed.op.names[0]}` as it is, but does not lower it"
+                raise Diagnostic(
+                    "unsupported", message, fixed.span, help="compare it with its source: `check --against`"
+                )
             with running(name):
                 require_front_ends(pending, name)
             function = _run_step(step, function, target, verifier)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import assert_never
+from typing import Final, assert_never
 
 from irtool.diagnostics import Diagnostic, count, suggest
 from irtool.ir import build
@@ -26,14 +26,18 @@ from irtool.ir.nodes import (
 from irtool.ir.operation import Choice, Hints, Operand, Parameter, Selector, StatementOp, operator
 from irtool.ir.traverse import expressions, operands
 from irtool.ir.types import HANDLE, DType
-from irtool.ops.pointer import CALL_TYPE, CALL_TYPES, PointerOp
+from irtool.ops.pointer import CALL_TYPE, CALL_TYPES, LIST, AddressOp
 from irtool.ops.tile import TileOp
+from irtool.ops.tma import TENSOR_MAP
 from irtool.syntax import expressions as read
 from irtool.syntax import unlinked
 from irtool.syntax.coercion import checked
 from irtool.syntax.context import Context, arguments, is_string
-from irtool.syntax.pointers import pointer
+from irtool.syntax.pointers import is_tensor_map, pointer
 from irtool.syntax.tree import Syntax
+
+_ONLY_SHAPE: Final = "m8n8"
+"""Follows the operands of `stmatrix`, in TileLang's later releases."""
 
 
 def intrinsic(
@@ -43,9 +47,10 @@ def intrinsic(
     if context.builtin(call) == "call_extern":  # its type and its function's name come first
         call = call._replace(parts=(call.parts[0], call.parts[1][2:]))
     typed: dict[str, int] = {}
-    if isinstance(candidates[0], PointerOp):
+    if isinstance(candidates[0], AddressOp):
         call, typed = _without_type(context, call, candidates[0])
-        candidates = _by_arity(call, candidates)
+        call, form = _by_form(context, call, [each for each in candidates if isinstance(each, AddressOp)])
+        candidates = [form]
     elif context.builtin(call) == "ptx.cp":  # TVM prints the words of its name after its operands
         call = call._replace(parts=(call.parts[0], [each for each in call.parts[1] if not is_string(each)]))
     elif len({len(each.operands) for each in candidates}) > 1:
@@ -57,7 +62,7 @@ def intrinsic(
     required = sum(_is_required(each, len(candidates)) for each in parameters)
     given = arguments(call, " ".join(each.name for each in parameters), required)
     op = _selected(context, candidates, given)
-    args = [_operand(context, given[each.name], each) if each.name in given else each.default for each in op.operands]
+    args = [_given(context, given[each.name], each, op) if each.name in given else each.default for each in op.operands]
     options = {each.name: read.integer(context, given[each.name]) for each in op.options if each.name in given}
     options |= {each.name: _chosen(context, given[each.name], each) for each in op.parameters if type(each) is Choice}
     given_args = [arg for arg in args if arg]
@@ -68,7 +73,7 @@ def intrinsic(
     return stmt
 
 
-def _without_type(context: Context, call: Syntax, op: PointerOp) -> tuple[Syntax, dict[str, int]]:
+def _without_type(context: Context, call: Syntax, op: AddressOp) -> tuple[Syntax, dict[str, int]]:
     """Take out the call's type, which TVM has put first, last by name, and nowhere. Return it as an option."""
     callee, given = call.parts
     types = [each for each in given if each.kind == "keyword" and each.parts[0] == "dtype"]
@@ -79,10 +84,22 @@ def _without_type(context: Context, call: Syntax, op: PointerOp) -> tuple[Syntax
     return call._replace(parts=(callee, [each for each in given if each not in types])), {CALL_TYPE: option}
 
 
-def _by_arity(call: Syntax, candidates: list[StatementOp]) -> list[StatementOp]:
-    """Compilers give one name to instructions of several forms, so a form that has no record is no mistake."""
-    if fitting := [each for each in candidates if len(each.parameters) == len(call.parts[1])]:
-        return fitting
+def _by_form(context: Context, call: Syntax, candidates: list[AddressOp]) -> tuple[Syntax, StatementOp]:
+    """Compilers give one name to instructions of several forms, so a form that has no record is no mistake.
+
+    The operands of which it takes any number become one.
+    """
+    callee, given = call.parts
+    given = [each for each in given if each.parts != _ONLY_SHAPE]
+    for op in candidates:
+        extra, names = len(given) - len(op.parameters), [each.name for each in op.parameters]
+        if extra < 0 or (names[0] == TENSOR_MAP and not is_tensor_map(context, given[0])):
+            continue
+        if op.variadic:
+            at = names.index(op.variadic)
+            given[at : at + extra + 1] = [Syntax("sequence", call.span, given[at : at + extra + 1])]
+        if op.variadic or not extra:
+            return call._replace(parts=(callee, given)), op
     message = f"`{call.parts[0].parts}` with {count(len(call.parts[1]), 'operand')} is not supported"
     raise Diagnostic("unsupported", message, call.span)
 
@@ -127,6 +144,12 @@ def _selected(context: Context, candidates: list[StatementOp], given: dict[str, 
         message = f"`T.{candidates[0].names[0]}` has no {name.replace('_', ' ')} `{text}`"
         raise Diagnostic("unsupported", message, given[name].span, help=advice)
     return next(op for selector, op in choices if selector.text == text)
+
+
+def _given(context: Context, syntax: Syntax, operand: Operand, op: StatementOp) -> Expr:
+    if isinstance(op, AddressOp) and operand.name == op.variadic:
+        return build.apply(LIST.name, *(read.expression(context, each) for each in syntax.parts))
+    return _operand(context, syntax, operand)
 
 
 def _operand(context: Context, syntax: Syntax, operand: Operand) -> Expr:

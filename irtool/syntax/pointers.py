@@ -4,15 +4,17 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
-from irtool.ir.nodes import Access, Buffer, Call, Expr
+from irtool.ir.nodes import Access, Buffer, Call, Expr, Var
 from irtool.ir.types import HANDLE, INT32
 from irtool.ops.pointer import access_ptr, data_of
+from irtool.ops.tma import DESCRIPTORS
 from irtool.ops.unlinked import named
 from irtool.syntax import expressions as read
 from irtool.syntax import unlinked
 from irtool.syntax.context import Context, arguments, positional
 from irtool.syntax.tree import Syntax
 
+_POINTERS: Final = ("address_of", "access_ptr", "tvm_access_ptr")
 _MASKS: Final = {"r": 1, "w": 2, "rw": 3, "wr": 3}
 
 
@@ -23,8 +25,11 @@ def elem_offset(buffer: Buffer) -> Expr:
 def pointer(context: Context, syntax: Syntax) -> Expr:
     """Read an operand. One that is made from a handle is left to the linker."""
     name, given = (context.builtin(syntax), positional(syntax)) if _is_builtin(context, syntax) else ("", [])
-    if name == "address_of" and len(given) == 1 and given[0].kind == "index":
+    if name in ("address_of", "access_ptr") and given and given[0].kind == "index":
         return read.expect(context, given[0], Access, "an element of a buffer")
+    if name in DESCRIPTORS and len(given) > 2:
+        numbers = (read.expression(context, each) for each in (*given[:2], *given[3:]))
+        return build.apply(name, pointer(context, given[2]), *numbers)
     if name == "tvm_access_ptr" and len(given) == 5 and (buffer := _owner(context, given[1], "", ".data")):
         annotation = given[0]
         if annotation.kind == "call" and context.builtin(annotation) == "type_annotation":
@@ -42,7 +47,14 @@ def pointer(context: Context, syntax: Syntax) -> Expr:
 
 
 def _is_builtin(context: Context, syntax: Syntax) -> bool:
-    return syntax.kind == "call" and context.builtin(syntax) in ("address_of", "tvm_access_ptr")
+    return syntax.kind == "call" and context.builtin(syntax) in (*_POINTERS, *DESCRIPTORS)
+
+
+def is_tensor_map(context: Context, syntax: Syntax) -> bool:
+    """Tell whether the first operand of a bulk copy is one. The address of adjacent bytes is always a call."""
+    if syntax.kind == "call":
+        return context.builtin(syntax) in DESCRIPTORS
+    return syntax.kind == "name" and isinstance(context.names.get(syntax.parts), Var)
 
 
 def _owner(context: Context, syntax: Syntax, *members: str) -> Buffer | None:

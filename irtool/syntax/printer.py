@@ -244,8 +244,7 @@ class _Printer(Speller):
         for parameter in stmt.op.parameters:
             match parameter:
                 case Operand(_, "address"):
-                    arg = next(args)
-                    yield f"T.address_of({self.expr(arg)})" if isinstance(arg, ir.Access) else self.expr(arg)
+                    yield self.address(next(args))
                 case Choice(name, values):
                     chosen = values[stmt.options[name]]
                     yield f"T.bool({chosen})" if isinstance(chosen, bool) else self.value(chosen)

@@ -12,8 +12,9 @@ from irtool.ir.operation import operator
 from irtool.ir.types import INT32
 from irtool.ops.arithmetic import COMPARISON, Elementwise
 from irtool.ops.derived import Derived
-from irtool.ops.pointer import ACCESS_PTR, DATA
+from irtool.ops.pointer import ACCESS_PTR, DATA, LIST
 from irtool.ops.structure import external_function
+from irtool.ops.tma import DESCRIPTORS
 from irtool.ops.unlinked import HOLE, RETURN, Unlinked
 from irtool.ops.warp import WarpReduction
 
@@ -95,6 +96,9 @@ class Speller:
     def exprs(self, exprs: Iterable[Expr]) -> str:
         return ", ".join([self.expr(expr) for expr in exprs])
 
+    def address(self, pointer: Expr) -> str:
+        return f"T.address_of({self.expr(pointer)})" if isinstance(pointer, Access) else self.expr(pointer)
+
     def _function(self, call: Call) -> str:
         op, args, spec = call.op, call.args, operator(call.op)
         if isinstance(spec, Unlinked):
@@ -102,6 +106,10 @@ class Speller:
         match call:
             case Call(DATA.name, (Access(buffer),)):
                 return self.value(buffer)
+            case Call(LIST.name):
+                return self.exprs(args)
+            case Call(_, (start, dtype, rank, *rest)) if op in DESCRIPTORS:
+                return f"T.{op}({self.exprs((dtype, rank))}, {self.address(start)}, {self.exprs(rest)})"
             case Call(ACCESS_PTR.name, (start, annotation, *rest)):
                 return f'T.{op}(T.type_annotation("{annotation.dtype}"), {self.exprs((start, *rest))})'
         if external := ("call_extern", op) if isinstance(spec, WarpReduction) else external_function(op):
