@@ -113,4 +113,32 @@ def undefined_padding():
     return text, {"A": A, "B": B}, {"B": [[*2 * A, *B[0, 20:]], B[1]]}
 
 
-ALL = (fixed_point, dot_products, halves_of_vectors, bit_counts, library_calls, cuda_shuffles, undefined_padding)
+def narrow_types():
+    A = whole_numbers(32, low=-6, high=6)
+    body = THREADS + 'B[tx] = T.Cast("int4", A[tx]) * T.int4(3)\nC[tx] = T.Cast("uint4", tx) + T.Cast("uint4", D[tx])\n'
+    body += 'E[tx] = T.Cast("float4_e2m1fn", A[tx]) + T.Cast("float4_e2m1fn", T.Cast("tfloat32", A[tx] * 0.0))'
+    D = whole_numbers(32, "int8", low=-8, high=7)
+    params = {
+        name: ((32,), dtype) for name, dtype in zip("BCDE", ("int4", "uint4", "int4", "float4_e2m1fn"), strict=True)
+    }
+    expected = {"B": (A * 3 + 8) % 16 - 8, "C": (np.arange(32) + D) % 16, "E": np.where(abs(A) == 5, A * 0.8, A)}
+    return kernel(body, A=(32,), **params), {"A": A, "D": D}, expected
+
+
+def random_words():
+    """The known answer of Philox4x32-10 for a counter and a key of 0."""
+    text, inputs = rows(['T.philox(T.uint64(0), T.uint64(0), T.Cast("uint64", tx % 4))'], "uint32")
+    return text, inputs, {"B": [[0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8] * 8]}
+
+
+ALL = (
+    narrow_types,
+    random_words,
+    fixed_point,
+    dot_products,
+    halves_of_vectors,
+    bit_counts,
+    library_calls,
+    cuda_shuffles,
+    undefined_padding,
+)

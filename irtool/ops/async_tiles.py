@@ -75,14 +75,14 @@ def _bulk_copy(name: str, summary: str, queue: Queue, spaces: tuple[str, str], *
 
 OPERATIONS: Final = (
     _bulk_copy(
-        "bulk load",
+        "tile load",
         "Starts to copy to shared memory. The barrier's current phase ends only after that",
         "mbarrier",
         ("global", "shared"),
         Operand("barrier", "element"),
         Option("emit_arrive", False),
     ),
-    _bulk_copy("bulk store", "Starts to copy from shared memory, as one group", "bulk store", ("shared", "global")),
+    _bulk_copy("tile store", "Starts to copy from shared memory, as one group", "bulk store", ("shared", "global")),
     AsyncTileOp(
         name="async_copy",
         summary="Starts to copy to shared memory, and ends a group of `cp.async`",

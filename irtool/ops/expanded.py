@@ -136,6 +136,27 @@ def _ballot(site: Site, mask: Expr, predicate: Expr) -> Expr:
     return build.cast(build.apply(REDUCTION_WITH["|"].name, mask, own), UINT64)
 
 
+def _matching(site: Site, mask: Expr, value: Expr) -> Expr:
+    """Each of the mask's lanes in turn shows its value to the others."""
+    own, found, lane, span = named(site, "own", value), build.register("matches", UINT32), Var("lane", INT32), site.span
+    bit, other = build.binary("<<", Const(1, UINT32), build.cast(lane, UINT32)), Var("other", value.dtype)
+    bits = [Call("reinterpret", (each,), UINT64 if each.dtype.bits == 64 else UINT32) for each in (own, other)]
+    is_same = build.apply("==", *(bits if value.dtype.is_float else (own, other)))
+    step = (
+        Let(other, build.apply("tvm_warp_shuffle", mask, own, lane, _WARP, _WARP), span),
+        Store(found, build.select(is_same, build.apply("|", found, bit), found), span),
+    )
+    takes_part = build.binary("!=", build.apply("&", build.cast(mask, UINT32), bit), 0)
+    site.run(Alloc(found.buffer, span), Store(found, Const(0, UINT32), span))
+    site.run(build.loop(lane, _WARP, build.guarded(takes_part, step, span), span))
+    return found
+
+
+def _all_matching(site: Site, mask: Expr, value: Expr) -> Expr:
+    lanes = build.cast(mask, UINT32)
+    return build.select(build.apply("==", _matching(site, mask, value), lanes), lanes, Const(0, UINT32))
+
+
 def _over_block(op: str, site: Site, predicate: Expr) -> Expr:
     x, y, result, span = Var("x", INT32), Var("y", INT32), build.register("votes", INT32), site.span
     reducer = Reducer((x,), (y,), (build.apply(op, x, y),), (build.const(op == "&", INT32),))
@@ -216,6 +237,20 @@ OPERATIONS: Final = (
         expand=lambda site, predicate: _ballot(site, _ALL_LANES, predicate),
     ),
     Expanded(
+        name="match_any_sync",
+        summary="A mask's lanes that have this value",
+        forms="iv",
+        result=UINT32,
+        expand=_matching,
+    ),
+    Expanded(
+        name="match_all_sync",
+        summary="The mask if its lanes all have one value, and else 0",
+        forms="iv",
+        result=UINT32,
+        expand=_all_matching,
+    ),
+    Expanded(
         name="activemask",
         summary="The warp's lanes that take this branch",
         result=UINT64,
@@ -236,6 +271,7 @@ OPERATIONS: Final = (
     Expanded(name="device_assert_with_msg", summary="An assertion", forms="v-", expand=_assertion),
     _without_effect("annotate_producer_reg_dealloc", "it divides registers among warps", 1),
     _without_effect("annotate_consumer_reg_alloc", "it divides registers among warps", 1),
+    *(_without_effect(name, "it only warms a cache", 1) for name in ("prefetch_l1", "prefetch_l2", "prefetchu_l1")),
     _without_effect("pdl_trigger", "irtool's launches do not overlap"),
     _without_effect("pdl_sync", "irtool's launches do not overlap"),
 )

@@ -87,6 +87,8 @@ class FreeBuffers:
         if owner and self._waiting:
             call = _with_data(call, owner)
         alloc = self._allocations[name.parts] = buffers.allocation(self._context, name.parts, call, of_block)
+        if owner and self._waiting and self._waiting not in self._views:  # a later view may name it by its handle
+            self._context.define(Syntax("name", call.span, owner), alloc.buffer)
         return alloc
 
     def views(self, buffer: Buffer) -> Body:

@@ -16,7 +16,7 @@ from irtool.syntax import buffers, tiles, unlinked
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
 from irtool.syntax.composites import composite
-from irtool.syntax.context import Context, arguments, items, plain_name, positional
+from irtool.syntax.context import Context, arguments, items, names_in, plain_name, positional
 from irtool.syntax.free_buffers import FreeBuffers
 from irtool.syntax.intrinsics import Hoisting, intrinsic
 from irtool.syntax.limits import require_small
@@ -56,6 +56,10 @@ def size_type(context: Context, syntax: Syntax) -> DType | None:
     if name == "var":
         return read.dtype_named(context, arguments(syntax, "dtype", 1)["dtype"])
     return find_dtype(name) if all(argument.kind == "keyword" for argument in syntax.parts[1]) else None
+
+
+def _is_sliced(syntax: Syntax) -> bool:
+    return syntax.kind == "index" and any(part.kind == "slice" for part in syntax.parts[1])
 
 
 class StatementReader:
@@ -340,6 +344,14 @@ class StatementReader:
             return ()
         if value and value.kind == "name" and target.parts == "cls" and value.parts not in self.context.names:
             return ()  # the module
+        if (
+            self.is_tilelang
+            and annotation
+            and value
+            and _is_sliced(value)
+            and target.parts not in names_in(lines[at + 1 :])
+        ):
+            return ()  # TileLang writes out each use of a region's name, and leaves a let that is no vector's load
         names, values = items(target), items(value) if target.kind == "sequence" and value else [value]
         if len(names) != len(values):
             if value:
@@ -352,13 +364,7 @@ class StatementReader:
         made: ir.Body = ()
         for name, each in zip(names, values, strict=True):
             declared = self._declare(name, each, header, lines is self.lines) if each and each.kind == "call" else None
-            if (
-                self.modern
-                and each
-                and each.kind == "index"
-                and not annotation
-                and any(part.kind == "slice" for part in each.parts[1])
-            ):
+            if self.modern and each and _is_sliced(each) and not annotation:
                 view = buffers.sliced(self.context, plain_name(name), each)
                 self.context.define(name, view.buffer)
                 declared = (view,)

@@ -102,6 +102,8 @@ def operand(context: Context, syntax: Syntax) -> Expr:
         return made(context, f"verbatim:{parts[0]}={HOLE}", (operand(context, parts[1]),))
     if kind == "sequence":
         return made(context, f"verbatim:[{', '.join(HOLE * len(parts))}]", operands(context, parts))
+    if kind == "call" and context.builtin(syntax) == "region":  # of a tile operation that has no record
+        return made(context, "builtin:region", operands(context, parts[1]))
     if kind == "member" and _type_in(context, syntax):
         return made(context, f"verbatim:{pointer_type(context, parts[0])}.ty", ())
     if kind == "name" and (parts == "None" or (parts not in context.names and context.result_of(parts))):

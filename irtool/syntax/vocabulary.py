@@ -39,6 +39,10 @@ _FOREIGN = (
         "tirx.",
         "max2",
         "min2",
+        "add2",
+        "sub2",
+        "mul2",
+        "__",
     ),
 )
 

@@ -22,6 +22,11 @@ WARPS, THREADS = X.reshape(2, 32), np.arange(64)
         ("T.any_sync(T.uint32(4294967295), tx == 40)", THREADS >= 32),
         ("T.all_sync(T.uint32(4294967295), tx - 40)", THREADS < 32),
         ("T.ballot(X[tx] > 0)", ((WARPS > 0) << np.arange(32)).sum(1).repeat(32)),
+        (
+            "T.match_any_sync(T.uint32(4294967295), X[tx])",
+            ((WARPS[:, None] == WARPS[..., None]) << THREADS[:32]).sum(2).ravel(),
+        ),
+        ("T.match_all_sync(T.uint32(4294967295), tx // 40)", (THREADS < 32) * 0xFFFFFFFF),
         ("T.syncthreads_count(X[tx] > 0)", [(X > 0).sum()] * 64),
         ("T.syncthreads_or(tx == 40) * 2 + T.syncthreads_and(tx != 40)", [2] * 64),
         ("T.__ffs(T.__ldg(X[tx]))", [(int(x) & -int(x)).bit_length() for x in X]),
@@ -51,3 +56,41 @@ def test_a_device_assertion_can_fail():
 
 def test_an_unknown_form_is_unsupported():
     assert fault(api.parse, tilelang("X[tx] = T.ballot(1, 2)", X=((64,), "uint64")))[0] == "unsupported"
+
+
+HALVES = X.astype("float32") / 2 + 0
+
+
+@pytest.mark.parametrize(
+    ("value", "expected"),
+    [
+        ("T.__exp(A[tx])", np.exp(HALVES)),
+        ('T.ieee_fdiv(A[tx], T.float32(3.0), "rn")', HALVES / 3),
+        ('T.ieee_frcp(A[tx] + T.float32(8.0), "rn")', 1 / (HALVES + 8)),
+        ("T.round_ties_away_from_zero(A[tx])", np.trunc(HALVES + np.copysign(0.5, HALVES))),
+        ("T.clamp_symmetric(A[tx], T.float32(2.0))", HALVES.clip(-2, 2)),
+    ],
+)
+def test_fast_math(value, expected):
+    check(tilelang(f"B[tx] = {value}", A=(64,), B=(64,)), {"A": HALVES}, {"B": expected}, 1e-6)
+
+
+def test_a_directed_rounding_is_unsupported():
+    assert fault(api.parse, tilelang('A[tx] = T.ieee_fsqrt(A[tx], "rz")', A=(64,)))[0] == "unsupported"
+
+
+def decoded(name, packed, dtype, *more):
+    operands = ", ".join(["T.access_ptr(A[0], 4, 1)", "T.access_ptr(B[0], 8, 2)", *more])
+    text = tilelang(f'T.call_extern("{dtype}", "{name}", {operands})', 1, A=((4,), "uint8"), B=((8,), dtype))
+    return api.run(api.parse(text), {"A": np.array(packed, "uint8")}).arrays["B"].tolist()
+
+
+def test_interleaved_integers_are_decoded():
+    assert decoded("decode_i4u_to_f16", [0x20, 0x64, 0x31, 0xF5], "float16") == [0, 1, 2, 3, 4, 5, 6, 15]
+    assert decoded("decode_i4s_to_f16", [0x20, 0x64, 0x31, 0xF5], "float16") == [-8, -7, -6, -5, -4, -3, -2, 7]
+
+
+def test_twiddled_floats_are_decoded():
+    first, second = 0b1000_0001_1100_1010, 0b0110_1110_0001_0001
+    values = decoded("decode_fp4_to_bf16_twiddling", [*divmod(first, 256), *divmod(second, 256)], "bfloat16", "1")
+    assert values == [-6, 0.5, 1, 0, 0, 1, -0.5, -6]

@@ -50,9 +50,22 @@ def test_hints_change_nothing():
     ("line", "code"),
     [
         ("T.copy(X, Y, cluster_mask=3)", "unsupported"),
+        ("T.gemm_sp(T.region(X[0, 0], 1, 6, 10))", "unsupported"),
         ("T.copy(X, Y, disable_tmas=True)", "type"),
         ('Y[0, 0] = T.Cast("float16", X[0, 0], annotations={"round": "rs"})', "unsupported"),
     ],
 )
 def test_an_annotation_that_may_have_a_meaning_is_refused(line, code):
     assert fault(api.parse, tilelang(line, X=(6, 10), Y=(6, 10)))[0] == code
+
+
+def test_a_view_may_name_its_buffer_by_a_handle_and_a_region_may_have_a_name():
+    body = """
+        tile = T.sblock_alloc_buffer((6, 10), data=flat, scope="local.fragment")
+        whole: T.float32x10 = tile[0:6, 0:10]
+        T.copy(X, tile)
+        flat_1 = T.Buffer((60,), data=flat, strides=(1,), scope="local.fragment")
+        T.copy(flat_1, Y)
+    """
+    attrs, handle = '"layout_map": {flat: metadata["tl.Fragment"][0]}', 'flat = T.handle("float32", "local.fragment")'
+    check(tilelang(body, 64, attrs, handle, X=(6, 10), Y=(60,)), {"X": X}, {"Y": X.ravel()})
