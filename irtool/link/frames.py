@@ -88,7 +88,7 @@ class Frame:
                 outer, self.values[var] = self.values.get(var, var), self.value(value)
                 result, self.values[var] = self.value(body), outer
                 return require_small(result, self.span or (0, 0))
-            case Call(DATA.name, (Access(buffer, _) as named,)):
+            case Call(DATA.name, (Access(buffer) as named, _)):
                 own = self.buffers.get(buffer, buffer)
                 return self._pointer(self.start_of(buffer), own, own.dtype, self.at(named.span))
             case Call() if isinstance(operator(expr.op), (Unlinked, Extern)):

@@ -39,7 +39,7 @@ class PointerPart(Operator):
         return "" if is_counted else "takes integers for its offset, extent and mask"
 
 
-DATA: Final = PointerPart(name="buffer_data", arity=1, summary="Written `A.data`: the start of a buffer's memory")
+DATA: Final = PointerPart(name="buffer_data", arity=2, summary="Written `A.data`: the start of a buffer's memory")
 ACCESS_PTR: Final = PointerPart(
     name="tvm_access_ptr", arity=5, summary="A pointer at an offset, in elements of a type. Also `A.access_ptr(...)`"
 )
@@ -58,9 +58,10 @@ LIST: Final = OperandList(name="operands", arity=-1, summary="The operands of wh
 OPERATIONS: Final = (DATA, ACCESS_PTR, TYPE_ANNOTATION, LIST)
 
 
-def data_of(buffer: Buffer, span: Span | None) -> Call:
-    """Return `A.data`. It holds an element only to name the buffer, so that rewrites of the buffer reach it."""
-    return Call(DATA.name, (Access(buffer, (build.ZERO,) * len(buffer.shape), span),), HANDLE)
+def data_of(buffer: Buffer, span: Span | None, is_bare: bool = False) -> Call:
+    """Return `A.data`, or just `A`. It holds an element only so that rewrites of the buffer reach it."""
+    element = Access(buffer, (build.ZERO,) * len(buffer.shape), span)
+    return Call(DATA.name, (element, build.TRUE if is_bare else build.FALSE), HANDLE)
 
 
 def access_ptr(start: Expr, dtype: DType, offset: Expr, extent: Expr, mask: Expr) -> Call:
@@ -103,7 +104,7 @@ def pointer_of(expr: Expr) -> Pointer:
             index = flat_index(expr)
             first = index.args[0] if isinstance(index, Call) and index.op == "ramp" else index
             return Pointer(buffer, buffer.dtype, first, expr.span)
-        case Call(DATA.name, (Access(buffer) as named,)):
+        case Call(DATA.name, (Access(buffer) as named, _)):
             return Pointer(buffer, buffer.dtype, build.ZERO, named.span)
         case Call(_, (start, annotation, offset, _, _)):
             return pointer_of(start).as_type(annotation.dtype).plus(offset)

@@ -30,20 +30,25 @@ def pointer(context: Context, syntax: Syntax) -> Expr:
     if name in DESCRIPTORS and len(given) > 2:
         numbers = (read.expression(context, each) for each in (*given[:2], *given[3:]))
         return build.apply(name, pointer(context, given[2]), *numbers)
-    if name == "tvm_access_ptr" and len(given) == 5 and (buffer := _owner(context, given[1], "", ".data")):
+    if name == "tvm_access_ptr" and len(given) == 5 and (start := _data(context, given[1], syntax)):
         annotation = given[0]
         if annotation.kind == "call" and context.builtin(annotation) == "type_annotation":
             annotation = arguments(annotation, "dtype", 1)["dtype"]
         offset, extent, mask = (read.expression(context, each) for each in given[2:])
-        return access_ptr(data_of(buffer, syntax.span), read.dtype_named(context, annotation), offset, extent, mask)
-    if buffer := _owner(context, syntax, "", ".data"):
-        return data_of(buffer, syntax.span)
+        return access_ptr(start, read.dtype_named(context, annotation), offset, extent, mask)
+    if start := _data(context, syntax, syntax):
+        return start
     if buffer := access_ptr_owner(context, syntax):
         return access_ptr(data_of(buffer, syntax.span), buffer.dtype, *_reach(context, buffer, syntax))
     if (found := unlinked.operand(context, syntax)).dtype is not HANDLE:
         raise Diagnostic("unsupported", "this is no pointer that irtool knows", syntax.span)
     context.is_linked = False
     return found
+
+
+def _data(context: Context, syntax: Syntax, whole: Syntax) -> Call | None:
+    buffer = _owner(context, syntax, "", ".data")
+    return data_of(buffer, whole.span, "." not in syntax.parts) if buffer else None
 
 
 def _is_builtin(context: Context, syntax: Syntax) -> bool:

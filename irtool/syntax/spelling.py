@@ -104,8 +104,8 @@ class Speller:
         if isinstance(spec, Unlinked):
             return self._unlinked(call)
         match call:
-            case Call(DATA.name, (Access(buffer),)):
-                return self.value(buffer)
+            case Call(DATA.name, (Access(buffer), Const(is_bare))):
+                return self.name(buffer) if is_bare else self.value(buffer)
             case Call(LIST.name):
                 return self.exprs(args)
             case Call(_, (start, dtype, rank, *rest)) if op in DESCRIPTORS:

@@ -107,3 +107,10 @@ def main(a: T.handle, B: T.Buffer((1,), "int32")):
 
 def test_what_is_no_pointer_is_refused():
     assert fault(api.parse, tiles(COPY.format("", "3, 0"), 32, B=(128,)))[::2] == ("unsupported", "3")
+
+
+@pytest.mark.parametrize("start", ["A", "A.data"])
+def test_a_buffer_and_its_data_print_as_written(start):
+    """TVM tells the two apart."""
+    module = api.parse(tiles(COPY.format("", f"{start}, tx * 4"), 32, A=(8, 32), B=(128,)))
+    assert f", {start}, tx * 4, 16)" in api.text(reread(module))
