@@ -29,7 +29,7 @@ from irtool.interp.control_flow import barrier_id, joins_some_warps
 from irtool.interp.findings import Findings
 from irtool.interp.grid import Grid
 from irtool.interp.memory import listed
-from irtool.interp.numerics import Array, bits_of
+from irtool.interp.numerics import Array, value_bits
 from irtool.interp.observers import Observer
 from irtool.interp.phases import Phases
 from irtool.interp.points import Points
@@ -254,7 +254,7 @@ class RaceDetector(Observer):
         is_beaten = winners != own
         if changes.all() and not is_beaten.any():
             return
-        stays = agrees_with_last(places, flat(bits_of(data))) if is_beaten.any() else ~is_beaten
+        stays = agrees_with_last(places, flat(value_bits(data))) if is_beaten.any() else ~is_beaten
         if not raced.any():
             report(is_beaten, winners, stays)
         shadow.writer[places[~changes & stays]] = writers[~changes & stays]

@@ -221,7 +221,7 @@ class Invocation(Frame):
             raise WrongCall(f"`{name}` takes {count(wanted, 'argument')}, not {len(values)}", self.span)
         start = callee.bind(values[: len(function.params)])
         if any(map(returned, statements)):
-            callee.result = build.register(f"{name}_result", call.dtype)
+            callee.result = build.register(f"{function.name}_result", call.dtype)
             start += (Alloc(callee.result.buffer, self.span),)
         body = without_returns(callee.body(function.body), callee.is_in_kernel)
         program.sizes += callee.unbound
