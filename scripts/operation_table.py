@@ -14,7 +14,7 @@ TOP = """# Operations
 has the rest of the language. An operation with no meaning here has that of Python or of C's math library. A name
 without `T.` is that of a function in `T.call_extern`."""
 FAMILIES = """arithmetic math library derived undefined macro structure warp barrier atomic tile rearrangement
-matrix async_tiles reducer expanded random wmma mma async_copy wgmma tma composite control"""
+matrix async_tiles reducer expanded fast_math decoding random wmma mma async_copy wgmma tma composite control"""
 
 TITLES = {
     "wmma": "wmma",
@@ -23,6 +23,7 @@ TITLES = {
     "tma": "TMA",
     "async_copy": "Asynchronous copies",
     "async_tiles": "Asynchronous tile operations",
+    "fast_math": "Fast math",
     "expanded": "Other builtins of TileLang",
 }
 

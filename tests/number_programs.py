@@ -131,7 +131,21 @@ def random_words():
     return text, inputs, {"B": [[0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8] * 8]}
 
 
+def copies_that_arrive():
+    body = (
+        THREADS
+        + """row = T.alloc_shared((32,))
+landed = T.alloc_buffer((1,), "uint64", scope="shared.barrier", annotations={"barrier_init": [32]})
+T.ptx_cp_async(T.access_ptr(row[tx], 1, 2), T.access_ptr(A[tx], 1, 1), 1)
+T.ptx_cp_async_barrier_noinc(landed[0])
+T.mbarrier_wait_parity(landed[0], 0)
+B[tx] = row[31 - tx]"""
+    )
+    return kernel(body, A=(32,), B=(32,)), {"A": whole_numbers(32)}, {"B": whole_numbers(32)[::-1]}
+
+
 ALL = (
+    copies_that_arrive,
     narrow_types,
     random_words,
     fixed_point,

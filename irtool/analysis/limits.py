@@ -12,7 +12,7 @@ from irtool.ir.addressing import aligned, footprint
 from irtool.ir.nodes import FRAGMENT, MBARRIER, Alloc, Buffer, Call, For, Function, Intrinsic, Stmt
 from irtool.ir.operation import operator
 from irtool.ir.traverse import expressions, paths, reads_memory, subexpressions, walk
-from irtool.ir.types import require_whole_bytes
+from irtool.ir.types import require_runnable
 from irtool.ops import wmma
 from irtool.ops.mma import REGISTER_SCOPES
 from irtool.ops.pointer import WARP_SCOPE
@@ -138,7 +138,7 @@ def check_instructions(function: Function, target: Target) -> None:
         if waits(stmt) == "named" and target == ROCM:
             require_sm(target, 50, "a named barrier", stmt.span)
         for expr in subexpressions(*expressions(stmt)):
-            require_whole_bytes(expr.dtype, stmt.span)
+            require_runnable(expr.dtype, stmt.span)
             if type(expr) is not Call:
                 continue
             if (op := operator(expr.op)).is_collective and target == CPU:

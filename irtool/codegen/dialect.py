@@ -7,7 +7,7 @@ from typing import Final
 
 from irtool.codegen.helpers import HELPERS
 from irtool.ir.operation import operations
-from irtool.ir.types import TFLOAT32, UINT32, UINT64, DType, require_whole_bytes
+from irtool.ir.types import TFLOAT32, UINT32, UINT64, DType, require_runnable
 from irtool.ops.math import Math
 
 _KEYWORDS: Final = """
@@ -68,7 +68,7 @@ class Dialect:
 
     def type(self, dtype: DType) -> str:
         """Return the type of a scalar, or of a vector's lanes."""
-        require_whole_bytes(dtype)
+        require_runnable(dtype)
         self.used_types.add(dtype.scalar.name)
         return self._types[dtype.scalar.name]
 

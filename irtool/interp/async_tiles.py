@@ -45,12 +45,6 @@ def is_in_flight(stmt: Stmt) -> bool:
     return type(stmt) is Attr and stmt.key == IN_FLIGHT
 
 
-def _ended(phases: Phases, at: Array) -> Array:
-    """Return how many phases of some barriers have ended."""
-    ended: Array = phases.arrived[at] // np.maximum(phases.counts[at], 1)
-    return ended
-
-
 class _Flights(NamedTuple):
     """For each unit, the clock that ends one operation's last access, and the time at which it does."""
 
@@ -83,7 +77,7 @@ class AsyncTiles(Observer):
         """The clock of each buffer's first mbarrier. Those of the queues come before them."""
         count = len(_QUEUES) * self._warps
         for phases in self._state.phases.values():
-            self._firsts[phases], count = count, count + len(phases.counts) // grid.blocks
+            self._firsts[phases], count = count, count + phases.pitch
         self._known = np.zeros((grid.size, count), np.int32)
         self._groups = np.zeros((grid.blocks, count), np.int32)
         """How many groups each queue has had."""
@@ -141,11 +135,11 @@ class AsyncTiles(Observer):
 
     def acquire(self, phases: Phases, at: Array, points: Points) -> None:
         known = np.maximum(self._known[points.ids], self._released[phases][at])
-        known[np.arange(len(at)), self._clock(phases, at)] = _ended(phases, at)
+        known[np.arange(len(at)), self._clock(phases, at)] = phases.ended[at]
         self._known[points.ids] = known
 
     def _clock(self, phases: Phases, at: Array) -> Array:
-        clocks: Array = self._firsts[phases] + at % (len(phases.counts) // self._grid.blocks)
+        clocks: Array = self._firsts[phases] + at % phases.pitch
         return clocks
 
     # Accesses
@@ -160,7 +154,7 @@ class AsyncTiles(Observer):
             )
         at = points.each(listed(address.elements))
         self._ending.clocks[points.blocks] = self._clock(phases, at)
-        self._ending.times[points.blocks] = _ended(phases, at) + 1
+        self._ending.times[points.blocks] = phases.ended[at] + 1
         return False
 
     def store(self, address: Address, data: Array) -> None:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from irtool.interp import float8
 from irtool.interp.packing import wrapped
-from irtool.ir.types import FLOAT16, INT32, TFLOAT32, DType, require_whole_bytes
+from irtool.ir.types import FLOAT16, INT32, TFLOAT32, DType, require_runnable
 
 Array: TypeAlias = NDArray[Any]
 
@@ -22,7 +22,7 @@ def is_emulated(dtype: DType) -> bool:
 
 @cache
 def register_type(dtype: DType) -> np.dtype[Any]:
-    require_whole_bytes(dtype)
+    require_runnable(dtype)
     if is_emulated(dtype):
         return np.dtype("float32" if dtype.is_float else f"{dtype.kind}8")
     return np.dtype("uint64" if dtype.kind == "handle" else dtype.scalar.name)

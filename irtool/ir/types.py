@@ -77,7 +77,7 @@ def find_dtype(name: str) -> DType | None:
     return _intern(match[1], int(match[2] or 1)) if match and match[1] in _BASES else None
 
 
-def require_whole_bytes(dtype: DType, span: Span | None = None) -> None:
+def require_runnable(dtype: DType, span: Span | None = None) -> None:
     if dtype.bits in (1, 6):
         raise Diagnostic("unsupported", f"the type {dtype.scalar} is read and printed, but not run or emitted", span)
 

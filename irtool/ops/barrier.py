@@ -175,6 +175,12 @@ OPERATIONS: Final = (
         action="arrive",
         queue=COPIES,
         parameters=(_BARRIER,),
+        cuda="@mbarrier_arrive_after_copies({barrier});",
+        helpers={
+            "cuda mbarrier_arrive_after_copies": in_ptx(f"""void $name(unsigned long long* barrier) {{
+  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" :: {_ADDRESS} : "memory");
+}}""")
+        },
     ),
     MBarrierOp(
         name="mbarrier_wait_parity",

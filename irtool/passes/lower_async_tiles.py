@@ -1,8 +1,8 @@
 """Turn asynchronous tile operations into plain ones, with the same ordering.
 
 A bulk load becomes a copy that its threads share. Unless they all go on to arrive at its mbarrier, they then wait for
-each other, so that any one's arrival publishes the whole tile. `T.async_copy` keeps its commit. The waits for bulk
-stores and for `T.wgmma_gemm` go.
+each other, so that any one's arrival publishes the whole tile. `T.async_copy` keeps its commit. The other waits are
+left with nothing to wait for, and `lower-async-scopes` drops them.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -66,7 +66,7 @@ def lower_async_tiles(function: Function, target: Target) -> Function:
             after = [COMMIT_GROUP(span=stmt.span)] * commits + [BLOCK_BARRIER(span=stmt.span)] * (stmt in joined)
             return stmt.op.as_plain(stmt), *after
         event = group_event(stmt)
-        return () if event and not (has_groups and event.queue == "cp.async") else None
+        return () if event and event.queue == "cp.async" and not has_groups else None
 
     return with_partition_barriers(replace(function, body=rewrite(body, change)), target)
 

@@ -18,10 +18,10 @@ from irtool.target.devices import CPU, Target
 FRONT_ENDS: Final = {
     "legalize-accesses": "legalize-accesses",
     "lower-jumps": "lower-jumps",
+    "lower-async-tiles": "lower-async-tiles",
     "resolve-pointers": "resolve-pointers",
     "lower-warp-memory": "lower-warp-memory",
     "lower-async-scopes": "lower-async-scopes",
-    "lower-async-tiles": "lower-async-tiles",
     "schedule-reductions": "schedule-reductions",
     "realize-composite-reduce": "realize-composite-reduce",
     "infer-layouts": "lower-tile-ops",

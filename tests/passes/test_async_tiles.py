@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from helpers import FRAGMENT, assert_values, barriers, check, fault, is_blamed, reread, tiles, whole_numbers
+from helpers import FRAGMENT, SAMPLES, assert_values, barriers, check, fault, is_blamed, reread, tiles, whole_numbers
 
 from irtool import api
 
@@ -124,3 +124,44 @@ def test_the_operands_of_a_product_are_busy_until_its_wait(last, what):
 
 def test_a_load_needs_its_barrier():
     assert fault(api.parse, tiles(ONE_ROLE.format("T.tma_copy(A, tile)"), A=(64,), B=(64,)))[0] == "type"
+
+
+def test_a_wait_leaves_the_latest_products_in_flight():
+    a = whole_numbers((8, 8))
+    check(products("T.wait_wgmma(0)"), {"A": a}, {"C": a @ a + a @ a.T})
+    assert fault(api.run, api.parse(products("T.wait_wgmma(1)")), {"A": a})[0] == "race"
+
+
+@pytest.mark.parametrize("pending", [0, 1])
+def test_a_bulk_store_reads_its_tile_until_the_wait(pending):
+    body = f"""
+        tile = T.alloc_shared((64,))
+        for k in range(5):
+            T.copy(A[k, 0:64], tile)
+            T.tma_copy(tile, B[k, 0:64])
+            T.tma_store_wait({pending}, T.bool(True))
+    """
+    text = tiles(body, A=(5, 64), B=(5, 64))
+    if pending:
+        assert (
+            fault(api.run, api.parse(text), {"A": A})[1] == "an asynchronous bulk copy may still be reading `tile[0]`"
+        )
+    else:
+        check(text, {"A": A}, {"B": A})
+
+
+SAMPLE = (SAMPLES[0].parent / "typed_pipeline.py").read_text()
+
+
+def test_the_sample():
+    a, b = whole_numbers((128, 160), "float16"), whole_numbers((160, 64), "float16", 1)
+    results = api.run(api.parse(SAMPLE, "sample.py"), {"A": a, "B": b})
+    assert_values(results, {"C": a.astype("float32") @ b})
+
+
+def test_an_arrival_before_the_wait_hands_back_tiles_that_are_in_use():
+    lines = SAMPLE.splitlines()
+    at = next(at for at, line in enumerate(lines) if "wait_wgmma" in line)
+    lines[at : at + 2] = lines[at + 1], lines[at]
+    code, message, _ = fault(api.run, api.parse("\n".join(lines), "sample.py"))
+    assert (code, message) == ("race", "an asynchronous matrix product may still be reading `a[0, 0, 0]`")

@@ -95,6 +95,11 @@ inline void mbarrier_wait(unsigned long long* barrier, unsigned parity) {
 }
 inline void cp_async_commit() { __emulator::commit_copies(); }
 inline void cp_async_wait(int pending) { __emulator::wait_for_copies(pending); }
+inline void mbarrier_arrive_after_copies(unsigned long long* barrier) {
+  cp_async_commit();
+  cp_async_wait(0);
+  mbarrier_arrive(barrier);
+}
 inline bool elect_one(unsigned mask) { return __ballot_sync(mask, true) >> __emulator::lane() == 1; }
 
 // The overloads are CUDA's, so that a type which it lacks is promoted, or refused, as it is there.
