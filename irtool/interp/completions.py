@@ -104,11 +104,10 @@ class Completions(Observer):
         for key in ((owner, number) for number in distinct.tolist()):
             if key not in self._columns:
                 self._columns[key] = self._marks.add_marks(1)
-        columns: Array = np.take([self._columns[owner, number] for number in distinct.tolist()], which)
-        return columns
+        return np.asarray(np.take([self._columns[owner, number] for number in distinct.tolist()], which))
 
     def _warpgroups(self, ids: Array) -> Array:
-        return ids % self._grid.block_size // WARPGROUP
+        return np.asarray(ids % self._grid.block_size // WARPGROUP)
 
     # Events
 

@@ -27,6 +27,8 @@ class Address(NamedTuple):
     def moved(self, offset: Expr, unit: int) -> "Address":
         if build.int_value(self.offset) == 0:
             return self._replace(offset=offset, unit=unit)
+        if (units := build.int_value(self.offset)) and units * self.unit % unit == 0:
+            return self._replace(offset=build.add(offset, units * self.unit // unit), unit=unit)
         least = min(unit, self.unit)
         total = build.add(build.mul(self.offset, self.unit // least), build.mul(offset, unit // least))
         return self._replace(offset=total, unit=least)

@@ -69,8 +69,7 @@ def allocation(context: Context, name: str, call: Syntax, of_block: bool) -> All
     builtin = context.builtin(call)
     parameters = "shape dtype scope condition annotations" if builtin == "allocate" else f"{_LAYOUT} annotations"
     bound = arguments(call, parameters, 1)
-    pointer = context.names.get(bound["data"].parts) if "data" in bound and bound["data"].kind == "name" else None
-    if not isinstance(pointer, Pointer):
+    if not (pointer := _early_pointer(context, bound)):
         _refuse_data(bound)
     layout = bound.pop("layout") if "layout" in bound and _is_fragment(context, bound["layout"]) else None
     if "condition" in bound and build.int_value(read.expression(context, bound["condition"])) != 1:
@@ -80,6 +79,11 @@ def allocation(context: Context, name: str, call: Syntax, of_block: bool) -> All
         buffer = replace(buffer, scope=builtin.removeprefix("alloc_"))
     annotations = {**read.attributes(context, bound.get("annotations")), **(pointer.annotations if pointer else {})}
     return Alloc(buffer, call.span, annotations, of_block, layout and _fragment(context, layout, buffer))
+
+
+def _early_pointer(context: Context, bound: dict[str, Syntax]) -> Pointer | None:
+    found = context.names.get(bound["data"].parts) if "data" in bound and bound["data"].kind == "name" else None
+    return found if isinstance(found, Pointer) else None
 
 
 def _refuse_data(bound: dict[str, Syntax]) -> None:
@@ -154,10 +158,15 @@ def sliced(context: Context, name: str, syntax: Syntax) -> View:
 def match(context: Context, name: str, call: Syntax) -> Match | tuple[Var, Buffer]:
     """Read `T.match_buffer`, of a handle parameter or of a region."""
     bound = arguments(call, f"param {_LAYOUT}", 1)
-    _refuse_data(bound)
+    is_named_early = _early_pointer(context, bound) and bound["param"].kind != "index"
+    if not is_named_early:
+        _refuse_data(bound)
     if bound["param"].kind != "index":
         handle = read.expect(context, bound["param"], Var, "a T.handle parameter that has no buffer yet")
-        return handle, _with_offset(context, declared_buffer(context, name, arguments(call, f"param {_LAYOUT}", 2)))
+        param = _with_offset(context, declared_buffer(context, name, arguments(call, f"param {_LAYOUT}", 2)))
+        if is_named_early:
+            context.define(bound["data"], param)
+        return handle, param
     region = read.region(context, bound["param"])
     binds = _bind(context, bound, region)
     buffer = declared_buffer(context, name, bound, region.buffer, region.buffer.dtype)

@@ -300,7 +300,7 @@ class StatementReader:
         if builtin == "tvm_thread_allreduce":
             return (self._allreduce(call),)
         if builtin == "func_attr" and at_top:
-            self.attrs |= read.attributes(context, arguments(call, "attrs", 1)["attrs"])
+            self.attrs |= tiles.function_attributes(context, arguments(call, "attrs", 1)["attrs"])
         elif header and builtin == "where":
             header.where.append(read.expression(context, arguments(call, "predicate", 1)["predicate"]))
         elif header and builtin in ("reads", "writes"):
@@ -435,6 +435,8 @@ class StatementReader:
         known = context.names.get(name.parts)
         if known in context.sizes and value and not any(known in each.uses for each in self._layouts()):
             return self._let(name, annotation, value, span)  # TVM declares a let that a hint or a shape names early
+        if isinstance(known, buffers.Pointer) and value:  # TileLang declares a handle that an attribute names early
+            return self._let(name, annotation, value, span)
         if known is not None and annotation is None and value:
             if not isinstance(known, ir.Access):
                 raise Diagnostic("illegal", f"`{name.parts}` cannot be assigned", name.span, help="choose a new name")

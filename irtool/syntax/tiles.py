@@ -51,6 +51,13 @@ def lost_axis(context: Context, around: list[str], lines: list[Syntax], call: Sy
     raise Diagnostic("unsupported", "the text does not say which axis this launches", call.span)
 
 
+def function_attributes(context: Context, syntax: Syntax) -> Attrs:
+    """The arguments of TMA descriptors only repeat the calls that make those."""
+    if syntax.kind == "mapping":
+        syntax = syntax._replace(parts=[pair for pair in syntax.parts if pair[0].parts != "tma_descriptor_args"])
+    return read.attributes(context, syntax)
+
+
 def block_attributes(context: Context, syntax: Syntax) -> Attrs:
     """Read a block's attributes. Those that TileLang keeps for each buffer go to the buffer's allocation."""
     kept, safe_values = [], list[Value]()
