@@ -20,6 +20,8 @@ from irtool.syntax.reader import Script
 
 _DUMP: Final = re.compile(r"(\d+)[-_.].*\.(?:tir|py|txt)")
 _IS_KERNEL: Final = re.compile(r'"calling_conv": 2\b|\.kernel_launch_params"')
+_IS_A_PIECE: Final = re.compile(r"^\s*def \w+\(\):", re.MULTILINE)
+"""TileLang simplifies the code for a `T.gemm` by itself, as a function with no parameters, before it puts that in."""
 _NO_MEANING: Final = ("global_symbol", "op_pattern", "tirx.is_entry_func", "tirx.is_host_func", "tirx.is_scheduled")
 _IS_PACKED: Final = re.compile(r'"calling_conv": 1\b')
 
@@ -140,7 +142,7 @@ class Histories:
             self._extend(History(name), title, script)
             for name, text in ({} if self._is_closed else script.texts).items()
             if name not in self._live and name not in called and self._only in (None, name)
-            if is_first or not _IS_KERNEL.search(text)
+            if is_first or not (_IS_KERNEL.search(text) or _IS_A_PIECE.search(text))
         ]
         called = {name for history in new for name in history.texts if name != history.name}
         for history in (each for each in new if each.name not in called):

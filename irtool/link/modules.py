@@ -6,6 +6,7 @@ from irtool.analysis.kernels import is_bound
 from irtool.diagnostics import Diagnostic, count, locate
 from irtool.ir.nodes import Body, Function, Module, Store
 from irtool.ir.traverse import children
+from irtool.link.mbarriers import with_plain_mbarriers
 from irtool.syntax.reader import Script
 
 
@@ -13,7 +14,7 @@ def linked(script: Script, name: str, others: dict[str, Script], home: Script, c
     """Return a function of a script, linked with those of `others`, whose names are added to `called`."""
     function = script.function(name)
     if function.is_linked:
-        return _with_host_scalars(function)
+        return _finished(function)
     from irtool.link.definitions import Definition
     from irtool.link.linking import link
 
@@ -24,13 +25,14 @@ def linked(script: Script, name: str, others: dict[str, Script], home: Script, c
         return Definition(others[callee].function(callee), others[callee].source)
 
     try:
-        return _with_host_scalars(link(Definition(function, script.source), find, home.source))
+        return _finished(link(Definition(function, script.source), find, home.source))
     except Diagnostic as fault:
         locate([fault], home.source)
         raise
 
 
-def _with_host_scalars(function: Function) -> Function:
+def _finished(function: Function) -> Function:
+    function = with_plain_mbarriers(function)
     if not _stores_a_local(function.body):
         return function
     from irtool.link.host_scalars import with_host_scalars
