@@ -47,10 +47,12 @@ def match_arguments(source: Function, scalars: Mapping[Var, float], stage: Funct
         new.name: np.array(scalars[old], register_type(new.dtype)) for old, new in variables.items() if old in scalars
     }
     for param, other in zip(ours, theirs, strict=True):
-        if param.dtype.scalar is not other.dtype.scalar:
+        if not _holds(other, param):
             raise refusal(f"`{other.name}` is {other.dtype} here, but {param.dtype} in the source")
-        if any(size.uses for size in other.layout) and len(other.shape) == len(param.shape):
-            given[other.name] = np.broadcast_to(np.zeros((), register_type(other.dtype)), shapes[param])
+        is_flat = len(other.layout) == 1 and other.shape[0] in stage.sizes and other.shape[0] not in variables.values()
+        if any(size.uses for size in other.layout) and (is_flat or len(other.shape) == len(param.shape)):
+            shape = (prod(shapes[param]),) if is_flat else shapes[param]
+            given[other.name] = np.broadcast_to(np.zeros((), register_type(other.dtype)), shape)
     in_layouts = {var for param in theirs for size in param.layout for var in size.uses}
     for var in needed_scalars(stage):
         if var in stage.sizes and var not in in_layouts and var.name not in given:  # as TVM prints a free variable
@@ -65,6 +67,11 @@ def match_arguments(source: Function, scalars: Mapping[Var, float], stage: Funct
         if prod(shape) != prod(shapes[param]):
             raise refusal(f"`{other.name}` has the shape {shape} here, but {shapes[param]} in the source")
     return Match(values, params)
+
+
+def _holds(new: Var | Buffer, old: Var | Buffer) -> bool:
+    """A kernel that is split from its host takes booleans as bytes."""
+    return new.dtype.scalar is old.dtype.scalar or (old.dtype.is_bool and new.dtype.name == "int8")
 
 
 def _unique_pairs(ours: Sequence[_P], theirs: Sequence[_P], *tests: Callable[[_P, _P], bool]) -> dict[_P, _P]:
@@ -107,7 +114,7 @@ def _by_type(
 
     def fits(old: _P, new: _P, measure: Callable[[list[float]], object] = prod) -> bool:
         a, b = shape(old), shape(new)
-        return old.dtype.scalar is new.dtype.scalar and (not a or not b or measure(a) == measure(b))
+        return _holds(new, old) and (not a or not b or measure(a) == measure(b))
 
     def unpaired() -> tuple[list[_P], list[_P]]:
         return [old for old in ours if old not in pairs], [new for new in theirs if new not in pairs.values()]

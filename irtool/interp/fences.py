@@ -25,6 +25,7 @@ from irtool.ops.wgmma import WGMMA_FENCE, Wgmma
 
 _COMMITS, _ENDED, _FENCES = range(3)
 _GROUP, _SHAPE, _PRODUCT, _FENCE, _USE = range(5)
+_EARLY_FENCE: Final = "each `T.fence_proxy_async()` between the two comes before the wait for the copy"
 _UNFENCED: Final = "no `T.warpgroup_arrive()` lies between the two"
 
 
@@ -50,7 +51,7 @@ class ProxyFences(Observer):
         self._grid, self._clocks = grid, self._detector.clocks
         self._first = self._clocks.add_marks(grid.block_size)
         self._writers: dict[Buffer, Array] = {}
-        """For each unit, the record of its last store, if that was an ordinary one."""
+        """For each unit, two records of its last store, if that was an ordinary one: of its start and of its end."""
         self._spans: dict[int, Span | None] = {}
 
     def fence(self, points: Points, op: GroupOp) -> None:
@@ -63,27 +64,32 @@ class ProxyFences(Observer):
     def store(self, address: Address, data: Array) -> None:
         if queue_of(address.access):
             self._check(address, "writes")
-        self.complete(address, True, address.units, address.points.ids)
+        self.atomic(address)
 
     def atomic(self, address: Address) -> None:
-        self.complete(address, True, address.units, address.points.ids)
+        if (storage := address.access.buffer.storage) not in self._writers:
+            self._writers[storage] = np.zeros((2, address.memory.length), np.int64)
+        self._writers[storage][:, address.units] = self._records(address, address.points.ids)
 
     def complete(self, address: Address, is_store: bool, units: Array, ids: Array) -> None:
-        if is_store and self.watches(access := address.access):
-            if access.buffer.storage not in self._writers:
-                self._writers[access.buffer.storage] = np.zeros(address.memory.length, np.int64)
-            self._spans[tick := self._clocks.now] = address.span
-            self._writers[access.buffer.storage][units] = 0 if queue_of(access) else ids << TICK_BITS | tick
+        if is_store and self.watches(address.access):
+            self._writers[address.access.buffer.storage][1, units] = self._records(address, ids)
+
+    def _records(self, address: Address, ids: Array) -> Array | int:
+        self._spans[tick := self._clocks.now] = address.span
+        return 0 if queue_of(address.access) else ids << TICK_BITS | tick
 
     def _check(self, address: Address, verb: Verb) -> bool:
+        """TileLang may put the only fence between a `cp.async` and its wait. That is a warning."""
         writers, points, grid = self._writers.get(address.access.buffer.storage), address.points, self._grid
-        if writers is None or not (records := writers[address.units]).any():
+        if writers is None or not (records := writers[:, address.units]).any():
             return False
-        threads, ticks = records >> TICK_BITS, records & TICK
-        is_unfenced = (ticks > 0) & (self._clocks.marks(points.ids, self._first + threads % grid.block_size) <= ticks)
+        columns, ticks = self._first + (records >> TICK_BITS) % grid.block_size, records & TICK
+        is_unfenced = (ticks > 0) & (self._clocks.marks(points.ids, columns) <= ticks)
         if not is_unfenced.any():
             return False
-        record, flags = int(records[is_unfenced][0]), np.asarray(is_unfenced.any(axis=0))
+        record, flags = int(records[is_unfenced][0]), np.asarray(is_unfenced.any(axis=(0, 1)))
+        is_early = not is_unfenced[0].any()
         finding = points.fault(
             "race",
             f"the async proxy may not see the last store to `{address.name(points.first(flags))}`",
@@ -91,10 +97,11 @@ class ProxyFences(Observer):
             flags,
             f"an operation of {{}} {verb} it",
             also=[(self._spans[record & TICK], f"{grid.describe((record >> TICK_BITS) + grid.start)} writes it")],
-            help="no `T.fence_proxy_async()` lies between the two",
+            help=_EARLY_FENCE if is_early else "no `T.fence_proxy_async()` lies between the two",
+            is_warning=is_early,
         )
         self._findings.add(finding, int(np.count_nonzero(flags)))
-        return True
+        return not is_early
 
 
 class ProductRegisters(Observer):
