@@ -27,6 +27,7 @@ from irtool.ir.traverse import (
 from irtool.link.definitions import WrongCall
 from irtool.passes.pipeline import FOR_FINISHED, is_finished, lowering
 from irtool.passes.registry import Step
+from irtool.syntax.outline import is_printed
 from irtool.target.devices import CPU, Target, is_bound_by_tvm, stated_target
 
 INPUT: Final = "input"
@@ -127,14 +128,9 @@ def _is_the_compilers(fault: Diagnostic, source: Source | None) -> bool:
     return isinstance(fault, WrongCall) or all(
         each.code == "out-of-bounds"
         or _IMPOSSIBLE.search(each.message)
-        or (_UNDEFINED.search(each.message) and not _is_printed(source))
+        or (_UNDEFINED.search(each.message) and not is_printed(source.text if source else ""))
         for each in (fault, *fault.others)
     )
-
-
-def _is_printed(source: Source | None) -> bool:
-    """Tell whether a text starts as TVM's printer starts it."""
-    return bool(source and source.text.lstrip().startswith(("# from tvm.script import", "# from typing import")))
 
 
 def dumped_stages(versions: Sequence[Version]) -> list[Stage]:
@@ -153,7 +149,7 @@ def dumped_stages(versions: Sequence[Version]) -> list[Stage]:
     for at, (title, function, source) in enumerate(versions):
         if isinstance(function, Diagnostic):
             is_gap = function.code == "unsupported" or (
-                (is_folder or _is_printed(source)) and not _is_the_compilers(function, source)
+                (is_folder or is_printed(source.text if source else "")) and not _is_the_compilers(function, source)
             )
             for each in (function, *function.others) if is_gap else ():
                 each.code = "unsupported"

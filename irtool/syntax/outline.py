@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from textwrap import dedent
 from typing import Final, Literal, NamedTuple
 
@@ -44,7 +44,7 @@ class Outline:
     def keep(self, called: str, text: str, in_class: bool) -> bool:
         """Keep the text of a statement that calls a dotted name, and tell so, if a Relax function may need it."""
         if called.endswith("TypeVar"):
-            self.type_vars.append(verbatim("", text, "file"))
+            self.type_vars.append(verbatim(text.partition("=")[0].strip(), text, "file"))
         elif called.endswith(_NOT_TIR):
             self.others.append(verbatim("", text, "class" if in_class else "file"))
         return called.endswith(("TypeVar", *_NOT_TIR))
@@ -104,6 +104,31 @@ def _parsed(text: str, outline: Outline) -> tuple[list[Syntax], str]:
         with suppress(Diagnostic):
             return parse(rest := _without(text, list(faults))), rest
     raise together([first, *faults.values()])
+
+
+def is_printed(text: str) -> bool:
+    """Tell whether a text starts as TVM's printer starts it."""
+    return text.startswith(("\n# from tvm.script import", "\n# from typing import"))
+
+
+def outline_printed(text: str, definitions: Definitions) -> Outline | None:
+    """Outline a module as TVM prints it, and parse no function yet. Of a build's dumps, few functions change.
+
+    Return None if anything but declarations of sizes stands around the functions.
+    """
+    functions = list(re.finditer(_FUNCTION.format("prim_func"), text))
+    rest, own = _without(text, functions), Definitions({})
+    with suppress(Diagnostic):
+        outline = outline_script(rest, own)
+        if not (own.taken or outline.functions) and len({each[2] for each in functions}) == len(functions):
+            outside = Surroundings({}, tuple(each.name for each in outline.type_vars), definitions)
+
+            def parsed(function: re.Match[str]) -> tuple[Syntax, Surroundings]:
+                return parse(text, (function.start(), min(function.end() + 1, len(text))))[0], outside
+
+            outline.functions = {each[2]: Piece(cache(partial(parsed, each)), each[0]) for each in functions}
+            return outline
+    return None
 
 
 def outline_script(text: str, definitions: Definitions) -> Outline:

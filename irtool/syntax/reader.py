@@ -14,7 +14,7 @@ from irtool.syntax import buffers, unlinked
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, Definitions, Surroundings, arguments, items, plain_name
 from irtool.syntax.limits import MAX_BYTES
-from irtool.syntax.outline import Outline, callee, outline_script, verbatim
+from irtool.syntax.outline import Outline, callee, is_printed, outline_printed, outline_script, verbatim
 from irtool.syntax.parameter_names import with_authors_names
 from irtool.syntax.statements import StatementReader, size_type
 from irtool.syntax.tree import Syntax
@@ -79,6 +79,12 @@ def require_function(name: str, names: Collection[str]) -> str:
 def _outline(source: Source, definitions: Definitions) -> Outline:
     if len(source.text) > MAX_BYTES:
         raise Diagnostic("limit", f"{source.name} is longer than {MAX_BYTES >> 20} MB", None)
+    if (
+        is_printed(source.text)
+        and ".Kernel(" not in source.text
+        and (found := outline_printed(source.text, definitions))
+    ):
+        return found
     if source.name.endswith(".py") or (".Kernel(" in source.text and re.search(_LAUNCH, source.text)):
         from irtool.syntax.python import outline_python
 

@@ -24,10 +24,13 @@ BUILD = {
 NAMES = [f"{at:02}_{name}" for at, name in enumerate(BUILD)]
 
 
-def checked(irtool, dumps, *options):
+PRINTED = "# from tvm.script import ir as I\n\n"
+
+
+def checked(irtool, dumps, *options, head=""):
     Path("dumps").mkdir()
     for at, (name, members) in enumerate(dumps.items()):
-        Path(f"dumps/{at:02}_{name}.py").write_text(module(*members or ["pass"]))
+        Path(f"dumps/{at:02}_{name}.py").write_text(head + module(*members or ["pass"]))
     status, out, err = irtool("check", "dumps", "--output-format", "json", *options)
     return status, json.loads(out)["functions"], err
 
@@ -37,8 +40,9 @@ def changed(name, old, new, dumps=BUILD):
     return dumps | {name: [each.replace(old, new) for each in dumps[name]]}
 
 
-def test_each_function_is_followed_from_its_first_dump_to_its_last(irtool):
-    status, functions, err = checked(irtool, BUILD)
+@pytest.mark.parametrize("head", ["", PRINTED, PRINTED + "import tvm\nprint(tvm)\n"])
+def test_each_function_is_followed_from_its_first_dump_to_its_last(irtool, head):
+    status, functions, err = checked(irtool, BUILD, head=head)
     stages = {each["name"]: [stage["name"] for stage in each["stages"]] for each in functions}
     assert (status, stages) == (0, {"scale": NAMES[1:], "fused_away": NAMES[1:2]})
     assert err == "note: dumps: passed over the Relax functions, since irtool reads only TIR\n"
@@ -100,6 +104,11 @@ def test_what_irtool_lacks_is_not_blamed_on_a_pass(irtool, new, verdict):
     dumps = changed("Second", "A[i, j] * by", new, {name: [SOURCE] for name in ("First", "Second", "Third")})
     _, (function,), _ = checked(irtool, dumps)
     assert (function["verdict"], function["first_bad"]) == (verdict, "01_Second" if verdict == "finding" else None)
+
+
+def test_a_printed_text_that_has_been_given_a_constant():
+    text = PRINTED + "WIDTH = 8\n" + SOURCE.replace(", 8)", ", WIDTH)")
+    assert api.text(api.parse(text)) == api.text(api.parse(SOURCE))
 
 
 def test_a_hint_may_name_a_let_that_is_defined_later(irtool):
