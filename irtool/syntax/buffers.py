@@ -124,7 +124,7 @@ def any_length(context: Context) -> Var:
 def reshaped(context: Context, name: str, base: Buffer, call: Syntax) -> View:
     """Read `A.view(...)`."""
     given = [item for argument in call.parts[1] for item in items(argument)]
-    if base.strides or not base.shape or any(item.kind == "keyword" for item in given):
+    if base.strides or any(item.kind == "keyword" for item in given):
         raise Diagnostic("unsupported", "`.view` can only reshape a dense buffer", call.span, help="use T.decl_buffer")
     if len(given) == 1 and given[0].kind == "literal" and isinstance(given[0].parts, str):
         return View(_retyped(name, base, read.dtype_named(context, given[0])), call.span)
@@ -146,7 +146,8 @@ def _retyped(name: str, base: Buffer, dtype: DType) -> Buffer:
         least = min(dtype.bits, base.dtype.bits)
         return build.binary("//", build.mul(count, base.dtype.bits // least), dtype.bits // least)
 
-    shape, offset = (*base.shape[:-1], scaled(base.shape[-1])), base.offset and scaled(base.offset)
+    *outer, last = base.shape or (build.ONE,)
+    shape, offset = (*outer, scaled(last)), base.offset and scaled(base.offset)
     return Buffer(name, dtype, shape, base.scope, base.storage, (), offset, base.hints)
 
 

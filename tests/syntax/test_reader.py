@@ -123,6 +123,12 @@ def test_views_share_memory():
     check(kernel(body, A=(3, 2), B=(3,)), {"A": np.float32([[1, 2], [3, 4], [5, 6]])}, {"B": [3, 6, 9]})
 
 
+@pytest.mark.parametrize("argument", ["1", '"float32"'])
+def test_a_buffer_of_no_dimensions_has_a_view_of_one(argument):
+    text = kernel(f"flat = B.view({argument})\nflat[0] = A[1]", A=(2,), B=())
+    check(text, {"A": np.float32([1, 2])}, {"B": 2})
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
