@@ -5,7 +5,7 @@ from typing import Final
 
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
-from irtool.ir.addressing import flat_index
+from irtool.ir.addressing import element_after, flat_index
 from irtool.ir.nodes import (
     Access,
     Alloc,
@@ -126,6 +126,13 @@ class Invocation(Frame):
                 return self.expr(test)
             case "start_profile_intrinsic" | "end_profile_intrinsic", _:
                 return build.ZERO
+            case "atomic_addx2_elem_op" | "atomic_addx4_elem_op", (
+                pointer,
+                Call("builtin:access_ptr", (Access() as first, *_)),
+            ):
+                lanes = range(int(name.removeprefix("atomic_addx")[0]))
+                terms = build.pick(tuple(element_after(first, Const(at, INT32)) for at in lanes), lanes)
+                return self._builtin(name, (pointer, terms), call)
             case _, (pointer, *rest) if wide_accesses.NAMES.fullmatch(name):
                 if isinstance(start := self.value(pointer), Address):
                     body, value = wide_accesses.expanded(name, start, [*map(self.expr, rest)], self.span)

@@ -34,6 +34,16 @@ class BarrierOp(StatementOp):
             raise _bad_name(stmt)
 
 
+class MaskedWarpBarrier(StatementOp):
+    """Is read as the plain one."""
+
+    def normalized(self, stmt: Intrinsic[StatementOp]) -> Intrinsic[StatementOp]:
+        if build.int_value(stmt.args[0]) not in (-1, 0xFFFFFFFF):
+            message = "`T.sync_warp` is supported only with the mask of all lanes"
+            raise Diagnostic("unsupported", message, stmt.span, help="without one, it joins the lanes in its branch")
+        return WARP_BARRIER(span=stmt.span)
+
+
 def _bad_name(stmt: Stmt) -> Diagnostic:
     return Diagnostic("illegal", "a named barrier has a number from 1 to 15, and counts whole warps", stmt.span)
 
@@ -131,6 +141,7 @@ OPERATIONS: Final = (
     NAMED_BARRIER,
     *_for_block("shared.dyn"),
     WARP_BARRIER,
+    MaskedWarpBarrier(name="sync_warp", summary="The same, with the mask of all lanes", parameters=(Operand("mask"),)),
     MBARRIER_INIT,
     MBARRIER_FENCE,
     MBarrierOp(

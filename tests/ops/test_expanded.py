@@ -94,3 +94,16 @@ def test_twiddled_floats_are_decoded():
     first, second = 0b1000_0001_1100_1010, 0b0110_1110_0001_0001
     values = decoded("decode_fp4_to_bf16_twiddling", [*divmod(first, 256), *divmod(second, 256)], "bfloat16", "1")
     assert values == [-6, 0.5, 1, 0, 0, 1, -0.5, -6]
+
+
+def test_a_warp_barrier_takes_only_the_mask_of_all_lanes():
+    assert api.text(api.parse(tilelang("T.sync_warp(T.uint32(4294967295))"))) == api.text(
+        api.parse(tilelang("T.sync_warp()"))
+    )
+    assert fault(api.parse, tilelang("T.sync_warp(T.uint32(255))"))[0] == "unsupported"
+
+
+def test_an_atomic_on_pairs_takes_its_terms_from_a_pointer():
+    call = "T.atomic_addx2_elem_op(T.access_ptr(B[tx % 2 * 2], 1, 3), T.access_ptr(A[tx * 2], 1, 1))"
+    expected = {"B": HALVES.reshape(16, 4).sum(0)}
+    check(tilelang(call, 32, A=(64,), B=(4,)), {"A": HALVES, "B": np.zeros(4)}, expected)
