@@ -128,7 +128,7 @@ class KernelWriter(InstructionWriter):
             kind, self.span = self.dialect.type(buffer.dtype), buffers[buffer]
             if fits and size is not None and buffer.scope == "shared":
                 self.declare(
-                    buffer, f"__shared__ __align__({unit}) {kind}", f"[{max(1, size * 8 // buffer.dtype.bits)}]"
+                    buffer, f"__shared__ __align__({unit}) {kind}", f"[{max(1, size // buffer.dtype.scalar.bytes)}]"
                 )
                 self.static_bytes += aligned(size)
                 continue

@@ -3,7 +3,8 @@
 Schedules declare these buffers at the full size of the tensor that they cache. Here each moves into its kernel, and
 each index loses the part that is fixed for the block or thread. It also loses the part that is fixed for one iteration
 of a loop around all its uses, provided that the loop carries no value: either the iterations touch different
-elements, or each begins by writing all that it reads. Gaps left by strides are closed.
+elements, or each begins by writing all that it reads. Gaps left by strides are closed. If a kernel's shared memory
+still would not fit, buffers whose lifetimes do not meet use the same.
 
 Before:
     @T.prim_func(s_tir=True)
@@ -31,7 +32,7 @@ each other or copy asynchronously, shared memory keeps the part for each iterati
 """
 
 from collections import Counter
-from functools import reduce
+from functools import partial, reduce
 from math import prod
 
 from irtool.analysis.accesses import MemoryAccess, collect_accesses, viewed
@@ -85,8 +86,9 @@ from irtool.ir.types import INT32, ceil_div
 from irtool.ops.async_copy import has_async_copies
 from irtool.ops.pointer import PointerOp
 from irtool.passes.memory.padding import PADDING, padded_strides, paddings_in
+from irtool.passes.memory.reuse import with_reused_memory
 from irtool.passes.order import require_blocks_lowered, require_thread_nest
-from irtool.target.devices import Target
+from irtool.target.devices import CPU, Target
 
 
 def compact_buffers(function: Function, target: Target) -> Function:
@@ -120,7 +122,8 @@ def compact_buffers(function: Function, target: Target) -> Function:
         function = replace(
             function, body=rewrite(function.body, lambda s: () if s in gone else (s,) if is_bound(s) else None)
         )
-    return map_kernels(function, compact, analyzer.learn)
+    function = map_kernels(function, compact, analyzer.learn)
+    return function if target == CPU else map_kernels(function, partial(with_reused_memory, target=target))
 
 
 def _may_shrink(alloc: Alloc) -> bool:
