@@ -14,7 +14,7 @@ from irtool.diagnostics import Diagnostic, Source, UsageError, locate, located_i
 from irtool.ir import build
 from irtool.ir.nodes import Function, Module
 from irtool.ir.traverse import bind_sizes, replace
-from irtool.ir.types import SCALARS
+from irtool.ir.types import find_dtype
 from irtool.link.modules import read_module
 from irtool.runtime.backends import MAX_WORK, TIME_LIMIT, Backend, Job, find_backend
 from irtool.syntax.coercion import literal
@@ -61,7 +61,8 @@ _T = TypeVar("_T")
 _Run = TypeVar("_Run", bound=Callable[..., Function])
 
 Sizes = Mapping[str, float | str]
-"""What `-D` gives: numbers for symbolic sizes and Python variables, and for the latter also names of types."""
+"""What `-D` gives: numbers for symbolic sizes and Python variables, and for the latter also names of types, and
+the text of other literals."""
 
 
 class Results(NamedTuple):
@@ -175,18 +176,23 @@ def _bound(function: Function, numbers: Mapping[str, float]) -> Function:
 
 
 def read_sizes(pairs: Iterable[str]) -> dict[str, float | str]:
-    """Read the values of `-D`, each NAME=NUMBER or NAME=TYPE."""
+    """Read the values of `-D`, each NAME=VALUE."""
     sizes: dict[str, float | str] = {}
     for pair in pairs:
         name, _, value = map(str.strip, pair.partition("="))
         try:
-            sizes[name] = value if value in SCALARS else _number(value)
+            sizes[name] = _defined(value)
         except ValueError:
-            raise UsageError(f"-D takes NAME=NUMBER or NAME=TYPE, not `{pair}`") from None
+            raise UsageError(f"-D takes NAME=VALUE, with a number, a type or a Python literal, not `{pair}`") from None
     return sizes
 
 
-def _number(text: str) -> float:
+def _defined(text: str) -> float | str:
+    """A type and a literal other than a number stay text, which the reader of a Python file knows how to take."""
+    if text in ("True", "False"):
+        return text == "True"
+    if find_dtype(text.removeprefix("T.")) or text == "None" or text.startswith(("'", '"', "(", "[")):
+        return text.removeprefix("T.")
     try:
         return int(text, 16 if "x" in text.lower() else 10)
     except ValueError:

@@ -274,6 +274,60 @@ PROGRAMS = {
         """,
         **numbers([6, 16, 30]),
     ),
+    "numbers meet floats as in TVM": program(
+        """
+        unset, half, wide = (T.alloc_local((1,), dtype) for dtype in (T.float32, T.float16, T.float64))
+        half[0], wide[0] = 0.1, T.float64(1) / 10
+        B[0] = 0 * unset[0] + unset[0] * T.float32(0) + 1.0 * bx
+        B[1] = half[0] == 0.1
+        B[2] = wide[0] == 0.1
+        """,
+        **numbers([0, 0, 1]),
+    ),
+    "a frame that is assigned holds for the rest of its block": program(
+        """
+        i = T.serial(3)
+        with T.sblock("inner"):
+            B[i] = i + T.get_lane_idx(None)
+        """,
+        **numbers([0, 1, 2]),
+    ),
+    "wide loads and stores": program(
+        """
+        tx = T.get_thread_binding()
+        T.stg128(B[tx // 4, tx % 4 * 4], T.ldg128(A[7 - tx // 4, tx % 4 * 4]))
+        """,
+        lambda a: a[::-1],
+    ),
+    "a bulk copy and an asynchronous product": program(
+        """
+        S, C = T.alloc_shared((64, 16), T.float32), T.alloc_fragment((64, 64), T.float32)
+        full = T.alloc_barrier([128])
+        T.tma_copy(A[0, 0], S, barrier=full[0])
+        T.mbarrier_arrive(full[0])
+        T.mbarrier_wait_parity(full[0], 0)
+        T.wgmma_gemm(S, S, C, transpose_B=True, clear_accum=True)
+        T.wait_wgmma(0)
+        T.copy(C, B[0, 0])
+        """,
+        lambda a: a @ a.T,
+        threads=128,
+        B=(8, 8),
+    ),
+    "reducers, and a safe value": program(
+        """
+        T.annotate_safe_value({A: 1})
+        total = T.alloc_reducer((8,), T.float32, op="sum")
+        result = T.alloc_fragment((8,), T.float32)
+        T.reducer_init(total)
+        for i, j in T.Parallel(8, 20):
+            T.reducer_update(total[i], A[i, j])
+        T.finalize_reducer(total, result)
+        T.copy(result, B)
+        """,
+        lambda a: a.sum(1) + 4,
+        B=(8,),
+    ),
     "types have sizes": program(
         """
         B[0] = 128 // T.dtype("float16").bits

@@ -120,7 +120,11 @@ class _File:
         members = members_in(kernel)
         if not (is_decorated(kernel, "prim_func") and members.isdisjoint(_TILELANG)):
             return True
-        return ".Kernel(" in self.source.text and "tilelang" in self.source.text and members.isdisjoint(_TVMSCRIPT)
+        # Its launch may be in a macro.
+        macros = {
+            each.func.id for each in ast.walk(kernel) if isinstance(each, ast.Call) and isinstance(each.func, ast.Name)
+        }
+        return ".Kernel(" in self.source.text and bool(macros - {"range", "float"}) and members.isdisjoint(_TVMSCRIPT)
 
     def _piece(self, place: Place) -> Piece:
         statement = place.statement

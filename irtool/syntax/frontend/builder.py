@@ -10,7 +10,7 @@ from typing import Any, Final
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir.addressing import constant_difference
-from irtool.ir.nodes import Expr, Var
+from irtool.ir.nodes import Const, Expr, Var
 from irtool.ir.traverse import reads_memory
 from irtool.ir.types import INT32, DType
 from irtool.syntax import buffers
@@ -36,6 +36,9 @@ from irtool.syntax.limits import MAX_NESTING, MAX_TERMS, too_long, too_nested
 from irtool.syntax.tree import Kind, Syntax
 
 _RESERVED: Final = ("T", "range", "cls", "float", "metadata")
+# Each is an operator, the side of a constant, and that constant.
+_IDENTITIES: Final = (("+", 0, 0), ("+", 1, 0), ("-", 1, 0), ("*", 0, 1), ("*", 1, 1), ("/", 1, 1))
+_ZEROS: Final = (("*", 0, 0), ("*", 1, 0), ("/", 0, 0))
 _BINARY: Final = {symbol: op for op, (symbol, _) in OPERATORS.items() if not issubclass(op, ast.unaryop)}
 
 
@@ -141,10 +144,24 @@ class Builder:
         return Term(self.node("call", (self.node("name", f"T.{name}"), given)), *reach)
 
     def operator(self, symbol: str, *operands: Any) -> Term:
+        if symbol in ("==", "!="):  # the reader would round a bare number to the other side's type
+            operands = tuple(self.call("float32", each) if isinstance(each, float) else each for each in operands)
         reach, parts = self._reach(operands), tuple(map(self.syntax, operands))
         if symbol in ("==", "!=", "<", "<=", ">", ">="):
             return Term(self.node("compare", ((symbol,), parts)), *reach)
-        return Term(self.node("operator", (symbol, parts)), *reach)
+        term = Term(self.node("operator", (symbol, parts)), *reach)
+        return self._without_identity(symbol, operands, term) if len(operands) == 2 else term
+
+    def _without_identity(self, symbol: str, operands: tuple[Any, ...], term: Term) -> Term:
+        """TVM folds these for floats too, so that `0 * x` is 0 whatever `x` holds. The reader does so for integers."""
+        for side, operand in enumerate(operands):
+            number = operand
+            if isinstance(operand, Term) and operand.size == 2 and symbol in "+-*/":
+                number = constant.value if isinstance(constant := self.read(operand), Const) else None
+            case = (symbol, side, number)
+            if case in (*_IDENTITIES, *_ZEROS) and (dtype := self.read(term).dtype).is_float:
+                return self.call("cast", operands[side if case in _ZEROS else 1 - side], dtype.name)
+        return term
 
     def op(self, symbol: str, a: Any, b: Any) -> Any:
         """Apply a binary operator, as Python does if both operands are constants."""

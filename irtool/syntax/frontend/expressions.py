@@ -64,8 +64,8 @@ class Expressions:
         if not isinstance(value, str):
             return value
         try:
-            return type_named(value.removeprefix("T.")) or ast.literal_eval(value)
-        except (SyntaxError, ValueError):
+            return type_named(value) or ast.literal_eval(value)
+        except (SyntaxError, TypeError, ValueError):
             return value
 
     def known(self, value: Any) -> Any:
@@ -241,6 +241,8 @@ class Expressions:
             return b.operator(symbol, *operands)
         for each in operands:
             self._require_value(each)
+        if symbol not in ("==", "!=", "in") and any(each is None for each in operands):
+            raise b.wrong(f"`{symbol}` cannot take None", "if that is an argument's default, give its value with -D")
         if any(isinstance(each, Tensor) for each in operands) and symbol not in ("==", "!=", "in"):
             raise b.wrong("expected a number or an expression", "index the buffer, in a loop over `T.Parallel`")
         return b.budget.operate(type(op), [b.folded(operands[0]), *operands[1:]], b.span)

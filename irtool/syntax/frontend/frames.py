@@ -207,8 +207,9 @@ def _kernel(
     return Frame("with", enter)
 
 
-def _attribute(b: Builder, node: Any, attr_key: Any, value: Any) -> Frame:
-    call = b.call("attr", node, attr_key, value)
+def _scope(name: str, b: Builder, *args: Any, **keywords: Any) -> Frame:
+    """One of TVMScript's own `with` statements."""
+    call = b.call(name, *args, **keywords)
 
     @contextmanager
     def enter(_names: list[str]) -> Iterator[None]:
@@ -276,7 +277,7 @@ FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "grid": lambda b, *extents: _nest(b, "serial", extents),
     "thread_binding": _thread_binding,
     "launch_thread": _launch_thread,
-    "attr": _attribute,
+    **{name: partial(_scope, name) for name in ("attr", "sblock")},
     "ws_op": lambda b, op_id: Frame("with", lambda _: nullcontext()),
     **{name: partial(_asked, name) for name in _QUESTIONS},
     **{f"{name}s": partial(_asked_of_all, name) for name in _QUESTIONS},

@@ -244,7 +244,9 @@ class Translation(Statements):
                     *decorator.args[:1],
                     *(each.value for each in decorator.keywords if each.arg == "configs"),
                 ]:
-                    match self.attempt("", node, names):
+                    configs = self.attempt("", node, names)
+                    self.b.budget.steps = 0  # a search space may use them all up
+                    match configs:
                         case [dict() as first, *_]:
                             return first
         return {}
@@ -283,9 +285,8 @@ class Translation(Statements):
             for name, value in self._containers(node, names):
                 self.changed[id(value)] = value, self.unknown(name, self.head(node), fault)
         for name, each in _bindings(node):
-            found = names.find(name)
             if not (isinstance(each, ast.alias) and self._is_imported(each, node, names)):
-                self.assign_name(name, self.unknown(name, self.span(each), fault), names, is_new=bool(found))
+                self.assign_name(name, self.unknown(name, self.span(each), fault), names, is_new=True)
 
     def _is_imported(self, alias: ast.alias, holder: ast.stmt, names: Environment) -> bool:
         """Make an import that is tried, since a kernel cannot be built where TileLang's fails."""

@@ -9,6 +9,7 @@ from irtool.syntax.frontend.declarations import pointer_to
 from irtool.syntax.frontend.values import Element, Region, Tensor, Term, Variable, describe
 
 READ, WRITE, UPDATE = 1, 2, 3
+_WIDE: Final = {"ldg": READ, "lds": READ, "stg": WRITE, "sts": WRITE}
 _ACCESSES: Final = {"r": READ, "w": WRITE, "rw": UPDATE}
 
 
@@ -82,6 +83,11 @@ def _extern(name: str, b: Builder, *args: Any, dtype: Any = None) -> Term:
     return b.call(name, *[dtype] * (dtype is not None), *given)
 
 
+def _wide_access(name: str, access: int, b: Builder, where: Any, *args: Any, pred: Any = None) -> Term:
+    """`T.ldg128` and its like."""
+    return b.call(name, access_ptr(b, where, access), *(each for each in (*args, pred) if each is not None))
+
+
 def _ldg(b: Builder, load_or_buf: Any, index: Any = None) -> Any:
     """A load through the read-only cache."""
     return (
@@ -99,6 +105,11 @@ FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "cp_async_barrier_noinc": partial(_on_barrier, "ptx_cp_async_barrier_noinc"),
     **{name: partial(_test_all, name) for name in ("any_of", "all_of")},
     **{name: partial(_extern, name) for name in ("call_extern", "call_pure_extern")},
+    **{
+        f"{name}{bits}": partial(_wide_access, f"{name}{bits}", access)
+        for name, access in _WIDE.items()
+        for bits in (32, 64, 128, 256)
+    },
     "dp4a": _dp4a,
     "__ldg": _ldg,
 }

@@ -40,7 +40,9 @@ def construct(b: Builder, dtype: Type, *values: Any) -> Term:
     return b.call(b.dtype(dtype).name, values[0]) if isinstance(values[0], str) else cast(b, values[0], dtype)
 
 
-def cast(b: Builder, value: Any, dtype: Any) -> Term:
+def cast(b: Builder, value: Any, dtype: Any, round: Any = "", sat: Any = True, rbits: Any = None) -> Term:
+    if round or not sat:
+        raise b.unsupported("a cast that chooses its rounding")
     target = b.dtype(as_type(b, dtype))
     if isinstance(value, int | float) and (target.is_float or target.lowest <= value <= target.highest):
         return b.call(target.name, value if target.is_float or target.is_bool else int(value))
@@ -68,8 +70,8 @@ def _exp(b: Builder, x: Any) -> Term:
 
 
 def _pow(b: Builder, x: Any, y: Any) -> Term:
-    if isinstance(y := b.folded(y), int) and y > 0:
-        return b.call("pow_of_int", x, y)
+    if isinstance(y := b.folded(y), int) and y >= 0:
+        return b.call("pow_of_int", x, y) if y else cast(b, 1, b.read(x).dtype.name)
     return b.call("pow", x, y)
 
 
@@ -118,6 +120,18 @@ def _vote(name: str, b: Builder, predicate: Any, mask: Any = _FULL_MASK) -> Term
     return b.call(name, _mask(b, mask), predicate)
 
 
+def _match(name: str, b: Builder, value: Any, mask: Any = _FULL_MASK) -> Term:
+    return _vote(name, b, value, mask)
+
+
+def _position(name: str, b: Builder, warp_size: Any = None, warps_per_group: Any = None) -> Term:
+    return b.call(name, *(each for each in (warp_size, warps_per_group) if each is not None))
+
+
+def _rounded(name: str, arity: int, b: Builder, *args: Any, rounding_mode: Any = "rn") -> Term:
+    return b.call(name, *args, *[rounding_mode] * (len(args) == arity))
+
+
 def _sync_threads(b: Builder, barrier_id: Any = None, arrive_count: Any = None) -> Term:
     return b.call("tvm_storage_sync", "shared", *(each for each in (barrier_id, arrive_count) if each is not None))
 
@@ -149,6 +163,7 @@ def _operator(symbol: str, b: Builder, x: Any, y: Any) -> Any:
     return b.op(symbol, x, y)
 
 
+_IEEE: Final = {"add": 2, "sub": 2, "mul": 2, "fdiv": 2, "fmaf": 3, "frcp": 1, "fsqrt": 1}
 _OPERATORS: Final = {"floordiv": "//", "floormod": "%", "shift_left": "<<", "shift_right": ">>"}
 
 FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
@@ -171,7 +186,13 @@ FUNCTIONS: Final[dict[str, Callable[..., Any]]] = {
     "evaluate": lambda b, value: b.evaluate(b.call("evaluate", value)),
     **{f"shfl_{way}": partial(_shuffle, f"shfl_{way}_sync") for way in ("xor", "up", "down")},
     "shfl_sync": _shuffle_from,
-    **{f"{name}_sync": partial(_vote, f"{name}_sync") for name in ("any", "all", "ballot", "match_any", "match_all")},
+    **{f"{name}_sync": partial(_vote, f"{name}_sync") for name in ("any", "all", "ballot")},
+    **{name: partial(_match, name) for name in ("match_any_sync", "match_all_sync")},
+    **{
+        name: partial(_position, name)
+        for name in ("get_lane_idx", "get_warp_idx", "get_warp_idx_sync", "get_warp_group_idx")
+    },
+    **{f"ieee_{name}": partial(_rounded, f"ieee_{name}", arity) for name, arity in _IEEE.items()},
     "shuffle_elect": lambda b, thread_extent: b.call("tl_shuffle_elect", thread_extent),
     "sync_threads": _sync_threads,
     "inc_max_nreg": lambda b, reg_count: b.call("set_max_nreg", reg_count, 1),

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -87,6 +88,21 @@ def test_a_given_value_is_the_argument_or_replaces_a_constant():
     assert stored(f"def make(N=1):\n    N = min(N, 8)\n{INNER}", N=100) == 8
     assert stored(f"M = 1\ndef make():\n    N = M * 2\n{INNER}", M=4) == 8
     assert stored(f"class Layer:\n    def make(self):\n        N = self.n\n{indent(K, 2)}", **{"self.n": 8}) == 8
+
+
+@pytest.mark.parametrize(
+    ("value", "test"),
+    [
+        ("True", "x"),
+        ("None", "x is None"),
+        ("'fast'", "x == 'fast'"),
+        ("(2, 4)", "x[1] == 4"),
+        ("T.float16", "x.bits == 16"),
+    ],
+)
+def test_a_given_value_may_be_any_literal(irtool, value, test):
+    Path("kernel.py").write_text(f"{HEAD}def make(x):\n    N = 8 if {test} else 1\n{INNER}")
+    assert irtool("fmt", "kernel.py", "-D", f"x={value}") == (0, api.text(read(f"{HEAD}N = 8\n{K}")), "")
 
 
 def test_a_note_says_which_values_were_taken():
