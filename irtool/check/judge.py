@@ -62,7 +62,7 @@ def judge(
                 run.start(arguments, is_last_chance=at == len(sets) - 1 and not verdict.sizes)
     if not verdict.error:
         gaps.report(verdict)
-    return _unless_a_gap(verdict)
+    return _unless_a_gap(verdict, not is_foreign and verdict.rows[verdict.bad or 0].stage.function is verdict.error)
 
 
 def unread(name: str, stage: Stage) -> Verdict:
@@ -71,11 +71,15 @@ def unread(name: str, stage: Stage) -> Verdict:
     return _unless_a_gap(Verdict(name, CPU, 0, [Row(stage, "refused")], bad=0, error=stage.function))
 
 
-def _unless_a_gap(verdict: Verdict) -> Verdict:
-    """What irtool lacks is no finding, and nor is what only its choice of inputs may have caused."""
+def _unless_a_gap(verdict: Verdict, is_refused: bool = False) -> Verdict:
+    """What irtool lacks is no finding, and nor is what only its choice of inputs may have caused.
+
+    A lowering that one of its own passes `is_refused` by fails, as it does in `lower`.
+    """
     if verdict.error and verdict.bad is not None:
         faults = [verdict.error, *verdict.error.others]
-        if all(fault.code == "unsupported" for fault in faults) or verdict.rows[verdict.bad].status == "inconclusive":
+        is_lacking = all(fault.code == "unsupported" for fault in faults) and not is_refused
+        if is_lacking or verdict.rows[verdict.bad].status == "inconclusive":
             row, verdict.error.others, verdict.error, verdict.bad = verdict.rows[verdict.bad], [], None, None
             verdict.leave_open(row, faults)
     return verdict

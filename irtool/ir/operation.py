@@ -4,7 +4,8 @@ An `Operator` is applied by the expression `Call`, and a `StatementOp` by the st
 operations is a subclass of one of the two, which holds what its members have in common.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from importlib import import_module
 from pkgutil import iter_modules
@@ -178,16 +179,32 @@ def is_op(stmt: Stmt, kind: type[_Op]) -> TypeGuard[Intrinsic[_Op]]:
     return type(stmt) is Intrinsic and isinstance(stmt.op, kind)
 
 
+def _records() -> Iterator[Sequence[Operation]]:
+    """Yield the `OPERATIONS` of each module of `irtool.ops`. Most kernels need only those that are imported already."""
+    loaded = [module for name, module in sys.modules.items() if name.startswith("irtool.ops.")]
+    yield from (module.OPERATIONS for module in loaded if hasattr(module, "OPERATIONS"))
+    yield from (import_module(f"irtool.ops.{name}").OPERATIONS for name in _families())
+
+
+def _families() -> list[str]:
+    return [each.name for each in iter_modules(import_module("irtool.ops").__path__)]
+
+
 @cache
 def operations() -> dict[str, Operation]:
     """Return, by name, all that the modules of `irtool.ops` list in their `OPERATIONS`."""
-    modules = (import_module(f"irtool.ops.{each.name}") for each in iter_modules(import_module("irtool.ops").__path__))
-    return {each.name: each for module in modules for each in module.OPERATIONS}
+    return {each.name: each for name in _families() for each in import_module(f"irtool.ops.{name}").OPERATIONS}
+
+
+@cache
+def with_spelling(name: str) -> list[Operation]:
+    """Return the operations that a name after `T.` may stand for. They are all of one family."""
+    return next(filter(None, ([each for each in family if name in each.names] for family in _records())), [])
 
 
 @cache
 def spelled() -> dict[str, list[Operation]]:
-    """Return the operations that each name after `T.` may stand for."""
+    """Return every name after `T.`, with its operations."""
     found: dict[str, list[Operation]] = {}
     for each in operations().values():
         for name in each.names:
@@ -198,7 +215,8 @@ def spelled() -> dict[str, list[Operation]]:
 @cache
 def operator(name: str) -> Operator:
     """Return the record for a `Call`'s `op`. What follows a colon there says which external function it calls."""
-    found = operations().get(name.partition(":")[0])
+    own = name.partition(":")[0]
+    found = next((each for family in _records() for each in family if each.name == own), None)
     if not isinstance(found, Operator):
         raise KeyError(name)
     return found

@@ -8,7 +8,7 @@ from irtool.analysis.tile_statements import in_turns
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Call, Expr, For, Stmt, View
-from irtool.ir.operation import spelled
+from irtool.ir.operation import with_spelling
 from irtool.ir.traverse import paths, replace, rewrite, uses
 from irtool.ir.types import DType
 from irtool.ir.verify import require_integer
@@ -18,7 +18,7 @@ from irtool.ops.expanded import Expanded
 
 
 def record_for(name: str) -> Expanded | None:
-    return next((each for each in spelled().get(name, ()) if isinstance(each, Expanded)), None)
+    return next((each for each in with_spelling(name) if isinstance(each, Expanded)), None)
 
 
 class Expander:

@@ -8,7 +8,7 @@ from irtool.diagnostics import Diagnostic, Source, Span, count, suggest
 from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
-from irtool.ir.operation import Operator, StatementOp, misuse, spelled
+from irtool.ir.operation import Operation, Operator, StatementOp, misuse, with_spelling
 from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
 from irtool.ops.derived import Derived
@@ -30,8 +30,13 @@ _T = TypeVar("_T")
 _CONSTANTS: Final = {"True": True, "False": False, "None": None}
 
 
+def _operations(name: str) -> list[Operation]:
+    """A search for a name that has no record would import every family of them."""
+    return with_spelling(name) if name and name not in _SPECIAL and not find_dtype(name) else []
+
+
 def spelled_operator(name: str) -> Operator | None:
-    return found if isinstance(found := spelled().get(name, [None])[0], Operator) else None
+    return next((each for each in _operations(name) if isinstance(each, Operator)), None)
 
 
 def statement_ops(context: Context, syntax: Syntax) -> list[StatementOp]:
@@ -41,7 +46,7 @@ def statement_ops(context: Context, syntax: Syntax) -> list[StatementOp]:
         name += f":{function.parts}"
     elif name == "ptx.cp":
         name += ":" + ".".join(each.parts for each in syntax.parts[1] if is_string(each) and each.parts)
-    return [each for each in spelled().get(name, ()) if isinstance(each, StatementOp)]
+    return [each for each in _operations(name) if isinstance(each, StatementOp)]
 
 
 def value(context: Context, syntax: Syntax) -> Any:

@@ -293,8 +293,6 @@ class StatementReader:
         if call.kind == "literal" or context.builtin(call) in ("preflattened_buffer", *tiles.NO_EFFECT):
             return ()
         builtin = context.builtin(call) if call.kind == "call" else ""
-        if (candidates := read.statement_ops(context, call)) and not candidates[0].has_result:
-            return (intrinsic(context, call, candidates),)
         if builtin == "assume":
             return (ir.Assert(read.expression(context, arguments(call, "cond", 1)["cond"]), "", call.span, True),)
         if builtin == "tvm_thread_allreduce":
@@ -309,6 +307,8 @@ class StatementReader:
             header.hints[builtin] = (*header.hints.get(builtin, ()), *regions)
         elif header and builtin in ("sblock_attr", "block_attr"):
             header.attrs |= tiles.block_attributes(context, arguments(call, "attrs", 1)["attrs"])
+        elif (candidates := read.statement_ops(context, call)) and not candidates[0].has_result:
+            return (intrinsic(context, call, candidates),)
         else:
             return (ir.Evaluate(read.expression(context, call), call.span),)
         return ()

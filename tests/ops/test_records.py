@@ -12,7 +12,7 @@ import numpy as np
 from helpers import kernel, nest
 
 import irtool
-from irtool.ir.operation import operations
+from irtool.ir.operation import operations, spelled, with_spelling
 
 ROOT = Path(irtool.__file__).parent.parent
 
@@ -20,6 +20,10 @@ ROOT = Path(irtool.__file__).parent.parent
 def test_no_two_records_have_one_name():
     families = [import_module(f"irtool.ops.{path.stem}") for path in (ROOT / "irtool" / "ops").glob("[a-z]*.py")]
     assert sorted(each.name for module in families for each in module.OPERATIONS) == sorted(operations())
+
+
+def test_each_spelling_belongs_to_one_family():
+    assert {name: with_spelling(name) for name in spelled()} == spelled()
 
 
 def test_the_manual_lists_every_operation():

@@ -154,7 +154,7 @@ def test_a_buffer_of_no_dimensions_has_a_view_of_one(argument):
         ("if B[0]:\n    B[0] = 1", ("type", "a condition must be a bool, not float32", "if B[0]")),
         ('C = T.alloc_local(4, "flaot32")', ("type", "unknown type `flaot32`", '"flaot32"')),
         ("for i in range(2):\n    i = 1", ("illegal", "`i` cannot be assigned", "i")),
-        ("T.tma_copy(A, A)", ("unsupported", "`T.tma_copy` is not supported", "T.tma_copy(A, A)")),
+        ("T.cuda.trap(A)", ("unsupported", "`T.cuda.trap` is not supported", "T.cuda.trap(A)")),
         ("return 1", ("unsupported", "only a function that another calls may return a value", "return 1")),
         ('B[0] = __import__("os")', ("type", "unknown name `__import__`", "__import__")),
     ],
