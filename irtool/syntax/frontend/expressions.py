@@ -4,6 +4,7 @@ import ast
 import builtins
 import re
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Final
 
@@ -76,26 +77,29 @@ class Expressions:
             raise unknown.fault
         raise Missing(unknown, self.b.span, self.lacking)
 
-    def value(self, node: ast.expr, names: Environment, hint: str = "") -> Any:
-        """`hint` is the name that the value is for."""
-        found = self.value_or_unknown(node, names, hint)
-        outer, self.b.span = self.b.span, self.span(node)
-        found = self.known(found)
-        self.b.span = outer
-        return found
-
-    def value_or_unknown(self, node: ast.expr, names: Environment, hint: str = "") -> Any:
+    @contextmanager
+    def at(self, span: Span) -> Iterator[None]:
+        """Take a step into a node."""
         b = self.b
-        outer, b.span = b.span, self.span(node)
-        b.budget.steps += 1
         if self._depth > MAX_DEPTH:
-            raise too_deep(b.span)
+            raise too_deep(span)
+        outer, b.span = b.span, span
+        b.budget.steps += 1
         self._depth += 1
         try:
-            return self._value(node, names, hint)
+            yield
         finally:
             b.span = outer
             self._depth -= 1
+
+    def value(self, node: ast.expr, names: Environment, hint: str = "") -> Any:
+        """`hint` is the name that the value is for."""
+        with self.at(self.span(node)):
+            return self.known(self._value(node, names, hint))
+
+    def value_or_unknown(self, node: ast.expr, names: Environment) -> Any:
+        with self.at(self.span(node)):
+            return self._value(node, names, "")
 
     def _value(self, node: ast.expr, names: Environment, hint: str) -> Any:
         b = self.b

@@ -1,32 +1,28 @@
 """Goes from the top of a file to one kernel, through the functions around it, and translates that kernel."""
 
 import ast
-from collections.abc import Iterator
 from functools import cache, cached_property
-from itertools import islice
 from typing import Any, Final, NoReturn
 
 from irtool.diagnostics import Diagnostic, Source, Span
 from irtool.syntax.context import Definitions, Surroundings
 from irtool.syntax.frontend.builder import Builder
-from irtool.syntax.frontend.constants import MAX_ITEMS, NeedsPython
+from irtool.syntax.frontend.constants import NeedsPython
 from irtool.syntax.frontend.declarations import type_named
 from irtool.syntax.frontend.expressions import ABSENT, parameters_of
-from irtool.syntax.frontend.statements import Jump, Loop, Raised, Statements
+from irtool.syntax.frontend.host_code import HostCode, bindings, held
+from irtool.syntax.frontend.statements import Jump, Raised
 from irtool.syntax.frontend.values import (
     Assignment,
     Environment,
     Function,
     Imported,
-    Missing,
     Tensor,
-    TensorType,
     Type,
     Unknown,
-    parts_of,
 )
 from irtool.syntax.outline import Piece
-from irtool.syntax.scopes import Definition, Scopes, dotted_name, is_decorated, names_bound
+from irtool.syntax.scopes import Definition, Scopes, dotted_name, is_decorated
 from irtool.syntax.tree import Syntax
 
 _FUNCTIONS: Final = (ast.FunctionDef, ast.AsyncFunctionDef)
@@ -63,14 +59,13 @@ def translated(
     return pieces
 
 
-class Translation(Statements):
-    """Outside the kernel, a statement that needs Python does no harm until the kernel uses what it may have changed."""
-
+class Translation(HostCode):
     def __init__(self, source: Source, scopes: Scopes, kernel: ast.FunctionDef, definitions: Definitions) -> None:
         super().__init__(
             source, definitions, Builder(each.arg for each in parameters_of(kernel.args) if _is_input(each, kernel))
         )
         self.scopes = scopes
+        self.shared = scopes.shared
         self.kernel = kernel
         self._calls_of: dict[ast.AST, _Called] = {}
         self._taken: dict[str, dict[str, Any]] = {}
@@ -149,7 +144,7 @@ class Translation(Statements):
                 if is_decided and bool(value) != is_then:
                     raise self._undefined_by(holder)
                 return self._descend(then if is_then else otherwise, names)
-        self._forget(holder, names, NeedsPython("this statement", self.head(holder)))
+        self.forget(holder, names, NeedsPython("this statement", self.head(holder)))
         lists = (parts for each in ast.walk(holder) for _, parts in ast.iter_fields(each) if isinstance(parts, list))
         inner = next(
             parts for parts in lists if any(isinstance(each, ast.stmt) and self._holds_kernel(each) for each in parts)
@@ -182,7 +177,7 @@ class Translation(Statements):
         )
         reassigned: dict[str, Span] = {}
         for statement in rest:
-            before = {name: names.names[name].value for name, _ in _bindings(statement) if name in names.names}
+            before = {name: names.names[name].value for name, _ in bindings(statement) if name in names.names}
             try:
                 if self.statement(statement, names, "none"):
                     break
@@ -223,7 +218,7 @@ class Translation(Statements):
             origin = next((origin for origin, values in origins.items() if name in values), None)
             if value is ABSENT and origin:
                 value = origins[origin][name]
-                if all(isinstance(part, int | float | str | list | tuple | dict | None) for part in self._held(value)):
+                if all(isinstance(part, int | float | str | list | tuple | dict | None) for part in held(value)):
                     self._taken.setdefault(origin, {})[name] = value
             elif value is ABSENT and each in (spec.vararg, spec.kwarg):
                 value = () if each is spec.vararg else {}
@@ -232,7 +227,7 @@ class Translation(Statements):
                     Unknown(name, self.span(each)) if name in ("self", "cls") else self.argument(name, self.span(each))
                 )
             inner.names[name] = Assignment(value)
-        inner.parameters = frozenset(inner.names)
+        inner.parameters = names.parameters.union(inner.names)
         return inner
 
     def _first_configuration(
@@ -250,82 +245,6 @@ class Translation(Statements):
                         case [dict() as first, *_]:
                             return first
         return {}
-
-    # Statements that need Python
-
-    def statement(self, node: ast.stmt, names: Environment, loop: Loop) -> Jump | None:
-        if not names.takes_definitions or loop != "none" or self.b.launch:
-            return super().statement(node, names, loop)
-        try:
-            jump = super().statement(node, names, loop)
-        except Diagnostic as fault:
-            is_harmless = isinstance(fault, NeedsPython | Missing) and isinstance(
-                node, ast.Assign | ast.AnnAssign | ast.Assert
-            )
-            if names.is_traced and not (
-                is_harmless and getattr(node, "value", True) and not self._has_tensor(node, names)
-            ):
-                raise
-            if isinstance(fault, Raised) and names.parent:
-                raise
-            self._forget(node, names, fault)
-            return Jump(node) if isinstance(node, ast.Return) else None
-        for name, each in _bindings(node) if self.scopes.shared else ():
-            if name in self.scopes.shared and name in names.names:  # any function may have assigned it since
-                self.assign_name(name, Unknown(name, self.span(each)), names)
-        return jump
-
-    def _has_tensor(self, node: ast.stmt, names: Environment) -> bool:
-        """Python code that is given a tensor may be a macro, and add statements."""
-        return any(isinstance(each, Tensor | TensorType) for each in self._reachable(node, names))
-
-    def _forget(self, node: ast.stmt, names: Environment, fault: Diagnostic) -> None:
-        """Nothing is known of the names that a statement may assign, or of the containers that it can reach."""
-        if not isinstance(node, ast.Assert | ast.Return):
-            for name, value in self._containers(node, names):
-                self.changed[id(value)] = value, self.unknown(name, self.head(node), fault)
-        for name, each in _bindings(node):
-            if not (isinstance(each, ast.alias) and self._is_imported(each, node, names)):
-                self.assign_name(name, self.unknown(name, self.span(each), fault), names, is_new=True)
-
-    def _is_imported(self, alias: ast.alias, holder: ast.stmt, names: Environment) -> bool:
-        """Make an import that is tried, since a kernel cannot be built where TileLang's fails."""
-        tried = holder.body if isinstance(holder, ast.Try) else []
-        found = [each for each in tried if isinstance(each, ast.Import | ast.ImportFrom) and alias in each.names]
-        self.block(list(found), names)
-        return bool(found)
-
-    def _containers(self, node: ast.AST, names: Environment) -> Iterator[tuple[str, Any]]:
-        for name, value in self._mentioned(node, names):
-            if self.given(name) is ABSENT:
-                yield from ((name, each) for each in self._held(value) if isinstance(each, list | dict | set))
-
-    def _reachable(self, node: ast.AST, names: Environment) -> Iterator[Any]:
-        return (each for _, value in self._mentioned(node, names) for each in self._held(value))
-
-    def _held(self, value: Any) -> Iterator[Any]:
-        return islice(parts_of(value), MAX_ITEMS)
-
-    def _mentioned(self, node: ast.AST, names: Environment) -> Iterator[tuple[str, Any]]:
-        """Yield the names in some code, and in the functions of the file that it names, with their values."""
-        pending, seen = [(node, names)], set[Function]()
-        while pending:
-            code, scope = pending.pop()
-            for name in dict.fromkeys(each.id for each in ast.walk(code) if isinstance(each, ast.Name)):
-                if found := scope.find(name):
-                    yield name, found.value
-                    for each in self._held(found.value):
-                        if isinstance(each, Function) and each.node and each.environment and each not in seen:
-                            seen.add(each)
-                            pending.append((each.node, each.environment))
-
-
-def _bindings(node: ast.AST) -> Iterator[tuple[str, ast.AST]]:
-    """Yield the names that a statement may assign in its own scope."""
-    yield from ((name, node) for name in names_bound(node) if name != "*")
-    if not isinstance(node, Definition | ast.Lambda | ast.ListComp | ast.DictComp | ast.SetComp | ast.GeneratorExp):
-        for child in ast.iter_child_nodes(node):
-            yield from _bindings(child)
 
 
 def _declared(kernel: ast.FunctionDef) -> set[str]:

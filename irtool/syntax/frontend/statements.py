@@ -57,13 +57,8 @@ class Statements(Expressions):
         return start, min(end, self.source.text.index("\n", start)) if hasattr(node, "body") else end
 
     def statement(self, node: ast.stmt, names: Environment, loop: Loop) -> Jump | None:
-        b = self.b
-        outer, b.span = b.span, self.head(node)
-        b.budget.steps += 1
-        try:
+        with self.at(self.head(node)):
             return self._statement(node, names, loop)
-        finally:
-            b.span = outer
 
     def _statement(self, node: ast.stmt, names: Environment, loop: Loop) -> Jump | None:
         b = self.b
@@ -186,23 +181,21 @@ class Statements(Expressions):
             return
         if not names.is_traced:
             raise b.wrong("only a kernel or a macro can store to a buffer", "this function needs `@T.macro`")
-        statement, b.span = b.span, self.span(target)
-        place = self.item(base, subscript)
-        if not isinstance(place, Element | Region):
-            raise b.wrong(f"{describe(base)} cannot be stored to")
-        b.span = statement
+        with self.at(self.span(target)):
+            if not isinstance(place := self.item(base, subscript), Element | Region):
+                raise b.wrong(f"{describe(base)} cannot be stored to")
         b.store(place, value)
 
     def _update(self, target: ast.expr, op: ast.operator, node: ast.expr, names: Environment) -> None:
         b = self.b
         if isinstance(target, ast.Subscript):
             base, subscript = self.value(target.value, names), self.value(target.slice, names)
-            statement, b.span = b.span, self.span(target)
-            old, b.span = self.known(self.item(base, subscript)), statement
+            with self.at(self.span(target)):
+                old = self.known(self.item(base, subscript))
             self._store(target, base, subscript, self._updated(old, op, self.value(node, names)), names)
         elif isinstance(target, ast.Name):
             new = self._updated(old := self.value(target, names), op, self.value(node, names))
-            if isinstance(old, Term):
+            if isinstance(old, Term) or not names.is_traced:
                 self.assign_name(target.id, new, names)
             else:
                 names.names[target.id] = Assignment(new, b.control)
@@ -221,13 +214,12 @@ class Statements(Expressions):
         return old
 
     def parameter(self, name: str, annotation: ast.expr, names: Environment) -> Tensor | Variable:
-        outer, kind = self.b.span, self.value(annotation, names)
-        self.b.span = self.span(annotation)
+        kind = self.value(annotation, names)
         kind = Type("handle") if kind == Imported("T.ptr") else kind
-        if not isinstance(kind, TensorType | Type):
-            raise self.b.wrong(f"expected the type of `{name}`, such as `T.Tensor((m, n), dtype)` or `T.int32`")
-        made, self.b.span = self.b.parameter(name, kind), outer
-        return made
+        with self.at(self.span(annotation)):
+            if not isinstance(kind, TensorType | Type):
+                raise self.b.wrong(f"expected the type of `{name}`, such as `T.Tensor((m, n), dtype)` or `T.int32`")
+            return self.b.parameter(name, kind)
 
     # Control flow
 

@@ -41,6 +41,7 @@ def stored(text, **sizes):
         f"def outer(M=4):\n    def make(N):\n{indent(K, 2)}    return make(M * 2)\n",
         f"@autotune(configs=[dict(N=n) for n in (8, 16)])\n@tilelang.jit\ndef make(N):\n{INNER}",
         f"@tilelang.autotune([{{'N': 16}}])\ndef make(N=8):\n{INNER}",
+        f"import log\nS = [8]\nlog.info(f'{{S}}')\nwith log.quiet():\n{INNER.replace('= N', '= S[0]')}",
         f"N = 8\nclass Layer:\n    N = 1\n    def make(self):\n{indent(K, 2)}",
     ],
 )
@@ -86,6 +87,8 @@ def test_the_file_is_never_run(tmp_path):
 
 def test_a_given_value_is_the_argument_or_replaces_a_constant():
     assert stored(f"def make(N=1):\n    N = min(N, 8)\n{INNER}", N=100) == 8
+    assert stored(f"def outer(M):\n    def make(k=2):\n        M = k\n        N = M * 4\n{indent(K, 2)}", M=100) == 8
+    assert stored(f"N = 1\nN += 1\n{K}", N=8) == 8
     assert stored(f"M = 1\ndef make():\n    N = M * 2\n{INNER}", M=4) == 8
     assert stored(f"class Layer:\n    def make(self):\n        N = self.n\n{indent(K, 2)}", **{"self.n": 8}) == 8
 
@@ -119,6 +122,7 @@ def test_arguments_that_the_factory_refuses_are_refused(guard):
     text = f"def make(N):\n    {guard}\n{INNER}"
     assert stored(text, N=8) == 8
     assert fault(stored, text, N=7)[0] == "illegal"
+    assert fault(stored, f"N = 8\n{guard.replace('    ', '  ')}\n{K}", N=7)[0] == "illegal"
 
 
 def test_a_kernel_that_python_passes_by_is_left_out():
