@@ -7,23 +7,17 @@ printer. A body is a flat tuple of statements, in which a `Let`, an `Alloc` or a
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, Final, Generic, Literal, TypeAlias, TypeVar, dataclass_transform
+from dataclasses import field
+from typing import TYPE_CHECKING, ClassVar, Final, Generic, Literal, TypeAlias, TypeVar
 
 from irtool.diagnostics import Diagnostic, Source, Span
+from irtool.ir.records import node as node
 from irtool.ir.types import HANDLE, DType
 
 if TYPE_CHECKING:
     from irtool.ir.operation import StatementOp
 
-_T = TypeVar("_T")
 _Op = TypeVar("_Op", bound="StatementOp", covariant=True)
-
-
-@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
-def node(cls: type[_T]) -> type[_T]:
-    """Declare a record that the type checker holds frozen. Freezing it at run time would triple its cost."""
-    return dataclass(slots=True, eq=False, repr=False)(cls)
 
 
 Symbols: TypeAlias = frozenset["Var | Buffer"]

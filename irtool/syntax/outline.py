@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cache, partial
 from textwrap import dedent
 from typing import Final, Literal, NamedTuple
 
 from irtool.diagnostics import Diagnostic, Span, together
 from irtool.ir.nodes import Verbatim
+from irtool.ir.records import record
 from irtool.syntax import expressions as read
 from irtool.syntax.context import Context, Definitions, Surroundings, items, plain_name
 from irtool.syntax.limits import require_small
@@ -31,7 +32,7 @@ class Piece(NamedTuple):
     text: str
 
 
-@dataclass
+@record
 class Outline:
     name: str | None = None
     functions: dict[str, Piece] = field(default_factory=dict)

@@ -1,12 +1,13 @@
 """Reads the statements of one function."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from irtool.diagnostics import MAX_FAULTS, Diagnostic, Span, count
 from irtool.ir import build
 from irtool.ir import nodes as ir
 from irtool.ir.bounds import TILELANG_ROOT
+from irtool.ir.records import record
 from irtool.ir.traverse import replace, substitute, uses
 from irtool.ir.types import HANDLE, INT32, DType, find_dtype
 from irtool.ops.composite import Composite
@@ -28,7 +29,7 @@ _AXIS_NAME = re.compile(r"(blockIdx|threadIdx)_([xyz])")
 _OPENERS = ("launch_thread", "attr")  # written without `with`, these hold for the rest of the body
 
 
-@dataclass
+@record
 class _Header:
     """The parts of a block that are written as if they were statements of its body."""
 
@@ -40,7 +41,7 @@ class _Header:
     init: ir.Body = ()
 
 
-@dataclass
+@record
 class _Thread:
     """What `T.env_thread` returns, and the variable that its launches share."""
 
