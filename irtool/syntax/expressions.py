@@ -9,7 +9,7 @@ from irtool.ir import build
 from irtool.ir.addressing import constant_difference
 from irtool.ir.nodes import Access, Attrs, Buffer, Call, Const, Expr, Reducer, TargetSpec, Value, Var
 from irtool.ir.operation import Operation, Operator, StatementOp, misuse, with_spelling
-from irtool.ir.types import INT32, INT64, SCALARS, DType, ceil_div, find_dtype
+from irtool.ir.types import INT32, INT64, SCALARS, UINT8, DType, ceil_div, find_dtype
 from irtool.ops.arithmetic import Elementwise
 from irtool.ops.derived import Derived
 from irtool.ops.expanded import Expanded
@@ -370,6 +370,8 @@ def _choice(context: Context, call: Syntax) -> Expr:
 
 def _limit(context: Context, call: Syntax) -> Expr:
     dtype, name = dtype_named(context, arguments(call, "dtype", 1)["dtype"]), context.builtin(call)
+    if name == "infinity" and dtype.is_minifloat and dtype.lanes == 1 and dtype.format.specials == "ieee":
+        return Call("reinterpret", (Const(dtype.format.highest_code + 1, UINT8),), dtype)  # a constant would saturate
     return literal({"min_value": dtype.lowest, "max_value": dtype.highest}.get(name, math.inf), dtype, call.span)
 
 

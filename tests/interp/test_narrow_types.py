@@ -77,3 +77,8 @@ def test_a_product_of_int4():
         T.copy(c, C)
     """
     everywhere(tiles(body, A=((16, 32), "int4"), C=((16, 16), "int32")), {"A": a}, {"C": a.astype(int) @ a.T})
+
+
+def test_a_float8_may_be_infinite():
+    text = tiles('Y[tx] = T.infinity("float8_e5m2")', 1, Y=((1,), "float8_e5m2"))
+    check(text, {}, {"Y": [np.inf]})
