@@ -13,7 +13,7 @@ from irtool.ir import build
 from irtool.ir.nodes import FRAGMENT, Access, Alloc, Body, Buffer, Call, Expr, Let, Stmt, Var, View, node
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import children, replace, targets, uses, walk
-from irtool.ops.pointer import PointerOp
+from irtool.ops.pointer import AddressOp
 
 
 @node
@@ -60,7 +60,7 @@ def collect_accesses(
 
     def add(access: Access, is_store: bool, stmt: Stmt, above: Body, guards: tuple[Expr, ...] = ()) -> None:
         if storages is None or access.buffer.storage in storages:
-            reach = reach_of(analyzer, stmt, access) if is_op(stmt, PointerOp) and access in stmt.accesses else None
+            reach = reach_of(analyzer, stmt, access) if is_op(stmt, AddressOp) and access in stmt.accesses else None
             access = reach.access if reach else access
             forms = tuple([_index_form(analyzer, index) for index in access.indices]) if analyzer else ()
             facts = analyzer.facts if analyzer else ()

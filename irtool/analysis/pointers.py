@@ -10,7 +10,7 @@ from irtool.ir.nodes import Access, Body, Buffer, Expr, For, Intrinsic, Stmt, Va
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import map_parts, replace, rewrite
 from irtool.ir.types import INT32
-from irtool.ops.pointer import LANES, Footprint, Pointer, PointerOp, Statement, is_element, pointer_of
+from irtool.ops.pointer import LANES, AddressOp, Footprint, Pointer, PointerOp, Statement, is_element, pointer_of
 from irtool.ops.wmma import FragmentTypes, ShapedWmmaOp
 
 
@@ -46,11 +46,11 @@ def any_element(access: Access) -> Access:
     return Access(access.buffer, tuple(Var("any", INT32) for _ in access.indices), access.span)
 
 
-def reach_of(analyzer: Analyzer | None, stmt: Intrinsic[PointerOp], first: Access) -> Reach:
+def reach_of(analyzer: Analyzer | None, stmt: Intrinsic[AddressOp], first: Access) -> Reach:
     """Where it cannot tell, or has no analyzer, the reach is the whole of the memory."""
     op, buffer = stmt.op, first.buffer
     anywhere = Reach(first, any_element(first), {})
-    if not (analyzer and buffer.shape and op.is_resolved(stmt)):
+    if not (analyzer and buffer.shape and isinstance(op, PointerOp) and op.is_resolved(stmt)):
         return anywhere
     touched, last = op.footprint(stmt, op.pointers[stmt.accesses.index(first)]), len(buffer.shape) - 1
     if touched is None:  # a fragment is a whole row, if its buffer is an array of those

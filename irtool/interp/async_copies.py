@@ -29,6 +29,7 @@ from irtool.interp.phases import Phases
 from irtool.interp.points import Action, Points
 from irtool.interp.vectorization import Plan
 from irtool.ir.nodes import Access, Attr, Buffer, For, Intrinsic, Store
+from irtool.ir.operation import is_op
 from irtool.ir.traverse import paths, targets, walk
 from irtool.ops.async_copy import (
     BULK_LOADS,
@@ -83,7 +84,10 @@ class AsyncCopies(Observer):
     ) -> None:
         self._findings, self._others, self._completions = findings, others, completions
         statements = walk(kernel.body)
-        self._queues = {each: queue for each in accesses_in(statements) if (queue := queue_of(each)) in _BULK}
+        has_groups = any(is_op(stmt, GroupOp) and BULK_TARGETS in stmt.op.queues for stmt in statements)
+        # Up to 0.1.8, TileLang adds the commit and the wait of a store in a late pass.
+        bulk = _BULK if has_groups or completions.is_synchronized else (BULK_LOADS,)
+        self._queues = {each: queue for each in accesses_in(statements) if (queue := queue_of(each)) in bulk}
         """Of each side of each copy."""
         self._instructions: set[Access] = set()
         """The sources that are read whole, and so must be aligned."""

@@ -28,6 +28,7 @@ from irtool.ops.wgmma import WARPGROUP
 
 Verb: TypeAlias = Literal["reads", "writes", "updates"]
 
+_AT_ONCE: Final = 16  # marks, since adding any copies all the clocks
 _FOR_A_PHASE: Final = "no wait for its barrier's phase lies between the two: look at the parity and the counts"
 FOR_A_PRODUCT: Final = "no wait that covers the product's group lies between the two"
 
@@ -84,6 +85,7 @@ class Completions(Observer):
 
     def __init__(self, kernel: Kernel, findings: Findings, detector: RaceDetector | None) -> None:
         self._findings, self._detector, self._stored = findings, detector, written(kernel.body)
+        self.is_synchronized = detector is not None
 
     def watches(self, access: Access) -> bool:
         return access.buffer.space != "local" and access.buffer.storage in self._stored
@@ -103,7 +105,9 @@ class Completions(Observer):
         distinct, which = np.unique(numbers, return_inverse=True)
         for key in ((owner, number) for number in distinct.tolist()):
             if key not in self._columns:
-                self._columns[key] = self._marks.add_marks(1)
+                if len(self._columns) % _AT_ONCE == 0:
+                    self._first = self._marks.add_marks(_AT_ONCE)
+                self._columns[key] = self._first + len(self._columns) % _AT_ONCE
         return np.asarray(np.take([self._columns[owner, number] for number in distinct.tolist()], which))
 
     def _warpgroups(self, ids: Array) -> Array:

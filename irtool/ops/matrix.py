@@ -92,6 +92,7 @@ GEMM: Final = MatrixProduct(
         Operand("clear_accum", default=build.FALSE),
         # What follows differs from release to release, but only repeats the regions or tunes the instructions.
         Hints("stride_A stride_B offset_A offset_B k_pack wg_wait mbar row_C column_C"),
+        Hints("tl.pipeline_mbar_phase_expr"),
     ),
 )
 OPERATIONS: Final = (GEMM,)

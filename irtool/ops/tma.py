@@ -232,10 +232,12 @@ class BulkCopy(AddressOp):
     def as_loop(self, stmt: Statement) -> tuple[Body, For, Body]:
         """Return the views that it needs, a loop over its elements, and what signals its end.
 
-        Outside the tensor a load gives zeros, and a store does nothing.
+        Outside the tensor a load gives zeros, and a store does nothing. A load that has no barrier yet ends at once.
         """
         moved, span = self.transfer(stmt, number := Var("element", INT64)), stmt.span
         queues = (BULK_LOADS, BULK_LOADS) if self.is_load else (BULK_SOURCES, BULK_TARGETS)
+        is_plain = self.is_load and not isinstance(self.arg(stmt, "barrier"), Access)
+        queues = ("", "") if is_plain else queues
         shared, outer = map(_element, (moved.in_shared, moved.in_global), queues, (stmt, stmt))
         end: Body = ()
         if self.is_load:
@@ -247,7 +249,7 @@ class BulkCopy(AddressOp):
             store = atomic(outer, shared, span=span) if self.adds(stmt) else Store(outer, shared, span)
             body = build.guarded(moved.is_inside, (store,), span)
         views = View(shared.buffer, span), View(outer.buffer, span)
-        return views, build.loop(number, moved.length, (*moved.lets, *body), span), end
+        return views, build.loop(number, moved.length, (*moved.lets, *body), span), () if is_plain else end
 
 
 def _aligned(start: Pointer, to: int) -> Rule:

@@ -30,6 +30,10 @@ def _with_data(call: Syntax, name: str) -> Syntax:
     return call._replace(parts=(call.parts[0], [*given, data]))
 
 
+def _are_alike(a: Buffer, b: Buffer) -> bool:
+    return (a.dtype, a.scope) == (b.dtype, b.scope) and same_exprs(a.layout, b.layout)
+
+
 class FreeBuffers:
     def __init__(self, context: Context, lines: list[Syntax]) -> None:
         self._context, self._lines = context, lines
@@ -70,12 +74,18 @@ class FreeBuffers:
         alloc = self._allocations.get(buffer.name)
         if alloc is None or alloc.of_block or any(size.uses for size in buffer.layout):
             return False
-        own = alloc.buffer
-        if (own.dtype, own.scope) != (buffer.dtype, buffer.scope) or not same_exprs(own.layout, buffer.layout):
+        if not _are_alike(own := alloc.buffer, buffer):
             return False
         self._escaped[own] = alloc
         self._context.define(name, own)
         return True
+
+    def is_repeated(self, name: Syntax, call: Syntax) -> bool:
+        """Tell whether a pass has copied an allocation into its own scope. The views of the one are the other's too."""
+        known = self._context.names.get(name.parts)
+        if not isinstance(known, Buffer) or known.base or known.space != "local":
+            return False
+        return _are_alike(known, buffers.allocation(self._context, name.parts, call, False).buffer)
 
     def allocation(self, name: Syntax, call: Syntax, of_block: bool) -> Alloc | View:
         """One at memory that is allocated already is a view."""

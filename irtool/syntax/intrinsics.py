@@ -28,9 +28,9 @@ from irtool.ir.traverse import expressions, operands
 from irtool.ir.types import HANDLE, DType
 from irtool.ops.pointer import CALL_TYPE, CALL_TYPES, LIST, AddressOp
 from irtool.ops.tile import TileOp
-from irtool.ops.tma import TENSOR_MAP
+from irtool.ops.tma import TENSOR_MAP, BulkCopy
 from irtool.syntax import expressions as read
-from irtool.syntax import unlinked
+from irtool.syntax import barrier_lists, unlinked
 from irtool.syntax.coercion import checked
 from irtool.syntax.context import Context, arguments, is_string
 from irtool.syntax.pointers import is_tensor_map, pointer
@@ -149,6 +149,10 @@ def _selected(context: Context, candidates: list[StatementOp], given: dict[str, 
 def _given(context: Context, syntax: Syntax, operand: Operand, op: StatementOp) -> Expr:
     if isinstance(op, AddressOp) and operand.name == op.variadic:
         return build.apply(LIST.name, *(read.expression(context, each) for each in syntax.parts))
+    if operand.name == "barrier" and (barrier := barrier_lists.numbered(context, syntax)):
+        if isinstance(barrier, Access) or (isinstance(op, BulkCopy) and syntax.kind == "literal"):
+            return barrier
+        raise Diagnostic("unsupported", "this barrier has a number, but there is no list of barriers", syntax.span)
     return _operand(context, syntax, operand)
 
 

@@ -13,7 +13,7 @@ from irtool.ir.types import HANDLE, INT32, DType, find_dtype
 from irtool.ops.composite import Composite
 from irtool.ops.control import JUMPS
 from irtool.ops.unlinked import RETURN
-from irtool.syntax import buffers, tiles, unlinked
+from irtool.syntax import barrier_lists, buffers, tiles, unlinked
 from irtool.syntax import expressions as read
 from irtool.syntax.coercion import convert, typed
 from irtool.syntax.composites import composite
@@ -190,9 +190,12 @@ class StatementReader:
             return (self._launch(call, name, lines, span),)
         if builtin == "attr":
             return self._attr(call, lines, span)
+        bound = arguments(call, "value type_annotation var", 1) if builtin == "LetStmt" else {}
+        if "var" in bound and isinstance(context.names.get(plain_name(bound["var"])), buffers.Pointer):
+            # Up to 0.1.9, TileLang uses a TMA descriptor after the let that makes it.
+            return *self._let(bound["var"], None, bound["value"], span), *self._scoped(lines, span)
         with context.scope(span):
-            if builtin == "LetStmt":
-                bound = arguments(call, "value type_annotation var", 1)
+            if bound:
                 declared = self._let(name or bound.get("var", call), bound.get("type_annotation"), bound["value"], span)
             elif name and builtin in ("allocate", "decl_buffer"):
                 declared = self._declare(name, call, None, False) or ()
@@ -291,9 +294,11 @@ class StatementReader:
         context = self.context
         while call.kind == "call" and context.builtin(call) == "evaluate":
             call, header, at_top = arguments(call, "value", 1)["value"], None, False
-        if call.kind == "literal" or context.builtin(call) in ("preflattened_buffer", *tiles.NO_EFFECT):
+        if call.kind == "literal" or tiles.has_no_effect(context, call):
             return ()
         builtin = context.builtin(call) if call.kind == "call" else ""
+        if builtin in barrier_lists.DECLARATIONS:
+            return (barrier_lists.declaration(context, call),)
         if builtin == "assume":
             return (ir.Assert(read.expression(context, arguments(call, "cond", 1)["cond"]), "", call.span, True),)
         if builtin == "tvm_thread_allreduce":
@@ -380,6 +385,8 @@ class StatementReader:
         context, name, builtin = self.context, plain_name(target), self.context.builtin(call)
         owner, _, method = call.parts[0].parts.rpartition(".") if call.parts[0].kind == "name" else ("", "", "")
         made: ir.Alloc | ir.View | ir.Match | tuple[ir.Var, ir.Buffer]
+        if builtin == "allocate" and self.free.is_repeated(target, call):
+            return ()
         if builtin in buffers.ALLOCATORS:
             is_old = builtin == "alloc_buffer" and not self.modern and bool(header or (at_top and self.has_blocks))
             made = self.free.allocation(target, call, of_block=is_old or builtin == "sblock_alloc_buffer")

@@ -23,8 +23,15 @@ _OF_ALLOCATIONS: Final = (ARRIVALS, _START, "layout_map", REDUCER_INFO, f"{REDUC
 _SAFE_VALUES: Final = "safe_value_map"
 _DROPPED: Final = (_THREADS, "tl.non_restrict_params", "tl.ws_schedule", "pragma_import_c")
 """A call of imported C is refused where it stands."""
-NO_EFFECT: Final = ("set_max_nreg", "no_set_max_nreg", "prefetch_tma_descriptor", "warpgroup_fence_operand")
+_NO_EFFECT: Final = ("set_max_nreg", "no_set_max_nreg", "prefetch_tma_descriptor", "warpgroup_fence_operand")
 """These matter only to the split of registers between warps, to a cache, and to the order of nvcc's own code."""
+
+
+def has_no_effect(context: Context, call: Syntax) -> bool:
+    name = context.builtin(call)
+    if name == "call_extern" and call.kind == "call" and call.parts[1][1:]:
+        return bool(call.parts[1][1].parts == "tl::prefetch_tma_descriptor")
+    return name in ("preflattened_buffer", *_NO_EFFECT)
 
 
 def launched_axis(context: Context, call: Syntax, lines: Iterable[Syntax]) -> tuple[str, Syntax]:
