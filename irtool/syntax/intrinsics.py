@@ -29,8 +29,8 @@ from irtool.ir.types import HANDLE, DType
 from irtool.ops.pointer import CALL_TYPE, CALL_TYPES, LIST, AddressOp
 from irtool.ops.tile import TileOp
 from irtool.ops.tma import TENSOR_MAP, BulkCopy
-from irtool.syntax import expressions as read
 from irtool.syntax import barrier_lists, unlinked
+from irtool.syntax import expressions as read
 from irtool.syntax.coercion import checked
 from irtool.syntax.context import Context, arguments, is_string
 from irtool.syntax.pointers import is_tensor_map, pointer

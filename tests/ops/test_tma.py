@@ -101,7 +101,10 @@ def test_stores_are_clipped_and_may_add(adds):
 def test_a_wait_for_the_reading_does_not_cover_the_target():
     inputs = {"A": whole_numbers(32), "B": whole_numbers((6, 12), seed=1)}
     call, after = "T.tma_store(T.address_of(B[0, 0]), T.address_of(tile[0]), 128, 0, 0)", "B[5, 0] = B[0, 0]"
-    assert fault(run, storing(call, after), inputs)[:2] == ("race", "an asynchronous copy may still be writing `B[0, 0]`")
+    assert fault(run, storing(call, after), inputs)[:2] == (
+        "race",
+        "an asynchronous copy may still be writing `B[0, 0]`",
+    )
     assert run(storing(call, after, "T.tma_store_wait(0, T.bool(False))"), inputs).arrays["B"][5, 0] == inputs["A"][0]
 
 

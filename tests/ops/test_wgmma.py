@@ -102,7 +102,8 @@ def test_a_misuse(old, new, code):
 
 
 def test_only_factors_of_16_bits_are_transposed():
-    assert fault(run, *product("int8", is_k_major=False, n=16)[:2])[0] == "unsupported"
+    text, inputs, _ = product("int8")
+    assert fault(run, text.replace("True, True", "True, False"), inputs)[0] == "unsupported"
 
 
 def test_fences_and_waits_go_where_nothing_is_started():
