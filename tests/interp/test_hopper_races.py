@@ -120,9 +120,7 @@ def test_check_takes_a_pipeline_as_it_is_and_emit_refuses_it():
 def test_a_proxy_fence_belongs_after_the_wait_for_a_copy():
     store, fence = re.findall(r"a\[0, i // 4.*", ATTENTION)[0], "T.fence_proxy_async()  # fence of the queries"
     element = "T.address_of(Q[tx // 2, i * 8 + tx % 2 * 4])"
-    copy = (
-        f"if i < 2:\n                T.ptx_cp_async(T.address_of(a[0, i * 512 + tx * 4]), T.address_of({element}), 4)"
-    )
+    copy = f"if i < 2:\n                T.ptx_cp_async(T.address_of(a[0, i * 512 + tx * 4]), {element}, 4)"
 
     def with_order(*lines):
         return ATTENTION.replace(store, copy).replace(fence, "\n        ".join(("T.ptx_commit_group()", *lines)))
