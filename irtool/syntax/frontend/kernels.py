@@ -79,7 +79,10 @@ class Translation(HostCode):
             return fault
 
     def is_undefined(self) -> bool:
-        return isinstance(self._outside, Undefined)
+        """Only a branch or a `return` before it can pass it by, so most need no evaluation to tell."""
+        holder = next(filter(self._holds_kernel, self.scopes.module.body))
+        exits = (each.lineno for each in ast.walk(holder) if isinstance(each, ast.If | ast.Return))
+        return any(line < self.kernel.lineno for line in exits) and isinstance(self._outside, Undefined)
 
     def function_syntax(self) -> Syntax:
         b, kernel, outside = self.b, self.kernel, self._outside
@@ -136,7 +139,9 @@ class Translation(HostCode):
             case _ if holder is self.kernel and is_decorated(holder, "prim_func"):
                 return names
             case ast.FunctionDef() | ast.AsyncFunctionDef() | ast.ClassDef():
+                itself = names.names[holder.name] = Assignment(Unknown(holder.name, self.head(holder)))
                 self._finish(holder, body[at + 1 :], names)
+                names.names[holder.name] = itself
                 return self._enter(holder, names)
             case ast.If(test, then, otherwise):
                 is_then, value = any(map(self._holds_kernel, then)), self.attempt("", test, names)
@@ -171,10 +176,8 @@ class Translation(HostCode):
             assert isinstance(holder, ast.FunctionDef)
             raise _Called(self.match(holder.name, holder.args, args, keywords), self.b.span)
 
-        is_factory = isinstance(holder, ast.FunctionDef) and holder is not self.kernel
-        names.names[holder.name] = Assignment(
-            Function(holder.name, stop) if is_factory else Unknown(holder.name, self.head(holder))
-        )
+        if isinstance(holder, ast.FunctionDef) and holder is not self.kernel:
+            names.names[holder.name] = Assignment(Function(holder.name, stop))
         reassigned: dict[str, Span] = {}
         for statement in rest:
             before = {name: names.names[name].value for name, _ in bindings(statement) if name in names.names}

@@ -1,7 +1,7 @@
 """Evaluates Python's statements. In a kernel or a macro, those on the kernel's values become its statements."""
 
 import ast
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, Final, Literal, NamedTuple, TypeAlias
 
 from irtool.diagnostics import Diagnostic, Span
@@ -303,7 +303,7 @@ class Statements(Expressions):
     # Functions and imports
 
     def _definition(self, node: ast.FunctionDef, names: Environment) -> Any:
-        if any(is_kernel(each) or isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(node)):
+        if _is_opaque(node):
             return Unknown(node.name, self.b.span)
         is_macro = False
         for decorator in node.decorator_list:
@@ -355,6 +355,12 @@ class Statements(Expressions):
                 name = alias.asname or alias.name.partition(".")[0]
                 path = prefix + (alias.name if alias.asname else name)
                 self.assign_name(name, library.imported(path, name, self.span(alias)), names, is_new=True)
+
+
+@lru_cache(maxsize=1024)  # each kernel of a file asks about all of its functions
+def _is_opaque(function: ast.FunctionDef) -> bool:
+    """A call of a generator, or of another kernel's factory, is not evaluated."""
+    return any(is_kernel(each) or isinstance(each, ast.Yield | ast.YieldFrom) for each in ast.walk(function))
 
 
 def _hint(target: ast.expr) -> str:

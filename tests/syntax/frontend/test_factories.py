@@ -64,6 +64,7 @@ def test_a_value_is_python_s(text):
         f"N = 1\ntry:\n    N = 2\nexcept OSError:\n    pass\n{K}",
         f"N = 1\ndef grow():\n    global N\n    N = 2\n{K}",
         f"N = 1\ndef make():\n{INNER}N = 2\n",
+        f"def make(depth=1):\n    N = make(depth - 1)\n{INNER}",
         f"from device import cores\ndef make(N=1):\n    N = N * cores()\n{INNER}",
     ],
 )
