@@ -18,8 +18,9 @@ from irtool.analysis.effects import accesses_in
 from irtool.analysis.kernels import Kernel
 from irtool.diagnostics import Diagnostic
 from irtool.interp.accesses import Address
-from irtool.interp.completions import Completions, Started, Verb, are_in_conflict
+from irtool.interp.completions import Completions
 from irtool.interp.definitions import INDEPENDENT
+from irtool.interp.events import Started, Verb, are_in_conflict
 from irtool.interp.expressions import Translator
 from irtool.interp.findings import Findings
 from irtool.interp.grid import Grid

@@ -1,14 +1,14 @@
 """Detects accesses that race with an asynchronous tile operation: a bulk copy, `T.async_copy` or `T.wgmma_gemm`.
 
-The interpreter does the operation at once. Each unit of memory that it touches then remembers the event that ends it:
-a phase of an mbarrier, or a group in the queue of its first warp. Each thread has a clock for each mbarrier and queue,
-which says how far it knows that one to have come. Waits move the clocks on, and barriers and arrivals pass them along.
+The interpreter does the operation at once. It ends with one of the `Events`: a phase of an mbarrier, or a group in the
+queue of its first warp.
 
 TileLang adds the barriers that a wait for a group needs after it. So that wait counts for the whole block, except
 for `wgmma` in a kernel with mbarriers, where an arrival hands its operands back.
 """
 
-from typing import Final, NamedTuple, get_args
+from collections import defaultdict
+from typing import Final
 
 import numpy as np
 
@@ -16,25 +16,26 @@ from irtool.analysis.accesses import written
 from irtool.analysis.effects import accesses_in, waits
 from irtool.analysis.kernels import Kernel
 from irtool.interp.accesses import Address
+from irtool.interp.clocks import Clocks
+from irtool.interp.events import FOR_A_PHASE, Event, Events, Started, Verb
 from irtool.interp.grid import Grid
 from irtool.interp.memory import listed
-from irtool.interp.numerics import Array
+from irtool.interp.numerics import Array, run_starts
 from irtool.interp.observers import Observer
 from irtool.interp.phases import Phases
 from irtool.interp.points import Action, Points
 from irtool.interp.state import State
 from irtool.interp.vectorization import Plan
-from irtool.ir.nodes import Access, Attr, Buffer, Evaluate, For, Stmt
+from irtool.ir.nodes import Access, Attr, Evaluate, For, Stmt
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import walk
 from irtool.ir.types import ceil_div
-from irtool.ops.async_tiles import IN_FLIGHT, GroupEvent, Queue, group_event
+from irtool.ops.async_tiles import IN_FLIGHT, GroupEvent, group_event
 from irtool.ops.barrier import MBarrierOp
 
-_QUEUES: Final = get_args(Queue)
 _NAMES: Final = {"wgmma": "matrix product", "cp.async": "copy"}
 _ADVICE: Final = {
-    "mbarrier": "no wait for the phase that counts its bytes lies between the two: look at the parity and the count",
+    "mbarrier": FOR_A_PHASE,
     "bulk store": "no `T.tma_store_wait` that covers it lies between the two",
     "cp.async": "no `T.ptx_wait_group` that covers it lies between the two",
     "wgmma": "no `T.wait_wgmma` that covers it lies between the two",
@@ -43,13 +44,6 @@ _ADVICE: Final = {
 
 def is_in_flight(stmt: Stmt) -> bool:
     return type(stmt) is Attr and stmt.key == IN_FLIGHT
-
-
-class _Flights(NamedTuple):
-    """For each unit, the clock that ends one operation's last access, and the time at which it does."""
-
-    clocks: Array
-    times: Array
 
 
 class AsyncTiles(Observer):
@@ -62,6 +56,7 @@ class AsyncTiles(Observer):
         touched = {each.buffer.storage for each in accesses_in(walk(marked)) if each not in self._barriers}
         self._watched = {storage for storage in touched if storage.space == "shared"}
         self._stored = {each: written(each.body) for each in marked}
+        self._products = {each for each in marked if each.value == "wgmma"}
         self._has_mbarriers = any(is_op(stmt, MBarrierOp) for stmt in statements)
         self._running: Attr | None = None
 
@@ -73,19 +68,12 @@ class AsyncTiles(Observer):
 
     def enter(self, grid: Grid) -> None:
         self._grid, self._warps = grid, ceil_div(grid.block_size, grid.warp_size)
-        self._firsts: dict[Phases, int] = {}
-        """The clock of each buffer's first mbarrier. Those of the queues come before them."""
-        count = len(_QUEUES) * self._warps
-        for phases in self._state.phases.values():
-            self._firsts[phases], count = count, count + phases.pitch
-        self._known = np.zeros((grid.size, count), np.int32)
-        self._groups = np.zeros((grid.blocks, count), np.int32)
-        """How many groups each queue has had."""
-        self._released = {phases: np.zeros((len(phases.counts), count), np.int32) for phases in self._firsts}
-        self._flights: dict[Buffer, dict[tuple[Attr, bool], _Flights]] = {}
-        self._ending = _Flights(*np.zeros((2, grid.blocks), np.int64))
-        """For each block, the end of the operation that is running."""
-        self._leaders = np.zeros(grid.blocks, np.int64)
+        self._clocks = Clocks(grid, 1, ())  # only for their marks
+        self._events = Events(self._clocks, self._state.findings)
+        self._groups: defaultdict[object, Array] = defaultdict(lambda: np.zeros((grid.blocks, self._warps), np.int64))
+        """How many groups each warp has had in each queue."""
+        self._ending = np.zeros((3, grid.blocks), np.int64)
+        """For each block, the `Event` that ends the operation which is running."""
 
     # Synchronization
 
@@ -103,44 +91,37 @@ class AsyncTiles(Observer):
 
         return run if event else action
 
-    def _queues(self, queue: object, ids: Array) -> tuple[Array, Array]:
-        """Return the block and the clock of the queue of each thread's warp."""
+    def _warps_of(self, ids: Array) -> tuple[Array, Array]:
         blocks, threads = np.divmod(ids, self._grid.block_size)
-        return blocks, _QUEUES.index(queue) * self._warps + threads // self._grid.warp_size
+        return blocks, threads // self._grid.warp_size
 
     def _start(self, operation: Attr, points: Points) -> None:
         self._running = operation
-        self._leaders[points.blocks[::-1]] = points.ids[::-1]
-        if operation.value != "mbarrier":
-            self._groups[self._queues(operation.value, points.ids)] += 1
-            blocks, clocks = self._queues(operation.value, self._leaders[points.blocks])
-            self._ending.clocks[blocks], self._ending.times[blocks] = clocks, self._groups[blocks, clocks]
+        leaders = points.ids[run_starts(points.blocks)]
+        blocks, warps = self._warps_of(leaders)
+        (groups := self._groups[operation.value])[self._warps_of(points.ids)] += 1
+        self._ending[:, blocks] = self._events.columns(operation.value, warps), groups[blocks, warps], leaders
 
     def _follow_event(self, event: GroupEvent, points: Points) -> None:
-        blocks, clocks = self._queues(event.queue, points.ids)
+        groups, own = self._groups[event.queue], self._warps_of(points.ids)
         if event.pending is None:
-            self._groups[blocks, clocks] += 1
+            groups[own] += 1
             return
-        ended = np.zeros_like(self._groups)
-        ended[blocks, clocks] = self._groups[blocks, clocks] - event.pending
+        ended = np.zeros_like(groups)
+        ended[own] = np.maximum(groups[own] - event.pending, 0)
         ids = points.ids if event.queue == "wgmma" and self._has_mbarriers else np.arange(self._grid.size)
-        self._known[ids] = np.maximum(self._known[ids], ended[ids // self._grid.block_size])
+        columns = self._events.columns(event.queue, np.arange(self._warps))
+        self._clocks.mark(ids[:, None], columns, ended[ids // self._grid.block_size])
 
     def barrier(self, stmt: Stmt, points: Points) -> None:
-        _, starts, group = np.unique(points.warps if waits(stmt) == "warp" else points.blocks, True, True)
-        self._known[points.ids] = np.maximum.reduceat(self._known[points.ids], starts)[group]
+        self._clocks.join(points, points.warps if waits(stmt) == "warp" else points.blocks)
 
     def arrive(self, phases: Phases, at: Array, points: Points, has_ended: Array) -> None:
-        np.maximum.at(self._released[phases], at, self._known[points.ids])
+        self._clocks.release(phases, at, points, has_ended)
 
     def acquire(self, phases: Phases, at: Array, points: Points) -> None:
-        known = np.maximum(self._known[points.ids], self._released[phases][at])
-        known[np.arange(len(at)), self._clock(phases, at)] = phases.ended[at]
-        self._known[points.ids] = known
-
-    def _clock(self, phases: Phases, at: Array) -> Array:
-        clocks: Array = self._firsts[phases] + at % phases.pitch
-        return clocks
+        self._clocks.acquire(phases, at, points)
+        self._events.acquire(phases, at, points)
 
     # Accesses
 
@@ -152,9 +133,8 @@ class AsyncTiles(Observer):
             raise points.fault(
                 "race", "no thread waits for the barrier of this copy", address.span, np.ones(1, np.bool_)
             )
-        at = points.each(listed(address.elements))
-        self._ending.clocks[points.blocks] = self._clock(phases, at)
-        self._ending.times[points.blocks] = phases.ended[at] + 1
+        at, leaders = points.each(listed(address.elements)), self._ending[-1, points.blocks]
+        self._ending[:, points.blocks] = self._events.current_phase(phases, at, leaders)
         return False
 
     def store(self, address: Address, data: Array) -> None:
@@ -163,37 +143,13 @@ class AsyncTiles(Observer):
     def atomic(self, address: Address) -> None:
         self._touch(address, "updates")
 
-    def _touch(self, address: Address, verb: str) -> bool:
+    def _touch(self, address: Address, verb: Verb) -> bool:
         """Report an access that a flight is not known to come before, and tell whether it is one."""
-        points, memory, running, is_store = address.points, address.memory, self._running, verb != "reads"
-        flights, is_racing = self._flights.setdefault(address.access.buffer.storage, {}), False
-        units = memory.units(points.each(listed(address.elements)), address.access.dtype)
-        ids = self._leaders[points.blocks] if running else points.ids
-        for (operation, stores), flight in flights.items():
-            is_chained = stores and running and running.value == operation.value == "wgmma"
-            if (stores or is_store) and not is_chained:
-                early = self._known[ids, flight.clocks[units]] < flight.times[units]
-                if early.any():
-                    self._report(address, verb, np.asarray(early.any(axis=0)), operation, stores)
-                    is_racing = True
-        if running and (is_store or address.access.buffer.storage not in self._stored[running]):
-            if (running, is_store) not in flights:
-                flights[running, is_store] = _Flights(*np.zeros((2, memory.length), np.int32))
-            for own, ending in zip(flights[running, is_store], self._ending, strict=True):
-                own[units] = ending[points.blocks]
+        if not (running := self._running):
+            return self._events.check(address, verb, address.points.ids)
+        event, queue = Event(*self._ending[:, address.points.blocks]), str(running.value)
+        is_racing = self._events.check(address, verb, event.issuers, self._products if queue == "wgmma" else ())
+        if verb != "reads" or address.access.buffer.storage not in self._stored[running]:
+            started = Started(_NAMES.get(queue, "bulk copy"), verb, running.span, _ADVICE[queue])
+            self._events.remember(address, started, running, address.units, event)
         return is_racing
-
-    def _report(self, address: Address, verb: str, flags: Array, operation: Attr, stores: bool) -> None:
-        queue, (lane, *position) = str(operation.value), address.points.first(flags)
-        name = address.name((lane // address.access.buffer.dtype.lanes, *position))
-        what = _NAMES.get(queue, "bulk copy")
-        finding = address.points.fault(
-            "race",
-            f"an asynchronous {what} may still be {'writing' if stores else 'reading'} `{name}`",
-            address.span,
-            flags,
-            f"{{}} {verb} it",
-            also=[(operation.span, "it starts here")],
-            help=_ADVICE[queue],
-        )
-        self._state.findings.add(finding, int(np.count_nonzero(flags)))

@@ -8,7 +8,8 @@ from irtool.analysis.effects import accesses_in
 from irtool.analysis.kernels import Kernel
 from irtool.diagnostics import Span
 from irtool.interp.accesses import Address
-from irtool.interp.completions import FOR_A_PRODUCT, Started, Verb
+from irtool.interp.completions import FOR_A_PRODUCT
+from irtool.interp.events import Started, Verb
 from irtool.interp.findings import Findings
 from irtool.interp.grid import Grid
 from irtool.interp.numerics import Array

@@ -13,8 +13,8 @@ from irtool.ir.equal import same_exprs
 from irtool.ir.nodes import Access, Body, Buffer, Call, Const, Expr, Function, Stmt, Var
 from irtool.ir.operation import operator
 from irtool.ir.traverse import map_operands, map_parts, reads_memory, replace, unless_same
-from irtool.ir.types import HANDLE, INT32, INT64, DType
-from irtool.link.folding import converted, folded
+from irtool.ir.types import HANDLE, INT32, DType
+from irtool.link.folding import folded
 from irtool.link.packed import ELEMENT, field_key
 from irtool.link.pointers import Address, Known, Parameter, Struct
 from irtool.ops.pointer import DATA, access_ptr, data_of
@@ -125,8 +125,9 @@ class Frame:
             case Struct() as struct, dtype, rank, Address() as start, *rest:
                 numbers = [each for each in (dtype, rank, *rest) if isinstance(each, Expr) and each.dtype.is_int]
                 if len(numbers) == len(args) - 2 and _TENSOR_MAP not in struct:
+                    plain = (folded(each) if isinstance(each, Call) else each for each in numbers)
                     pointer = self._pointer(start, start.storage, start.storage.dtype, self.span)
-                    struct[_TENSOR_MAP] = build.apply(name, pointer, *(converted(each, INT64) for each in numbers))
+                    struct[_TENSOR_MAP] = build.apply(name, pointer, *plain)
                     return
         raise self.refusal("this makes a descriptor from operands that irtool cannot follow")
 

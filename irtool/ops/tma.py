@@ -185,6 +185,8 @@ class BulkCopy(AddressOp):
         return bool(stmt.options.get("reduce"))
 
     def check(self, stmt: Statement) -> None:
+        if self.is_load and isinstance(barrier := self.arg(stmt, "barrier"), Access):
+            COMPLETE_BYTES.check(COMPLETE_BYTES(barrier, build.ZERO, span=stmt.span))
         for number in self.listed(stmt) if self.variadic else (self.arg(stmt, "bytes"),):
             require_integer(number, "a coordinate or a size", stmt.span)
 

@@ -91,6 +91,9 @@ def _by_form(context: Context, call: Syntax, candidates: list[AddressOp]) -> tup
     """
     callee, given = call.parts
     given = [each for each in given if each.parts != _ONLY_SHAPE]
+    for each in given:
+        if each.kind == "keyword" and any(op.variadic for op in candidates):
+            raise Diagnostic("unsupported", f"`{each.parts[0]}` is not supported in `{callee.parts}`", each.span)
     for op in candidates:
         extra, names = len(given) - len(op.parameters), [each.name for each in op.parameters]
         if extra < 0 or (names[0] == TENSOR_MAP and not is_tensor_map(context, given[0])):

@@ -198,3 +198,10 @@ def test_what_is_not_read_is_kept_as_it_is(irtool, command):
     status, out, err = irtool(command, "model.tir")
     assert (status, indent(BROKEN) in out, "def scale(" in out, err[:13]) == (1, True, True, "error[syntax]")
     assert irtool("run", "model.tir", "--function", "scale")[0] == 0
+
+
+def test_a_piece_that_tilelang_simplifies_by_itself_is_passed_over(irtool):
+    piece = SOURCE[: SOURCE.index("def ")] + "def _gemm():\n    outer = T.int32()\n    T.evaluate(outer)\n"
+    dumps = {"BindTarget": [SOURCE], "LetInline": [piece], "LowerTileOp": [SOURCE]}
+    status, functions, _ = checked(irtool, dumps)
+    assert (status, len(functions)) == (0, 1)

@@ -119,6 +119,8 @@ def test_a_wait_for_the_reading_does_not_cover_the_target():
         (box_load(floats("A", (8, 24), (4, 8)), "0, 2"), "out-of-bounds", "is outside `A`"),
         (box_load(floats("A", (4, 24), (4, 8), 3), "0, 0"), "unsupported", "shorter than its swizzle"),
         (box_load("T.create_tma_descriptor(7, 2, A.data, 24, 4)", "0, 0"), "unsupported", "of 5 operands"),
+        (box_load(floats("A", (4, 24), (4, 8)), "0, 0").replace("full", "tile"), "type", "a barrier is a uint64"),
+        (box_load(floats("A", (4, 24), (4, 8)), "0, 0")[:-1] + ", use_2cta=1)", "unsupported", "`use_2cta`"),
         ("T.tma_load(T.address_of(tile[0]), T.address_of(A[0, 1]), full[0], 128, 0)", "illegal", "multiple of 16"),
     ],
 )
@@ -164,6 +166,12 @@ OLDER = (
     .replace("full[0]", "T.get_mbarrier(0)")
     .replace("T.prefetch_tma_descriptor(", 'T.call_extern("handle", "tl::prefetch_tma_descriptor", ')
 )
+
+
+def test_a_descriptor_may_be_made_from_widened_constants():
+    a = whole_numbers((4, 24))
+    text = SPLIT.replace("A_desc, 7, 2, A, 24", 'A_desc, T.Cast("int64", 7), T.Cast("int64", 2), A, 24')
+    assert_values(run(text, {"A_1": a}), {"B": a[:, 8:16].ravel()})
 
 
 @pytest.mark.parametrize("text", [SPLIT, OLDER], ids=["0.1.16", "0.1.7"])
