@@ -49,7 +49,7 @@ def spellings(op: Operation) -> list[str]:
     if isinstance(op, WarpReduction):
         return [op.name]
     symbols = [op.symbol.replace("|", "\\|")] if isinstance(op, Operator) and op.symbol else []
-    return [*symbols, *(name.partition(":")[2] or f"T.{name}" for name in op.names)]
+    return [*symbols, *(name.partition(":")[2] or f"T.{name}" for name in op.names or [op.name])]
 
 
 def section(family: str) -> str:

@@ -103,6 +103,8 @@ def pointer_of(expr: Expr) -> Pointer:
         case Access(buffer):
             index = flat_index(expr)
             first = index.args[0] if isinstance(index, Call) and index.op == "ramp" else index
+            if first.dtype.lanes > 1:
+                raise Diagnostic("unsupported", "a pointer cannot be to scattered elements", expr.span)
             return Pointer(buffer, buffer.dtype, first, expr.span)
         case Call(DATA.name, (Access(buffer) as named, _)):
             return Pointer(buffer, buffer.dtype, build.ZERO, named.span)

@@ -114,10 +114,6 @@ class Descriptor(PointerPart):
     """The function with which the host makes one."""
     is_im2col: bool = False
 
-    @property
-    def names(self) -> tuple[str, ...]:
-        return (self.name,)
-
     def misuse(self, args: Sequence[Expr], result: DType) -> str:
         return "" if all(arg.dtype.is_int and arg.dtype.lanes == 1 for arg in args[1:]) else "takes integers"
 

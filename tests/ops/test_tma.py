@@ -121,6 +121,8 @@ def test_a_wait_for_the_reading_does_not_cover_the_target():
         (box_load("T.create_tma_descriptor(7, 2, A.data, 24, 4)", "0, 0"), "unsupported", "of 5 operands"),
         (box_load(floats("A", (4, 24), (4, 8)), "0, 0").replace("full", "tile"), "type", "a barrier is a uint64"),
         (box_load(floats("A", (4, 24), (4, 8)), "0, 0")[:-1] + ", use_2cta=1)", "unsupported", "`use_2cta`"),
+        (box_load(floats("A", (4, 24), (4, 8)), "0, 0", "T.Broadcast(0, 2)"), "unsupported", "scattered elements"),
+        (f"kept: T.handle = {floats('A', (4, 24), (4, 8))}", "unsupported", "create_tma_descriptor"),
         ("T.tma_load(T.address_of(tile[0]), T.address_of(A[0, 1]), full[0], 128, 0)", "illegal", "multiple of 16"),
     ],
 )
