@@ -116,7 +116,8 @@ def undefined_padding():
 def narrow_types():
     A = whole_numbers(32, low=-6, high=6)
     body = THREADS + 'B[tx] = T.Cast("int4", A[tx]) * T.int4(3)\nC[tx] = T.Cast("uint4", tx) + T.Cast("uint4", D[tx])\n'
-    body += 'E[tx] = T.Cast("float4_e2m1fn", A[tx]) + T.Cast("float4_e2m1fn", T.Cast("tfloat32", A[tx] * 0.0))'
+    zero = 'T.Cast("tfloat32", A[tx] * T.float32(0.0))'
+    body += f'E[tx] = T.Cast("float4_e2m1fn", A[tx]) + T.Cast("float4_e2m1fn", {zero})'
     D = whole_numbers(32, "int8", low=-8, high=7)
     params = {
         name: ((32,), dtype) for name, dtype in zip("BCDE", ("int4", "uint4", "int4", "float4_e2m1fn"), strict=True)
@@ -136,7 +137,7 @@ def copies_that_arrive():
         THREADS
         + """row = T.alloc_shared((32,))
 landed = T.alloc_buffer((1,), "uint64", scope="shared.barrier", annotations={"barrier_init": [32]})
-T.ptx_cp_async(T.access_ptr(row[tx], 1, 2), T.access_ptr(A[tx], 1, 1), 1)
+T.ptx_cp_async(T.address_of(row[tx]), T.address_of(A[tx]), 1)
 T.ptx_cp_async_barrier_noinc(landed[0])
 T.mbarrier_wait_parity(landed[0], 0)
 B[tx] = row[31 - tx]"""

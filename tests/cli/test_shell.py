@@ -50,8 +50,8 @@ def contents(folder="."):
     ],
 )
 def test_a_command_imports_only_what_it_needs(irtool, command, expected):
-    for name in ("k.tir", "k.py"):
-        shutil.copy(ROW_SUM, name)
+    shutil.copy(ROW_SUM, "k.tir")
+    Path("k.py").write_text(f"import tvm\n{Path(ROW_SUM).read_text()}")
     irtool("lower", "k.tir", "-o", "k.golden")
     script = "import sys, irtool.cli.main as m; print(m.execute(sys.argv[1:]), *sys.modules, file=sys.stderr)"
     done = subprocess.run([sys.executable, "-c", script, *command.split()], capture_output=True, text=True)

@@ -14,7 +14,7 @@ def test_every_case_rounds_as_well_as_its_source(name):
     assert api.check(api.parse(text), inputs)[0].error is None
 
 
-ON_ROUNDING = ("corner-bfloat16", "exact_operators", "mathematics", "conversions", "float8")
+ON_ROUNDING = ("corner-bfloat16", "exact_operators", "mathematics", "conversions", "float8", "narrow_types")
 
 
 @pytest.mark.parametrize("name", [name for name in CASES if not name.startswith(ON_ROUNDING)])
