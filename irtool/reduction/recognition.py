@@ -10,8 +10,8 @@ from functools import partial, reduce
 from irtool.analysis.sets import connected_components
 from irtool.ir import build
 from irtool.ir.equal import same_expr, same_exprs
-from irtool.ir.nodes import Block, Call, Expr, Reducer, Var
-from irtool.ir.traverse import replace
+from irtool.ir.nodes import Block, Call, Expr, Reducer, Store, Var
+from irtool.ir.traverse import replace, walk
 from irtool.ops.arithmetic import combiner, identity_of
 from irtool.reduction.reducers import Fold, plain_reducer, tupled
 from irtool.reduction.symbolic_update import SymbolicUpdate, refusal
@@ -44,7 +44,9 @@ def recognise(
                 block, "its update is not an associative and commutative combiner, by any form that irtool knows"
             )
         folds.append(found)
-    return tupled(folds)
+    fold = tupled(folds)
+    inits = {stmt.target.buffer: stmt.span for stmt in walk(block.init) if isinstance(stmt, Store)}
+    return replace(fold, init_spans=tuple(inits.get(target.buffer) for target in fold.targets))
 
 
 def _as_rarer_form(fold: Fold, position: Expr, is_declared: bool) -> Fold | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.nodes import Access, Call, Expr, Reducer, Var, node
 from irtool.ir.traverse import replace, substitute
@@ -27,6 +28,12 @@ class Fold:
     update: tuple[Expr, ...] = ()
     """A combiner that is cheaper than the reducer's, and right if the right side is `operands`."""
     field_names: tuple[str, ...] = ()
+    init_spans: tuple[Span | None, ...] = ()
+    """Of the store that gives each target its initial value."""
+
+    @property
+    def update_spans(self) -> tuple[Span | None, ...]:
+        return tuple(target.span for target in self.targets)
 
     @property
     def results(self) -> tuple[Expr, ...]:

@@ -1,15 +1,16 @@
 """Emits a fold's code in one thread: initialization, update, allreduce and results."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
+from itertools import chain, repeat
 from typing import Final
 
 from irtool.diagnostics import Span
 from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
 from irtool.ir.nodes import Access, Allreduce, Body, Call, Expr, Let, Reducer, Stmt, Var
-from irtool.ir.traverse import has_warp_call, reads_memory, subexpressions
+from irtool.ir.traverse import has_warp_call, reads_memory, replace, subexpressions
 from irtool.passes.statements import assign, emit_let
 from irtool.reduction.reducers import Fold, combine, finished, joined
 
@@ -17,11 +18,25 @@ _MAX_FIELDS: Final = 8  # in which common parts are looked for
 
 
 def started(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:
-    return assign(state, fold.reducer.identity, span)
+    return from_sources(assign(state, fold.reducer.identity, span), fold.init_spans)
 
 
 def updated(fold: Fold, state: tuple[Access, ...], span: Span | None) -> Body:
-    return build.guarded(fold.condition, fold_into(fold.updater, state, fold.operands, span), span)
+    return build.guarded(fold.condition, merged(fold, fold.updater, state, fold.operands, span), span)
+
+
+def merged(
+    fold: Fold, reducer: Reducer, state: tuple[Access, ...], operands: tuple[Expr, ...], span: Span | None
+) -> Body:
+    """As `fold_into`, with the spans of a fold's updates."""
+    body = fold_into(reducer, state, operands, fold.update_spans[0] or span)
+    return body[: -len(state)] + from_sources(body[-len(state) :], fold.update_spans)
+
+
+def from_sources(stores: Body, spans: Sequence[Span | None]) -> Body:
+    """Give the store of each field the span of its target's statement. Further fields go with the first."""
+    owns = chain(spans, repeat(spans[0] if spans else None))
+    return tuple(replace(store, span=own or store.span) for store, own in zip(stores, owns, strict=False))
 
 
 def allreduce_of(states: Mapping[Fold, tuple[Access, ...]], threads: tuple[Expr, ...], span: Span | None) -> Allreduce:

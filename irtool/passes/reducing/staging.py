@@ -108,7 +108,7 @@ def _write_back(outputs: Outputs, fold: Fold, totals: tuple[Access, ...]) -> Bod
     for target, value in zip(fold.targets, values, strict=False):
         element = Access(target.buffer, tuple(map(outputs.at_output, target.indices)), target.span)
         (by_all if target.buffer.space == "local" else by_first).append(
-            Store(element, build.cast(value, element.dtype), span)
+            Store(element, build.cast(value, element.dtype), target.span or span)
         )
     guard = outputs.guard or totals[-1]
     threads = [*outputs.threads, *_repeating_threads(outputs.reduction)]

@@ -15,7 +15,7 @@ from irtool.ir.loops import with_own_definitions
 from irtool.ir.nodes import Access, Alloc, Body, Buffer, Expr, If, Stmt, Store, Var
 from irtool.ir.traverse import body_uses, rewrite_accesses, substitute
 from irtool.ir.types import INT32, DType
-from irtool.passes.reducing.folding import allreduce_of, fold_into, results_of, started, updated
+from irtool.passes.reducing.folding import allreduce_of, from_sources, merged, results_of, started, updated
 from irtool.passes.scheduling.launch_config import LaunchConfig
 from irtool.passes.scheduling.register_staging import RegisterStaging
 from irtool.passes.scheduling.row_accesses import AnalyzedProgram
@@ -178,7 +178,7 @@ class _Kernel:
                     terms = self._array(f"{_fields(fold)[0][0]}_terms", fold.operands[0].dtype, segment.lanes)
                     body += (Store(Access(terms, (self.mapping.lane,), span), fold.operands[0], span),)
                     lanes = [Access(terms, (build.const(at, INT32),)) for at in range(segment.lanes)]
-                    after += fold_into(fold.reducer, states[fold], each.summary(lanes, after), span)
+                    after += merged(fold, fold.reducer, states[fold], each.summary(lanes, after), span)
                 elif fold:
                     body += updated(fold, states[fold], span)
                 body += each.body
@@ -189,14 +189,15 @@ class _Kernel:
     def _allreduce(self, states: _States) -> Body:
         if not states or self.config.threads == 1:
             return ()
-        allreduce = allreduce_of(states, (self.mapping.thread,), self.span)
+        allreduce = allreduce_of(states, (self.mapping.thread,), next(iter(states)).update_spans[0] or self.span)
         return self.mapping.over_lanes((allreduce,), self.config.across)
 
     def _finish(self, states: _States) -> Body:
         body: list[Stmt] = []
         for fold, state in states.items():
             lets, values = results_of(fold, state, self.span)
-            body += (*lets, *assign(fold.targets, values[: len(fold.targets)], self.span))
+            stores = assign(fold.targets, values[: len(fold.targets)], self.span)
+            body += (*lets, *from_sources(stores, fold.update_spans))
         return tuple(body)
 
     def _parts(self, fold: Fold, part: Expr) -> tuple[Access, ...]:
@@ -215,7 +216,7 @@ class _Kernel:
         body = tuple(
             stmt
             for fold, state in states.items()
-            for stmt in fold_into(fold.reducer, state, self._parts(fold, part), self.span)
+            for stmt in merged(fold, fold.reducer, state, self._parts(fold, part), self.span)
         )
         turns = build.ceil_div(mapping.parts, self.config.threads)
         loop = build.loop(turn, turns, mapping.in_rows(body, build.binary("<", part, end)), self.span)
@@ -231,7 +232,7 @@ class _Kernel:
             return rewrite_accesses(scan.body, [target.buffer], lambda _: value)
 
         def summed(total: Access, cell: Access) -> Body:
-            add, keep = Store(total, build.add(total, term), span), Store(cell, total, span)
+            add, keep = Store(total, build.add(total, term), target.span or span), Store(cell, total, span)
             return (add, keep) if scan.is_inclusive else (keep, add)
 
         if self.config.is_across or self.config.threads == 1:

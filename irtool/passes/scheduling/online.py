@@ -18,7 +18,7 @@ from irtool.ir import build
 from irtool.ir.equal import abstracted, same_expr
 from irtool.ir.nodes import Access, Block, Body, Buffer, Call, Const, Expr, For, Let, Reducer, Stmt, Store, Var
 from irtool.ir.traverse import is_larger, map_parts, replace, substitute
-from irtool.ir.types import FLOAT32, FLOAT64
+from irtool.ir.types import FLOAT32, FLOAT64, DType
 from irtool.passes.scheduling.row_programs import RowProgram, RowStage, RowStmt, registers_set, statements_of
 from irtool.passes.statements import emit_let
 from irtool.reduction.composites import VARIANCE, merging_fold, state_types
@@ -74,7 +74,7 @@ class _Merger:
         (target,), (term,) = fold.targets, fold.operands
         match term:
             case Call(op, (Call("-", (x, peak)),)) if op in POWERS and self._is_result("max", x, self._resolved(peak)):
-                made, total = _powers(op, target, x, peak)
+                made, total = _powers(op, fold, x, peak)
             case Call("*", (Call("-", (x, centre)) as gap, again)) if same_expr(gap, again) and self._is_mean(
                 x, centre
             ):
@@ -82,7 +82,7 @@ class _Merger:
                 pivot = build.register(f"{target.buffer.stem}_pivot", x.dtype)
                 self.pivots.append(Store(pivot, self._unless_empty(substitute(x, self.start)), target.span))
                 made, total = _squares(
-                    target, build.sub(x, pivot), build.sub(centre, pivot), build.int_value(self.length)
+                    fold, build.sub(x, pivot), build.sub(centre, pivot), build.int_value(self.length)
                 )
             case _:
                 return None
@@ -131,28 +131,34 @@ def _sum(terms: Iterable[Expr]) -> Expr:
     return reduce(build.add, terms)
 
 
-def _powers(op: str, target: Access, x: Expr, peak: Expr) -> tuple[RowStage, Expr]:
+def _registers(names: Sequence[str], dtypes: Sequence[DType], target: Access) -> tuple[Access, ...]:
+    """Return the fields of a state that stands for a target."""
+    return tuple(Access(cell.buffer, cell.indices, target.span) for cell in map(build.register, names, dtypes))
+
+
+def _powers(op: str, plain: Fold, x: Expr, peak: Expr) -> tuple[RowStage, Expr]:
     """The state's maximum is never below the lowest finite number, so elements of minus infinity add 0 and not NaN."""
-    dtype, stem = x.dtype, target.buffer.stem
+    (target,), dtype = plain.targets, x.dtype
     lowest, (left, right) = build.const(dtype.lowest, dtype), fresh_fields([dtype, dtype])
     is_kept = build.apply(">=", left[0], right[0])
     lower, higher = (build.select(is_kept, a[1], b[1]) for a, b in ((right, left), (left, right)))
     factor = build.apply(op, build.sub(build.const(0, dtype), build.absolute(build.sub(left[0], right[0]))))
     combined = build.apply("max", left[0], right[0]), build.add(higher, build.mul(lower, factor))
-    own, total = (build.register(f"{stem}_{suffix}", dtype) for suffix in ("peak", "scaled"))
+    own, total = _registers([f"{target.buffer.stem}_{suffix}" for suffix in ("peak", "scaled")], [dtype] * 2, target)
 
     def summary(terms: Sequence[Expr], body: list[Stmt]) -> tuple[Expr, ...]:
         top = emit_let("peak", reduce(partial(build.apply, "max"), terms, lowest), body, target.span)
         return top, _sum(build.apply(op, build.sub(term, top)) for term in terms)
 
     fold = Fold((own, total), Reducer(left, right, combined, (lowest, build.const(0, dtype))), (x,), build.TRUE, ())
+    fold = replace(fold, init_spans=plain.init_spans)
     return RowStage(fold=fold, summary=summary), build.mul(total, build.apply(op, build.sub(own, peak)))
 
 
-def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple[RowStage, Expr]:
-    dtypes = state_types(VARIANCE, x.dtype, x.dtype, length)
+def _squares(plain: Fold, x: Expr, centre: Expr, length: int | None) -> tuple[RowStage, Expr]:
+    (target,), dtypes = plain.targets, state_types(VARIANCE, x.dtype, x.dtype, length)
     merging = merging_fold(VARIANCE, target, tuple(build.const(0, each) for each in dtypes))
-    mean, squares, count = cells = tuple(map(build.register, merging.field_names, dtypes))
+    mean, squares, count = cells = _registers(merging.field_names, dtypes, target)
 
     def summary(terms: Sequence[Expr], body: list[Stmt]) -> tuple[Expr, ...]:
         share = build.const(1 / len(terms), x.dtype)  # a power of two
@@ -162,7 +168,8 @@ def _squares(target: Access, x: Expr, centre: Expr, length: int | None) -> tuple
 
     gap = build.sub(mean, centre)
     total = build.add(squares, build.mul(build.cast(count, x.dtype), build.mul(gap, gap)))
-    return RowStage(fold=replace(merging, targets=cells, operands=(x,), finish=()), summary=summary), total
+    fold = replace(merging, targets=cells, operands=(x,), finish=(), init_spans=plain.init_spans)
+    return RowStage(fold=fold, summary=summary), total
 
 
 def as_two_passes(body: Body) -> Body:
