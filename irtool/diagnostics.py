@@ -66,7 +66,8 @@ class Diagnostic(Exception):
     """A fault in the input, or a finding about it.
 
     `times` counts the repeats that were folded into it, and `others` holds what else the same run found. Of several
-    sets of inputs that ran together, `trial` is the one that it showed on.
+    sets of inputs that ran together, `trial` is the one that it showed on. `threads` are those that its labels name,
+    by their numbers in that trial's launch.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class Diagnostic(Exception):
         self.notes: list[str] = []
         self.times = 1
         self.trial = 0
+        self.threads: list[int] = []
         self.others: list[Diagnostic] = []
         self.source: Source | None = None
 

@@ -51,6 +51,7 @@ class Started(NamedTuple):
             flags,
             f"{{}} {verb} it",
             also=[(self.span, f"{points.grid.describe(issuer + points.grid.start)} {starts}")],
+            others=[issuer + points.grid.start],
             help=self.advice,
         )
         findings.add(finding, int(np.count_nonzero(flags)))

@@ -98,6 +98,7 @@ class ProxyFences(Observer):
             flags,
             f"an operation of {{}} {verb} it",
             also=[(self._spans[record & TICK], f"{grid.describe((record >> TICK_BITS) + grid.start)} writes it")],
+            others=[(record >> TICK_BITS) + grid.start],
             help=_EARLY_FENCE if is_early else "no `T.fence_proxy_async()` lies between the two",
             is_warning=is_early,
         )

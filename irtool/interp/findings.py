@@ -1,5 +1,6 @@
 """The faults of one run. The repeats of one are folded into its first report, and counted."""
 
+from collections.abc import Callable
 from typing import Final
 
 from irtool.diagnostics import Diagnostic
@@ -10,6 +11,8 @@ _MAX_REPEATS: Final = 2000  # runs of a statement that are at fault; counting mo
 
 class Findings:
     def __init__(self) -> None:
+        self.listeners: list[Callable[[Diagnostic], None]] = []
+        """Each is shown a fault when it first occurs."""
         self._found: dict[tuple[str, bool, object], Diagnostic] = {}
         self._repeats = 0
 
@@ -24,6 +27,8 @@ class Findings:
                 raise self.errors[0]
             return
         finding.times = times
+        for listener in self.listeners:
+            listener(finding)
         if not finding.is_warning and len(self.errors) == MAX_ERRORS - 1:
             raise finding
         self._found[key] = finding

@@ -58,9 +58,10 @@ class Grid:
         some = f"{len(ids)} of the " * (last - first >= len(ids))
         return f"{some}threads {ends} of block {_spelled(self.place(BLOCK_AXES, first))}"
 
-    def blame(self, finding: Diagnostic, number: int) -> Diagnostic:
-        """Record in a finding the trial of a thread."""
-        finding.trial = number // self.stride(TRIAL)
+    def blame(self, finding: Diagnostic, *numbers: int) -> Diagnostic:
+        """Record in a finding the threads that it names, and their trial."""
+        finding.trial = numbers[0] // self.stride(TRIAL)
+        finding.threads = [number % self.stride(TRIAL) for number in numbers]
         return finding
 
 

@@ -105,6 +105,7 @@ def interpret(
     np.empty(30 << 20, np.uint8)
     run = _Run(program, target, scalars, trials, options)
     findings, last = run.state.findings, None
+    findings.listeners = [observer.on_finding for observer in options.observers]
     try:
         run.reserve(inputs)
         try:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from irtool.diagnostics import Span
+from irtool.diagnostics import Diagnostic, Span
 from irtool.interp.grid import Grid
 from irtool.interp.numerics import Array
 from irtool.interp.points import Action, Points
@@ -87,3 +87,6 @@ class Observer:
 
     def fault(self, cause: Access | Call | None, span: Span | None, points: Points, flags: Array) -> None:
         """An access is out of bounds, a divisor is 0, or with no cause an assertion fails."""
+
+    def on_finding(self, finding: Diagnostic) -> None:
+        """Some check reports a fault for the first time. Only the observers that the caller gave are told."""

@@ -9,7 +9,7 @@ the order of execution, of the shape (n, 1). A subset takes each variable from i
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from math import prod
 from typing import Any, Final, TypeAlias
@@ -180,12 +180,19 @@ class Points:
         return int(array[position[-array.ndim :]])
 
     def fault(
-        self, code: Code, message: str, span: Span | None, flags: Array, label: str = "in {}", **more: Any
+        self,
+        code: Code,
+        message: str,
+        span: Span | None,
+        flags: Array,
+        label: str = "in {}",
+        others: Sequence[int] = (),
+        **more: Any,
     ) -> Diagnostic:
-        """Return a diagnostic whose label names the first thread that is flagged."""
+        """Return a diagnostic whose label names the first thread that is flagged. Further labels name `others`."""
         number = self.at(self.ids, self.first(flags)) + self.grid.start
         finding = Diagnostic(code, message, span, label.format(self.grid.describe(number)), **more)
-        return self.grid.blame(finding, number)
+        return self.grid.blame(finding, number, *others)
 
 
 def _in_grid(grid: Grid, of_host: Mapping[Var, Values], var: Var) -> Values:

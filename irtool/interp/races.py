@@ -141,6 +141,7 @@ class RaceDetector(Observer):
                 early,
                 "{} waits here",
                 also=[(self._spans[other & TICK], f"{self._grid.describe(other >> TICK_BITS)} waits here")],
+                others=[other >> TICK_BITS],
                 help="give each group a number of its own",
             )
             self._findings.add(finding)
@@ -340,7 +341,7 @@ class RaceDetector(Observer):
             elif records[0] & TICK == records[1] & TICK:
                 advice = "both store in one statement, so no barrier can lie between the two"
             finding = Diagnostic("race", message, *second, also=[first], help=advice, is_warning=is_idle)
-            self._findings.add(self._grid.blame(finding, records[1] >> TICK_BITS), times)
+            self._findings.add(self._grid.blame(finding, records[1] >> TICK_BITS, records[0] >> TICK_BITS), times)
 
 
 def agrees_with_last(places: Array, bits: Array) -> Array:
