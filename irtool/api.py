@@ -118,6 +118,12 @@ def whole(module: Module) -> Module:
     raise first
 
 
+def checkable(module: Module) -> Module:
+    """Raise the faults of a module that has nothing to check, unless they are only gaps in irtool."""
+    is_mistaken = not module.functions and any(fault.code != "unsupported" for fault in module.faults.values())
+    return whole(module) if is_mistaken else module
+
+
 def read_source(file: str | PathLike[str] | IO[str]) -> Source:
     if isinstance(file, str | PathLike):
         with open(file, encoding="utf-8") as opened:
@@ -390,12 +396,17 @@ def check(
     function: str | None = None,
     sizes: Sizes | None = None,
     read: Callable[[Path], Source] = read_source,
+    reference: Callable[..., object] | None = None,
+    tensors: bool = False,
 ) -> list[Verdict]:
     """Run every stage against what the source means, and return a verdict on each function.
 
     The stages of a module are what the passes make of it; or, with `against` as its source, the module alone. Those of
     a folder are its numbered dumps, which `read` opens, with `function` and `sizes` as for `load`. The first dump that
     holds a function is its source, unless `against` is.
+
+    The source is also compared with a `reference`, which takes the inputs as arrays or `tensors` and returns the
+    outputs. `rtol` and `atol` are then for that comparison alone.
     """
     from irtool.check.checking import check_histories, check_passes
     from irtool.check.compare import Tolerance
@@ -404,6 +415,13 @@ def check(
     from irtool.check.stages import LOWERED
 
     settings = Settings(inputs, seed, trials, Tolerance(rtol, atol), backend, time_limit, max_work)
+    if tensors and reference is None:
+        raise UsageError("--tensors says what the reference gets: name one with --reference")
+    if reference is not None:
+        from irtool.check.user_reference import UserReference
+
+        own = UserReference(reference, tensors, settings.tolerance, inputs)
+        settings = settings._replace(tolerance=Tolerance(), reference=own)
     machine = parse_target(target) if target else None
     if isinstance(subject, Module) and not against:
         return check_passes(subject, passes, machine, settings)

@@ -10,7 +10,7 @@ from irtool.check.settings import Settings
 from irtool.check.sizes import NoSizes
 from irtool.check.stages import INPUT, Stage, dumped_stages, own_stages
 from irtool.check.verdicts import Verdict
-from irtool.diagnostics import Diagnostic, located_in
+from irtool.diagnostics import Diagnostic, UsageError, located_in
 from irtool.ir.nodes import Function, Module, Var
 from irtool.passes.registry import parse_passes
 from irtool.progress import part
@@ -33,7 +33,7 @@ def check_passes(module: Module, passes: str | None, target: Target | None, sett
 
     checks = [(each.name, partial(check, each)) for each in module.functions]
     faulty = [unread(name, Stage(INPUT, fault, module.source)) for name, fault in module.faults.items()]
-    return _in_turn(checks) + faulty
+    return _in_turn(checks, faulty, settings)
 
 
 def check_histories(histories: Sequence[History], target: Target | None, settings: Settings) -> list[Verdict]:
@@ -49,11 +49,16 @@ def check_histories(histories: Sequence[History], target: Target | None, setting
             machine = find_backend(settings.backend).choose_target(last, target)
         return judge(function, source, lambda _: stages, machine, settings, is_foreign=True)
 
-    return _in_turn([(each.name, partial(check, each)) for each in histories])
+    return _in_turn([(each.name, partial(check, each)) for each in histories], [], settings)
 
 
-def _in_turn(checks: Sequence[tuple[str, Callable[[], Verdict]]]) -> list[Verdict]:
+def _in_turn(
+    checks: Sequence[tuple[str, Callable[[], Verdict]]], faulty: list[Verdict], settings: Settings
+) -> list[Verdict]:
     """One function's fault does not stop the others."""
+    names = [name for name, _ in checks] + [each.function for each in faulty]
+    if settings.reference and len(names) > 1:
+        raise UsageError(f"a reference is for one function: choose it with --function, from {', '.join(names[:8])}")
     verdicts = []
     for at, (name, check) in enumerate(checks):
         with part(at, len(checks)):
@@ -68,4 +73,6 @@ def _in_turn(checks: Sequence[tuple[str, Callable[[], Verdict]]]) -> list[Verdic
                     raise
                 lack = Diagnostic("unsupported", str(error), None, help=f"check it alone, with --function {name}")
                 verdicts.append(unread(name, Stage(INPUT, lack, None)))
-    return verdicts
+    if settings.reference and verdicts:
+        settings.reference.report(verdicts[0])
+    return verdicts + faulty

@@ -150,12 +150,16 @@ class _Run:
         verdict.trials += len(experiment.patterns)
         self.deferred.clear()
         self._stages(questions)
+        reference, may_race = self.settings.reference, verdict.error and verdict.error.code == "race"
+        has_values = not (verdict.bad == 0 or may_race or experiment.rejection)
+        if reference and has_values and (finding := reference.compare(experiment)):
+            self._conclude(0, finding, experiment)
         if verdict.error or experiment.rejection:
             return False
         self._note_warp_barriers(experiment)
         verdict.warn(verdict.rows[0], experiment.warnings() + questions.unordered(has_agreed=True))
         verdict.leave_open(verdict.rows[0], questions.unordered(has_agreed=False))
-        return self.gaps.add(questions)
+        return self.gaps.add(questions) or bool(reference and reference.is_open(experiment))
 
     def _note_warp_barriers(self, experiment: Experiment) -> None:
         """Say so if TVM's last stage needs a warp barrier, for which its code generator emits nothing."""

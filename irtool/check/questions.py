@@ -65,7 +65,7 @@ class Questions:
             warnings, is_strict = warnings + first.warnings, first.is_deferred
             if first.finding:
                 return first._replace(warnings=warnings)
-        allowance = self._rounding(is_strict, frozenset(got))
+        allowance = self.rounding(frozenset(got), is_strict)
         if stage is self.experiment.source and not self.tolerance:
             allowance.widen(errors, list(range(len(self.experiment.patterns))))
         if finding := self._judge(stage, got, errors, allowance, states_tolerance=True):
@@ -126,7 +126,7 @@ class Questions:
         self._note_excused(errors, allowance)
         return Answer(summary(errors, allowance.allowed), finding, warnings)
 
-    def _rounding(self, is_strict: bool, params: frozenset[Buffer]) -> Allowance:
+    def rounding(self, params: frozenset[Buffer], is_strict: bool = False) -> Allowance:
         """Return the allowance for the second question. If it `is_strict`, it must stand in for the first as well."""
         experiment, tolerance = self.experiment, self.tolerance
 

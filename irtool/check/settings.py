@@ -1,11 +1,14 @@
 """The options of a check."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from irtool.check.compare import Tolerance
 from irtool.interp.numerics import Array
 from irtool.runtime.backends import MAX_WORK, TIME_LIMIT
+
+if TYPE_CHECKING:
+    from irtool.check.user_reference import UserReference
 
 
 class Settings(NamedTuple):
@@ -18,3 +21,4 @@ class Settings(NamedTuple):
     backend: str = "sim"
     time_limit: float = TIME_LIMIT
     max_work: int = MAX_WORK
+    reference: "UserReference | None" = None

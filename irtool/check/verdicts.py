@@ -26,7 +26,8 @@ class Row:
 
 @dataclass
 class Verdict:
-    """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on.
+    """`error` is the finding in the first bad row, `bad`. `inputs` are those that it showed on, and
+    `expected` is what the user's reference gave for them, if the source differs from that.
 
     `gaps` are what could not be judged, each with what would settle it. `unreached` are the source's lines at which a
     side of a branch on data starts that no trial took.
@@ -41,6 +42,7 @@ class Verdict:
     bad: int | None = None
     error: Diagnostic | None = None
     inputs: dict[str, Array] | None = None
+    expected: dict[str, Array] | None = None
     gaps: list[Diagnostic] = field(default_factory=list)
     unreached: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)

@@ -35,6 +35,18 @@ def _load_passes(context: click.Context, _: click.Parameter, paths: tuple[Path, 
         load_passes(path)
 
 
+def _load_reference(context: click.Context, _: click.Parameter, text: str | None) -> Callable[..., object] | None:
+    if text is None or context.resilient_parsing:
+        return None
+    from irtool.passes.plugins import load_reference
+
+    file, _colon, name = text.rpartition(":")
+    if not (file and name.isidentifier()):
+        raise api.UsageError(f"--reference takes FILE.py:NAME, not `{text}`")
+    context.ensure_object(Console).protect(Path(file))
+    return load_reference(Path(file), name)
+
+
 def _set_format(context: click.Context, _: click.Parameter, value: str) -> None:
     context.ensure_object(Console).format = value
 
@@ -111,6 +123,39 @@ def passes(command: _Command) -> _Command:
     text = "The passes, as 'a,b{key=value},c', 'default' or 'none'."
     option = click.option("-p", "--passes", metavar="LIST", shell_complete=completion.pass_list, help=text)
     return option(load_passes(command))
+
+
+def judging(command: _Command) -> _Command:
+    """Add the options that say what a check compares, and on which inputs."""
+    tolerance = click.FloatRange(0)
+    for option in reversed(
+        (
+            click.option(
+                "--against", metavar="SOURCE", help="Take FILE as another compiler's output, and this as its source."
+            ),
+            click.option(
+                "--reference",
+                metavar="FILE.py:NAME",
+                callback=_load_reference,
+                help="Run a Python file, and compare the outputs with those of its function NAME.",
+            ),
+            click.option("--tensors", is_flag=True, help="Give the reference PyTorch's tensors, not NumPy's arrays."),
+            backend,
+            inputs,
+            seed,
+            click.option(
+                "--trials", type=click.IntRange(1, 1 << 16), metavar="N", help="How many sets of inputs to draw."
+            ),
+            click.option(
+                "--rtol", type=tolerance, metavar="X", help="A relative tolerance, in place of the derived one."
+            ),
+            click.option("--atol", type=tolerance, metavar="X", help="An absolute tolerance, likewise."),
+            time_limit,
+            max_work,
+        )
+    ):
+        command = option(command)
+    return command
 
 
 def output_format(*formats: str) -> Callable[[_Command], _Command]:

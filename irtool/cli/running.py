@@ -121,17 +121,7 @@ def bench(
 @options.source
 @options.passes
 @options.target
-@click.option("--against", metavar="SOURCE", help="Take FILE as another compiler's output, and this as its source.")
-@options.backend
-@options.inputs
-@options.seed
-@click.option("--trials", type=click.IntRange(1, 1 << 16), metavar="N", help="How many sets of inputs to draw.")
-@click.option(
-    "--rtol", type=click.FloatRange(0), metavar="X", help="A relative tolerance, in place of the derived one."
-)
-@click.option("--atol", type=click.FloatRange(0), metavar="X", help="An absolute tolerance, likewise.")
-@options.time_limit
-@options.max_work
+@options.judging
 @click.option("--allow-inconclusive", is_flag=True, help="Exit with 0, and not 4, if something could not be judged.")
 @click.option("--save", type=options.PATH, metavar="OUT.npz", help="Store the inputs that a finding showed on.")
 @options.html
@@ -161,8 +151,7 @@ def check(
 
     def read(name: str, is_foreign: bool = False) -> api.Module:
         module = options.read(console, name, function, sizes, is_foreign=is_foreign)
-        is_mistaken = not module.functions and any(fault.code != "unsupported" for fault in module.faults.values())
-        return api.whole(module) if is_mistaken and not is_foreign else module
+        return module if is_foreign else api.checkable(module)
 
     source = read(against) if against else None
     subject = file if Path(file).is_dir() else read(file, is_foreign=bool(against))
