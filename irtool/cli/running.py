@@ -175,7 +175,8 @@ def check(
     if html:
         from irtool.views.html_report import check_page
 
-        console.write(check_page(file, verdicts).encode(), html)
+        is_foreign = bool(against) or subject is file
+        console.write(check_page(file, verdicts, is_foreign, settings["max_work"]).encode(), html)
     return status
 
 

@@ -7,13 +7,17 @@ from irtool.diagnostics import Diagnostic
 
 def records(finding: Diagnostic) -> list[dict[str, Any]]:
     """Return a diagnostic, and the others that came with it. The first of the labels is the main place."""
+    return [record(finding), *(each for other in finding.others for each in records(other))]
+
+
+def record(finding: Diagnostic) -> dict[str, Any]:
     labels = []
     for (start, end), text in finding.labels if (source := finding.source) else ():
         assert source
         (line, column, _), (end_line, end_column, _) = source.locate(start), source.locate(end)
         place = {"line": line, "column": column, "end_line": end_line, "end_column": end_column}
         labels.append({"file": source.name, **place, "text": text})
-    own = {
+    return {
         "severity": "warning" if finding.is_warning else "error",
         "code": finding.code,
         "message": finding.message,
@@ -22,7 +26,6 @@ def records(finding: Diagnostic) -> list[dict[str, Any]]:
         "notes": finding.notes,
         "help": finding.help,
     }
-    return [own, *(record for other in finding.others for record in records(other))]
 
 
 def _escaped(text: object, special: str = "") -> str:
@@ -31,14 +34,14 @@ def _escaped(text: object, special: str = "") -> str:
 
 def annotations(finding: Diagnostic) -> str:
     lines = []
-    for record in records(finding):
-        labels = record["labels"]
+    for each in records(finding):
+        labels = each["labels"]
         fields = {"file": finding.source.name} if finding.source else {}
         if labels:
             fields = {"file": labels[0]["file"], "line": labels[0]["line"], "col": labels[0]["column"]}
-        fields["title"] = f"irtool: {record['code']}"
+        fields["title"] = f"irtool: {each['code']}"
         details = [f"line {label['line']}: {label['text']}" for label in labels if label["text"]]
-        text = "\n".join(filter(None, [record["message"], *details, *record["notes"], record["help"]]))
+        text = "\n".join(filter(None, [each["message"], *details, *each["notes"], each["help"]]))
         properties = ",".join(f"{key}={_escaped(value, ':,')}" for key, value in fields.items())
-        lines.append(f"::{record['severity']} {properties}::{_escaped(text)}\n")
+        lines.append(f"::{each['severity']} {properties}::{_escaped(text)}\n")
     return "".join(lines)

@@ -50,16 +50,9 @@ def _diff(verdict: Verdict, style: DiffStyle) -> Styled:
     return pass_diff(stage.name, function_lines(before), function_lines(stage.function), style)
 
 
-def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
-    rows, is_long = verdict.rows, len(verdict.rows) > _MAX_ROWS
-    runs = groupby(
-        rows, lambda row: row.status if is_long and row.status in ("no change", "skipped", "not run") else id(row)
-    )
-    cells = [_cells(list(run)) for _, run in runs]
-    header = ["stage", "result", "races", "largest error", "of tolerance"]
-    styles = [_STYLES.get(status, "dim") for _, status, *_ in cells]
-    pieces = [(f"{printable(verdict.function)}\n", "bold")] * is_titled + table(header, cells, 3, styles)
-
+def conclusions(verdict: Verdict) -> list[str]:
+    """Return what was left out, and last the verdict, as sentences."""
+    rows = verdict.rows
     lines = []
     for is_skipped, (first, *rest) in groupby(rows, lambda row: row.status == "skipped"):
         more = f" and {count(len(rest), 'stage')} after it" * bool(rest)
@@ -80,7 +73,19 @@ def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
         lines.append(f"Inconclusive: nothing was found in {trials}, but not everything was judged.")
     else:
         lines.append(f"The first bad stage is {rows[verdict.bad].stage.name}.")
-    pieces.append(("\n" + "".join(f"{printable(line)}\n" for line in lines), ""))
+    return lines
+
+
+def verdict_text(verdict: Verdict, is_titled: bool, style: DiffStyle) -> Styled:
+    rows, is_long = verdict.rows, len(verdict.rows) > _MAX_ROWS
+    runs = groupby(
+        rows, lambda row: row.status if is_long and row.status in ("no change", "skipped", "not run") else id(row)
+    )
+    cells = [_cells(list(run)) for _, run in runs]
+    header = ["stage", "result", "races", "largest error", "of tolerance"]
+    styles = [_STYLES.get(status, "dim") for _, status, *_ in cells]
+    pieces = [(f"{printable(verdict.function)}\n", "bold")] * is_titled + table(header, cells, 3, styles)
+    pieces.append(("\n" + "".join(f"{printable(line)}\n" for line in conclusions(verdict)), ""))
     return [*pieces, ("\n", ""), *diff, ("\n", "")] if (diff := _diff(verdict, style)) else pieces
 
 
