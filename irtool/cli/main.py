@@ -1,27 +1,47 @@
 """The entry point: runs a command, and turns whatever goes wrong into a message and an exit status."""
 
+# Ctrl-C gives a traceback until `main` runs, so these are only modules that are built into Python or loaded with it.
+import _signal  # type: ignore[import-not-found]
 import gc
 import os
 import sys
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from types import FrameType
+
     from irtool.cli.console import Console
+
+_INTERRUPTED = 130  # as a shell reports Ctrl-C; click's own 1 would read as a finding
+
+
+def _interrupt(number: int, frame: "FrameType | None") -> None:
+    """Raise `KeyboardInterrupt` only in a command's own code. An import may turn it into another error, or print it."""
+    while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+        if frame.f_code is execute.__code__:
+            raise KeyboardInterrupt
+        frame = frame.f_back
+    os._exit(_INTERRUPTED)
 
 
 def main() -> None:
+    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:  # a job in the background ignores it
+        _signal.signal(_signal.SIGINT, _interrupt)
     # Imports and IR make many objects and little garbage; looking for it at the default pace is wasted time.
     gc.set_threshold(1_000_000, 50, 50)
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # closed by the shell
             setattr(sys, name, open(os.devnull, mode, encoding="utf-8"))  # noqa: SIM115
-    status = execute(sys.argv[1:])
+    try:
+        status = execute(sys.argv[1:])
+    except KeyboardInterrupt:
+        status = _INTERRUPTED
     gc.freeze()
     sys.exit(status)
 
 
-def execute(arguments: Sequence[str]) -> int:
+def execute(arguments: "Sequence[str]") -> int:
     import click
 
     from irtool.cli.commands import irtool
@@ -34,7 +54,7 @@ def execute(arguments: Sequence[str]) -> int:
     except click.ClickException as error:
         error.show()
     except click.Abort:
-        return 130  # as a shell reports Ctrl-C; click's own 1 would read as a finding
+        return _INTERRUPTED
     except Diagnostic as error:
         from irtool.views.records import records
 

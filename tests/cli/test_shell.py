@@ -180,3 +180,27 @@ def test_damaged_tables_are_made_again(before):
     tables.write_bytes(half := tables.read_bytes()[:5000])
     assert process("fmt double.tir").stdout == text != b""
     assert len(tables.read_bytes()) > len(half)
+
+
+INTERRUPTS_AN_IMPORT = """
+import os, runpy, signal, sys
+
+class Interrupter:
+    def find_spec(self, name, *rest):
+        try:
+            if name == wanted:
+                os.kill(os.getpid(), signal.SIGINT)
+        except KeyboardInterrupt:
+            raise ImportError(name) from None  # as a C extension may
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.modules.pop(wanted := sys.argv.pop(1), None)
+sys.meta_path.insert(0, Interrupter())
+runpy.run_module("irtool", run_name="__main__")
+"""
+
+
+@pytest.mark.parametrize("module", ["typing", "click", "irtool.api", "numpy"])
+def test_ctrl_c_during_an_import_ends_quietly(module):
+    done = subprocess.run([sys.executable, "-c", INTERRUPTS_AN_IMPORT, module, "run", ROW_SUM], capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (130, b"", b"")
