@@ -105,6 +105,7 @@ function drawDiff(wanted) {
   const later = runs.length - first - WINDOW;
   const highest = SIDES.flatMap((side) => stageAt(state[side]).origins).reduce((a, b) => Math.max(a, b), 0);
   code.style.setProperty("--digits", String(highest).length);
+  code.classList.toggle("one-stage", state.left === state.right);
   code.classList.toggle("two-languages", !isOneLanguage());
   code.replaceChildren(
     columnHeads(),
