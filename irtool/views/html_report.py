@@ -68,6 +68,7 @@ def _checked(verdict: Verdict, is_foreign: bool, max_work: int) -> FunctionView:
 
 def _checked_stages(verdict: Verdict, max_work: int) -> Iterator[StageView]:
     from irtool.check.replays import race_timelines
+    from irtool.check.user_reference import REFERENCE
 
     timelines, lines_of = race_timelines(verdict, max_work), cache(function_lines)
     for at, row in enumerate(verdict.rows):
@@ -78,7 +79,7 @@ def _checked_stages(verdict: Verdict, max_work: int) -> Iterator[StageView]:
             for each in (first, *first.others)
         ]
         shown = StageView(stage.name, None, stage.source)
-        if isinstance(stage.function, Function):
+        if isinstance(stage.function, Function) and (at or stage.name != REFERENCE):  # that one is Python
             emitted = _emitted([stage.function], verdict.target, stage.source) if stage.is_compiled else None
             shown = emitted or shown._replace(lines=lines_of(stage.function))
         note = row.reason or (f"largest error {row.errors.largest:.2g}" if row.errors else "")

@@ -326,6 +326,13 @@ def test_a_skipped_dump_is_not_shown_as_the_one_before(show):
     assert sides(page) == ["0_pass", "2_pass"]
 
 
+def test_a_reference_is_not_shown_as_the_kernel(show):
+    page = show("check", written(COPY), "--reference", written("def twice(A):\n    return 2 * A", "ref.py") + ":twice")
+    assert sides(page) == ["input", "input"] and "the reference gives" in page.inner_text(".finding b")
+    page.keyboard.press("ArrowLeft")
+    assert texts(page, "#code") == ["irtool has no IR for reference."]
+
+
 @pytest.mark.parametrize("width", [940, 400])
 def test_verdicts_can_be_read_in_a_narrow_window(show, width):
     page = show("check", MISCOMPILE, size={"width": width, "height": 800})

@@ -32,7 +32,11 @@ function cells(row, side) {
   const text = textOf(at, line);
   const isPaired = isOneLanguage() && ["changed", "renamed"].includes(row.kind);
   const parts = [...(isPaired ? changedParts(text, textOf(facing, row.lines[1 - side])) : []), ...hitsIn(text)];
-  const cell = make("div", { className: `${name} line` }, make("code", {}, ...highlighted(text, stage.language, parts)));
+  const cell = make(
+    "div",
+    { className: `${name} line` },
+    make("code", {}, ...highlighted(text, stage.language, parts)),
+  );
   cell.dataset.line = line;
   cell.style.setProperty("--depth", stage.depths[line]);
   cell.classList.toggle(side ? "new" : "old", isOneLanguage() && isEdit(row));
@@ -41,7 +45,7 @@ function cells(row, side) {
   cell.classList.toggle("selected", isSelected([at, line]));
   cell.onclick = () => String(getSelection()) || update({ selected: { stage: at, line } });
   for (const [label, severity] of side || at !== facing ? labelsAt([at, line]) : []) {
-    cell.append(make("span", { className: `label ${severity}` }, `▲ ${label}`));
+    cell.append(make("span", { className: `label ${severity}` }, `▲ ${label.replaceAll("`", "")}`));
   }
   const origin = stage.clauses.has(line) ? 0 : stage.origins[line];
   const number = make("div", { className: `${name} number` }, String(origin || ""));
@@ -80,12 +84,19 @@ const foldRow = (text, onclick) => make("div", { className: "fold", onclick }, `
 
 function drawnRun([start, end]) {
   if (end === start + 1) {
-    const row = make("div", { className: `row ${rows[start].kind}-row` }, ...cells(rows[start], 0), ...cells(rows[start], 1));
+    const row = make(
+      "div",
+      { className: `row ${rows[start].kind}-row` },
+      ...cells(rows[start], 0),
+      ...cells(rows[start], 1),
+    );
     row.dataset.row = start;
     return row;
   }
   const kinds = rows.slice(start, end).map(({ kind }) => (kind === "same" ? "the same" : kind));
-  return foldRow(tally(kinds), () => update({ openRows: new Set([...state.openRows, ...kinds.map((_, at) => start + at)]) }));
+  return foldRow(tally(kinds), () =>
+    update({ openRows: new Set([...state.openRows, ...kinds.map((_, at) => start + at)]) }),
+  );
 }
 
 function turnRows(way) {
@@ -100,7 +111,8 @@ function drawDiff(wanted) {
   if (unread) return code.replaceChildren(make("p", { className: "notice" }, `irtool has no IR for ${unread.name}.`));
   const runs = runsOfRows();
   const chosen = runs.findIndex(([start, end]) => start <= wanted && wanted < end);
-  if (chosen >= 0 && (chosen < state.firstRow || chosen >= state.firstRow + WINDOW)) state.firstRow = chosen - WINDOW / 2;
+  if (chosen >= 0 && (chosen < state.firstRow || chosen >= state.firstRow + WINDOW))
+    state.firstRow = chosen - WINDOW / 2;
   const first = (state.firstRow = Math.max(0, Math.min(state.firstRow, runs.length - WINDOW)));
   const later = runs.length - first - WINDOW;
   const highest = SIDES.flatMap((side) => stageAt(state[side]).origins).reduce((a, b) => Math.max(a, b), 0);
@@ -141,12 +153,16 @@ function confineSelection(event) {
 // Several lines are copied whole, with their indentation and with those that are folded between them.
 function copyLines(event) {
   const { side } = byId("code").dataset;
-  const lines = [...byId("code").querySelectorAll(`.line.${side}`)].filter((cell) => getSelection().containsNode(cell.firstChild, true));
+  const lines = [...byId("code").querySelectorAll(`.line.${side}`)].filter((cell) =>
+    getSelection().containsNode(cell.firstChild, true),
+  );
   if (lines.length < 2) return;
   const { texts, depths } = stageAt(state[side]);
   const [first, last] = [lines[0], lines.at(-1)].map((cell) => Number(cell.dataset.line));
   const indent = stageAt(state[side]).language === "tir" ? "    " : "  ";
-  const copied = texts.slice(first, last + 1).map((text, at) => `${indent.repeat(depths[first + at])}${data.texts[text]}\n`);
+  const copied = texts
+    .slice(first, last + 1)
+    .map((text, at) => `${indent.repeat(depths[first + at])}${data.texts[text]}\n`);
   event.clipboardData.setData("text/plain", copied.join(""));
   event.preventDefault();
 }

@@ -5,29 +5,43 @@ const prose = (text) => text.split("`").map((part, at) => (at % 2 ? make("code",
 
 function selectMark(finding, marks) {
   const selected = marks.length ? { stage: finding.stage, line: marks[0] } : null;
-  return () => String(getSelection()) || show(finding.stage, { finding: current().findings.indexOf(finding), selected });
+  return () =>
+    String(getSelection()) || show(finding.stage, { finding: current().findings.indexOf(finding), selected });
 }
 
 function excerpt(finding, label) {
   const whole = lineOfFile(finding.file, label.line);
   const text = whole.trimStart();
   const margin = whole.length - text.length + 1;
-  const part = [Math.max(0, label.column - margin), label.end_line > label.line ? text.length : label.end_column - margin, "span"];
+  const part = [
+    Math.max(0, label.column - margin),
+    label.end_line > label.line ? text.length : label.end_column - margin,
+    "span",
+  ];
   return make(
     "div",
     { className: "excerpt", onclick: selectMark(finding, label.marks) },
     make("span", { className: "number" }, String(label.line)),
     make("code", {}, ...highlighted(text, "tir", [part])),
-    make("span", { className: finding.severity }, label.text),
+    make("span", { className: finding.severity }, ...prose(label.text)),
   );
 }
 
 function stepBox(finding, step, lanes) {
   const { names } = finding.timeline;
-  const text = names.reduce((left, [, name]) => (left.startsWith(`${name} `) ? left.slice(name.length + 1) : left), step.text);
+  const text = names.reduce(
+    (left, [, name]) => (left.startsWith(`${name} `) ? left.slice(name.length + 1) : left),
+    step.text,
+  );
   const iteration = Object.entries(step.iteration).map(([name, value]) => `${name} = ${value}`);
   const place = make("small", {}, `(${[`line ${step.line || "unknown"}`, ...iteration].join(", ")})`);
-  const box = make("div", { className: `step ${step.kind}`, onclick: selectMark(finding, step.marks) }, ...prose(text), " ", place);
+  const box = make(
+    "div",
+    { className: `step ${step.kind}`, onclick: selectMark(finding, step.marks) },
+    ...prose(text),
+    " ",
+    place,
+  );
   box.style.gridColumn = step.threads.length > 1 ? "1 / -1" : lanes.indexOf(step.threads[0]) + 1;
   return box;
 }
@@ -52,12 +66,17 @@ function timeline(finding) {
 function findingDetails(finding) {
   const { labels, times, notes, help } = finding;
   const place = labels.slice(0, 1).map(({ line, column }) => `${data.files[finding.file].name}:${line}:${column}`);
-  const remarks = [...(times > 1 ? [`this happens ${count(times, "time")}`] : []), ...notes].map((note) => `note: ${note}`);
+  const remarks = [...(times > 1 ? [`this happens ${count(times, "time")}`] : []), ...notes].map(
+    (note) => `note: ${note}`,
+  );
   const text = make(
     "div",
     { className: "text" },
     ...place.map((each) => make("p", { className: "place" }, each)),
-    ...[...labels].reverse().sort((a, b) => a.line - b.line).map((label) => excerpt(finding, label)),
+    ...[...labels]
+      .reverse()
+      .sort((a, b) => a.line - b.line)
+      .map((label) => excerpt(finding, label)),
     ...[...remarks, ...(help ? [`help: ${help}`] : [])].map((each) => make("p", {}, ...prose(each))),
   );
   return make("div", { className: "details" }, text, ...(finding.timeline ? [timeline(finding)] : []));
@@ -68,7 +87,12 @@ function findingCard(finding, at) {
   const isOpen = at === state.finding;
   const onclick = () => (isOpen ? update({ finding: null }) : show(stage, { finding: at, selected: null }));
   const title = make("b", {}, `${isGap ? "not judged" : severity}[${code}]: `, ...prose(message));
-  const head = make("button", { onclick, ariaExpanded: String(isOpen) }, title, make("small", {}, ` in ${stageAt(stage).name}`));
+  const head = make(
+    "button",
+    { onclick, ariaExpanded: String(isOpen) },
+    title,
+    make("small", {}, ` in ${stageAt(stage).name}`),
+  );
   return make("article", { className: `finding ${severity}` }, head, ...(isOpen ? [findingDetails(finding)] : []));
 }
 

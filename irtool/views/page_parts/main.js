@@ -9,7 +9,10 @@ function statusParts() {
   const lost = trail.findIndex((lines, at) => at > stage && !lines.size);
   const end = lost < 0 ? "" : `Its trail ends at ${stageAt(lost).name}. `;
   if (!origins[line]) return [`${end}This line comes from no one line of the input.`];
-  return [`${end}From ${data.files[file].name}:${origins[line]}  `, make("code", {}, lineOfFile(file, origins[line]).trim())];
+  return [
+    `${end}From ${data.files[file].name}:${origins[line]}  `,
+    make("code", {}, lineOfFile(file, origins[line]).trim()),
+  ];
 }
 
 function drawControls() {
@@ -138,7 +141,8 @@ function onChoice(id, action) {
 function start() {
   const { functions } = data;
   byId("function").append(...functions.map(({ name, verdict }, at) => new Option(`${name}: ${verdict}`, at)));
-  byId("verdicts").textContent = `${count(functions.length, "function")}: ${tally(functions.map(({ verdict }) => verdict))}`;
+  byId("verdicts").textContent =
+    `${count(functions.length, "function")}: ${tally(functions.map(({ verdict }) => verdict))}`;
   byId("function").hidden = byId("verdicts").hidden = functions.length < 2;
   onChoice("function", (number) => enter(functionView(number)));
   onChoice("left", (left) => compare(left, state.right));

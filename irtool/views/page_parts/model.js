@@ -97,7 +97,9 @@ function trailOf({ stage, line }) {
     if (at === stage) return [line];
     const pairs = stages[Math.max(at, from)].links;
     const [near, far] = at > from ? [0, 1] : [1, 0];
-    const found = pairs ? pairs.filter((pair) => trail[from].has(pair[near])).map((pair) => pair[far]) : [...trail[from]];
+    const found = pairs
+      ? pairs.filter((pair) => trail[from].has(pair[near])).map((pair) => pair[far])
+      : [...trail[from]];
     return [...found, ...linesFrom(stages[at], new Set(found.map((each) => stages[at].origins[each])))];
   }
 

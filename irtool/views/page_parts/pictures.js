@@ -35,12 +35,17 @@ function pointAt(picture, grid, event) {
 function drawnPicture(picture) {
   const { title, caption, axes, rows: names, columns, mark } = picture;
   const [width, period] = mark ? [27, 4] : columns > NARROW_ABOVE ? [6, 16] : [13, 4];
-  const ticks = Array.from({ length: columns }, (_, at) => make("span", { className: "tick" }, at % period ? "" : String(at)));
+  const ticks = Array.from({ length: columns }, (_, at) =>
+    make("span", { className: "tick" }, at % period ? "" : String(at)),
+  );
   const corner = make("span", { className: "axes" }, `${axes[0] && `${axes[0]} ↓ `}${axes[1] && `${axes[1]} →`}`);
   const grid = make("div", { className: "grid" }, corner, ...ticks);
   grid.style.gridTemplateColumns = `auto repeat(${columns}, ${width}px)`;
   names.forEach((name, row) => {
-    grid.append(make("span", { className: "row-name" }, name), ...ticks.map((_, at) => gridCell(picture, row * columns + at)));
+    grid.append(
+      make("span", { className: "row-name" }, name),
+      ...ticks.map((_, at) => gridCell(picture, row * columns + at)),
+    );
   });
   grid.onpointerover = grid.onpointerleave = (event) => pointAt(picture, grid, event);
   return make("figure", {}, make("h2", {}, title), make("p", {}, caption), make("div", { className: "wide" }, grid));

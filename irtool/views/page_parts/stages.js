@@ -8,7 +8,10 @@ function drawVerdict() {
   const { verdict, conclusions } = current();
   const badge = make("b", { className: resultClass(verdict) }, verdict);
   const [last, ...others] = [...conclusions].reverse();
-  byId("verdict").replaceChildren(...(verdict ? [make("p", {}, badge, " ", last)] : []), ...others.map((text) => make("p", {}, text)));
+  byId("verdict").replaceChildren(
+    ...(verdict ? [make("p", {}, badge, " ", last)] : []),
+    ...others.map((text) => make("p", {}, text)),
+  );
 }
 
 function stageRow(figures, result, properties) {
@@ -35,7 +38,11 @@ function singleStage(at) {
 function foldedStages(run) {
   const title = run.map((at) => stageAt(at).name).join("\n");
   const onclick = () => update({ openStages: new Set([...state.openStages, ...run]) });
-  return stageRow([`⋯ ${run.length} unchanged stages`, "", ""], stageAt(run[0]).result, { className: "fold", title, onclick });
+  return stageRow([`⋯ ${run.length} unchanged stages`, "", ""], stageAt(run[0]).result, {
+    className: "fold",
+    title,
+    onclick,
+  });
 }
 
 // Returns the stages in runs. Those that are idle, and have one result, share a run.
@@ -51,5 +58,8 @@ function runsOfStages() {
 
 function drawStages() {
   const head = stageRow(["stage", "lines", "ms"], "check", { className: "head" });
-  byId("stages").replaceChildren(head, ...runsOfStages().map((run) => (run.length > 1 ? foldedStages(run) : singleStage(run[0]))));
+  byId("stages").replaceChildren(
+    head,
+    ...runsOfStages().map((run) => (run.length > 1 ? foldedStages(run) : singleStage(run[0]))),
+  );
 }
