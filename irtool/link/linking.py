@@ -9,6 +9,7 @@ from irtool.ir.traverse import Substitution, body_uses, replace, rewrite, substi
 from irtool.ir.types import HANDLE
 from irtool.ir.verify import Verifier
 from irtool.link import packed
+from irtool.link.allocated_outputs import with_outputs_as_arguments
 from irtool.link.calls import Invocation
 from irtool.link.definitions import Definition, Program
 from irtool.link.pointers import Parameter
@@ -23,6 +24,7 @@ def link(entry: Definition, find: Callable[[str], Definition | None], home: Sour
     function, program = entry.function, Program(find, home or entry.source)
     run, params, attrs = Invocation(program, entry), list(function.params), dict(function.attrs)
     if packed.is_packed(function):
+        function = with_outputs_as_arguments(function)
         params, program.sizes, handles = packed.unpacked(function)
         run.values.update(handles.items())
         attrs = {key: value for key, value in attrs.items() if key not in _OF_THE_CONVENTION}
