@@ -3,7 +3,7 @@ BIN := .venv/bin
 GPU_PYTHON := .venv-gpu/bin/python
 GPU_TESTS := $(GPU_PYTHON) -m pytest -m gpu --require-gpu --numprocesses=auto --maxprocesses=6
 
-.PHONY: demo test test-runner lint bench bench-counts bench-tiles picture gpu-smoke gpu-test gpu-bench wheels wheels-all clean
+.PHONY: demo test test-runner test-compilers lint bench bench-counts bench-tiles picture gpu-smoke gpu-test gpu-bench wheels wheels-all clean
 
 demo: .venv/with-irtool
 	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
@@ -17,6 +17,11 @@ test: .venv/with-dev
 test-runner: .venv/with-nvrtc
 	$(BIN)/python -m pip show --quiet pycuda 2>/dev/null || { \
 		scripts/pycuda-wheel.sh $(BIN)/python build/pycuda && $(BIN)/python -m pip install --quiet build/pycuda/*.whl; }
+
+# irtool.testing and `shrink --test` against the real compilers. TileLang brings PyTorch, and a TVM of its own.
+test-compilers: .venv-tvm/ready .venv-tilelang/ready
+	.venv-tvm/bin/python -m pytest tests/compilers/test_tvm.py
+	.venv-tilelang/bin/python -m pytest tests/compilers/test_tilelang.py
 
 lint: .venv/with-dev
 	$(BIN)/ruff check
@@ -80,4 +85,12 @@ $(BIN)/python:
 
 .venv-gpu/ready: pyproject.toml
 	$(PYTHON) scripts/gpu_venv.py .venv-gpu
+	touch $@
+
+.venv-tvm/ready: COMPILER := apache-tvm>=0.27,<0.28
+.venv-tilelang/ready: COMPILER := tilelang==0.1.16
+.venv-tvm/ready .venv-tilelang/ready: .venv-%/ready: pyproject.toml
+	$(PYTHON) -m venv .venv-$*
+	.venv-$*/bin/python -m pip install --quiet --editable '.[test]' '$(COMPILER)'
+	.venv-$*/bin/python -c 'import $*'
 	touch $@

@@ -410,7 +410,7 @@ def check(
     """
     from irtool.check.checking import check_histories, check_passes
     from irtool.check.compare import Tolerance
-    from irtool.check.dumps import Histories, read_dumps, version_in
+    from irtool.check.dumps import Histories, NoFunction, read_dumps, version_in
     from irtool.check.settings import Settings
     from irtool.check.stages import LOWERED
 
@@ -438,7 +438,7 @@ def check(
     else:
         found = histories.follow(read_dumps(Path(subject), lambda path: Script(read(path), Definitions(sizes or {}))))
     if not found:
-        raise UsageError(f"no dump holds {f'a function `{function}`' if function else 'a TIR function'}")
+        raise NoFunction(f"no dump holds {f'a function `{function}`' if function else 'a TIR function'}")
     verdicts = check_histories(found, machine, settings)
     if histories.has_relax:
         verdicts[0].notes.append(f"{subject}: passed over the Relax functions, since irtool reads only TIR")

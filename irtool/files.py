@@ -27,8 +27,13 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink()
 
 
+def is_stream(path: Path) -> bool:
+    """Tell whether a path is a pipe, a device or an open file, which a rename would destroy."""
+    return (path.exists() and not path.is_file()) or str(path).startswith(_OPEN_FILES)
+
+
 def write_bytes(path: Path, data: bytes) -> None:
-    if (path.exists() and not path.is_file()) or str(path).startswith(_OPEN_FILES):  # a rename would destroy these
+    if is_stream(path):
         with path.open("ab") as stream:
             stream.write(data)
     else:

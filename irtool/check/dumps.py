@@ -26,6 +26,10 @@ _NO_MEANING: Final = ("global_symbol", "op_pattern", "tirx.is_entry_func", "tirx
 _IS_PACKED: Final = re.compile(r'"calling_conv": 1\b')
 
 
+class NoFunction(UsageError):
+    """The dumps hold nothing to check."""
+
+
 class Version(NamedTuple):
     """A function as one dump has it, or the reason why it cannot be read, and the text that its spans are in."""
 

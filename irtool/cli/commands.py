@@ -192,7 +192,7 @@ def emit(console: Console, /, passes: str | None, target: str | None, output: Pa
     api.whole(module)
 
 
-for _command in (running.run, running.check, golden.golden, running.bench):
+for _command in (running.run, running.check, running.shrink, golden.golden, running.bench):
     irtool.add_command(_command)
 for _name, _command in {"irtool": irtool, **irtool.commands}.items():
     _command.epilog = epilog(_name)

@@ -14,6 +14,7 @@ EXAMPLES: Final = {
     "emit": ("irtool emit kernel.tir --target cuda:sm_90 -o kernel.cu", "irtool emit kernel.tir --target c"),
     "run": ("irtool run kernel.tir --inputs in.npz --save out.npz",),
     "check": ("irtool check kernel.tir", "irtool check lowered.tir --against kernel.tir"),
+    "shrink": ("irtool shrink faulty.tir -o small.tir", "irtool shrink kernel.tir --test 'sh fails.sh' -o small.tir"),
     "golden": ("irtool golden --update kernels/", "irtool golden kernels/"),
     "bench": ("irtool bench kernel.tir -D n=4096 -D m=4096",),
 }

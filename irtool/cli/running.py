@@ -180,6 +180,33 @@ def check(
     return status
 
 
+@click.command()
+@options.source
+@options.output
+@click.option("--test", metavar="COMMAND", help="Keep a candidate if this, given its path, exits with 0.")
+@click.option(
+    "--test-timeout",
+    type=click.FloatRange(0.001, 1e6),
+    metavar="SECONDS",
+    help="How long the test may run. By default: ten times as long as on FILE.",
+)
+@click.option("-j", "--jobs", type=click.IntRange(1, 256), metavar="N", help="Tests at a time. By default: the cores.")
+@options.passes
+@options.target
+@options.judging
+@options.color
+@click.pass_context
+def shrink(context: click.Context, /, **arguments: Any) -> int:
+    """Cut a failing kernel down, while it fails in the same way.
+
+    Without --test, `check` must give the same finding at the same stage. The output file always holds the smallest
+    result so far, so Ctrl-C loses nothing.
+    """
+    from irtool.cli import shrinking
+
+    return shrinking.shrink(context, **arguments)
+
+
 def _note_sizes(console: Console, chosen: dict[str, float]) -> None:
     if chosen:
         console.say("note", f"ran with {' '.join(f'-D {name}={value}' for name, value in chosen.items())}")

@@ -22,7 +22,7 @@ from irtool.passes.registry import DEFAULT_CHAIN
 IRTOOL = [sys.executable, "-m", "irtool"]
 ROW_SUM = next(path for path in SAMPLES if path.stem == "row_sum_symbolic")
 COSTLY = {"numpy", "rich", "rapidfuzz", "pycuda", "cuda", "multiprocessing", "subprocess", "irtool.syntax.python"} | {
-    f"irtool.{name}" for name in ("passes", "codegen", "interp", "check", "diff", "golden")
+    f"irtool.{name}" for name in ("passes", "codegen", "interp", "check", "diff", "golden", "shrink")
 }
 
 
@@ -66,6 +66,8 @@ def test_the_examples_in_help_work(irtool, name):
         shutil.copy(ROW_SUM, copy)
     irtool("lower", "kernel.tir", "-o", "lowered.tir")
     Path("model.py").write_text("def make(N):\n" + indent(DOUBLE.replace("main", "row_sum").replace("(n)", "(N)")))
+    Path("faulty.tir").write_text(DOUBLE.replace("A[i]", "A[i + 1]"))
+    Path("fails.sh").write_text('grep -q threadIdx "$1"')
     np.savez("in.npz", A=np.ones((2, 3)))
     shown = irtool(*[name] * (name != "irtool"), "--help")[1].splitlines()
     assert [line.strip() for line in shown[-len(EXAMPLES[name]) :]] == list(EXAMPLES[name])

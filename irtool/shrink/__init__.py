@@ -1,0 +1,1 @@
+"""Shrinks a kernel while a finding stays, or while the user's own test passes."""
