@@ -71,7 +71,7 @@ def shrink(
         if isinstance(oracle, UserCommand) and not oracle.soundness.is_sound:
             console.say("warning", f"`irtool check` does not find {file} sound, so the result need not be either")
         best, tests, is_done = _search(console, oracle, jobs or cores(), output)
-    if isinstance(oracle, SameFinding):
+    if is_done and isinstance(oracle, SameFinding):
         console.findings(oracle.shown(best, "<result>" if str(output or "-") == "-" else str(output)))
     before, after = module.source.text.strip().count("\n") + 1 if module.source else 0, best.count("\n")
     summary = f"from {before:,} to {count(after, 'line')}, in {count(tests, 'test')} and {monotonic() - start:.0f} s"

@@ -73,6 +73,9 @@ class SameFinding:
         self._is_alone = bool(options.get("against")) and self.finding.stage == LOWERED
         self._is_alone = self._is_alone and bool(self._same(self.first, self._limit))
         self._work = self._enough_work()
+        is_pinned = self.finding.code == "mismatch" and self.keeps_signature and not self._is_of_a_pass
+        self._trial = inputs if is_pinned and self._same(self.first, self._work, inputs=inputs) else None
+        """The inputs of a wrong value that must stay. Most candidates fail on those alone, and far sooner."""
         self._soundness = Soundness(self.first, options) if self._is_of_a_pass else None
 
     def _at_fault(self, module: Module) -> Module:
@@ -93,9 +96,9 @@ class SameFinding:
         gaps = [*module.faults.values(), *(gap for each in verdicts for gap in each.gaps)]
         raise NothingToShrink(f"it has no finding: `irtool check` says {'inconclusive' if gaps else 'ok'}", gaps)
 
-    def _outcome(self, candidate: Candidate, work: int) -> _Outcome:
+    def _outcome(self, candidate: Candidate, work: int, **changes: object) -> _Outcome:
         module = api.whole(read(candidate, self.links))
-        options: dict[str, Any] = {**self._options, "max_work": work}
+        options: dict[str, Any] = {**self._options, **changes, "max_work": work}
         if self._is_alone:
             if not structurally_equal(_signature(module), self._signature):
                 return _Outcome([])
@@ -130,9 +133,9 @@ class SameFinding:
         sides = [(index >= size) - (index < 0) for index, size in zip(indices, shape, strict=False)]
         return Finding(error.code, stage, f"{kind} {sides}", lines, shape, error.times)
 
-    def _same(self, candidate: Candidate, work: int) -> Finding | None:
+    def _same(self, candidate: Candidate, work: int, **changes: object) -> Finding | None:
         try:
-            findings, verdict = self._outcome(candidate, work)
+            findings, verdict = self._outcome(candidate, work, **changes)
         except Exception:  # it is not valid, or fails in some other way
             return None
         codes = [each.code for each in findings]
@@ -144,8 +147,8 @@ class SameFinding:
         return None if is_made_worse and not self._is_of_a_pass else found
 
     def test(self, candidate: Candidate) -> Finding | None:
-        found = self._same(candidate, self._work)
-        if found and found.code == "mismatch":  # with more work, more runs could explain it
+        found = self._same(candidate, self._work, **({"inputs": self._trial} if self._trial else {}))
+        if found and found.code == "mismatch":  # another trial may come first, or more runs may explain it
             found = self._same(candidate, self._limit)
         return found if found and (not self._soundness or self._soundness.holds(candidate)) else None
 

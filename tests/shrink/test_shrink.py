@@ -15,6 +15,7 @@ from kernels import DOUBLE
 
 from irtool import api
 from irtool.passes import registry
+from irtool.syntax.printer import print_function
 
 SAMPLES = Path(__file__).parents[2] / "samples"
 RACY = str(SAMPLES / "faults/normalize.tir")
@@ -180,3 +181,13 @@ def test_an_interruption_keeps_the_best_result_and_stops_the_test(irtool, number
     for pid in Path("pids").read_text().split():
         with pytest.raises(ProcessLookupError):
             os.kill(int(pid), 0)
+
+
+def test_a_crash_of_a_pass_is_a_finding(irtool, monkeypatch):
+    def crash(step, function, target):
+        return 1 / 0 if step.what.name == "simplify" and "while" in print_function(function) else function
+
+    monkeypatch.setattr(registry.Step, "__call__", crash)
+    Path("k.tir").write_text(OVERRUN.replace("(10,)", "(12,)"))
+    status, out, _ = irtool("shrink", "k.tir", "-p", "simplify", "-j", "1")
+    assert (status, out.splitlines()[2:]) == (0, ["    while T.bool(False):", "        T.evaluate(0)"])
