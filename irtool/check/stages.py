@@ -25,6 +25,7 @@ from irtool.ir.traverse import (
     without_hints,
 )
 from irtool.link.definitions import WrongCall
+from irtool.ops.tile import summed_as_in_tilelang
 from irtool.passes.pipeline import FOR_FINISHED, is_finished, lowering
 from irtool.passes.registry import Step
 from irtool.syntax.outline import is_printed
@@ -143,6 +144,8 @@ def dumped_stages(versions: Sequence[Version]) -> list[Stage]:
     def as_compiled(function: Function, has_its_guards: bool) -> Function:
         function = as_legalized(function) if has_its_guards else function
         function = _without_hints(function if function is versions[0].function else _with_whole_views(function))
+        body = summed_as_in_tilelang(function.body)
+        function = function if body is function.body else replace(function, body=body)
         return _with_lazy_selects(function) if is_tvm else function
 
     guarded = next((at for at, each in enumerate(versions) if _ADDS_GUARDS in each.title), len(versions))

@@ -8,21 +8,23 @@ from typing import Final
 from irtool.analysis.accesses import is_fragment
 from irtool.analysis.active_threads import ActiveThreads
 from irtool.analysis.bulk_leaders import with_leaders
+from irtool.analysis.dependence import has_independent_iterations
 from irtool.analysis.legalization import legalized
 from irtool.analysis.pointers import flat_pointer, with_elements
-from irtool.analysis.tile_statements import in_turns, may_be_tile, shared_statements
+from irtool.analysis.tile_statements import in_turns, may_be_tile, shared_statements, threads_for
 from irtool.interp.async_proxy import with_plain_accesses
 from irtool.ir import build
 from irtool.ir.addressing import without_matches
-from irtool.ir.nodes import Alloc, Block, Body, Buffer, For, Function, Intrinsic, Stmt, Store, View
+from irtool.ir.nodes import Alloc, Attr, Block, Body, Buffer, For, Function, Intrinsic, Let, Stmt, Store, Var, View
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import Substitution, map_parts, replace, rewrite, substitute_body, walk
-from irtool.ir.types import UINT8
+from irtool.ir.types import BOOL, UINT8
 from irtool.layout.private_fragments import with_own_fragments
 from irtool.ops.async_copy import AsyncCopy, without_queue_scopes
 from irtool.ops.async_tiles import marked_in_flight
 from irtool.ops.composite import empty_result, is_composite
 from irtool.ops.control import without_jumps
+from irtool.ops.matrix import MatrixProduct
 from irtool.ops.pointer import PointerOp, data_of, pointer_of
 from irtool.ops.tile import TileOp, for_one_thread
 from irtool.ops.wmma import fragment_types, is_wmma_buffer
@@ -30,6 +32,8 @@ from irtool.target.devices import is_bound_by_tvm
 
 INDEPENDENT: Final = "irtool.independent"
 """Annotates the loop in which threads take their shares of some iterations that have no order."""
+PRODUCT: Final = "irtool.product"
+"""The key of an `Attr` around a matrix product's formula."""
 
 
 def defined(function: Function) -> Function:
@@ -70,6 +74,10 @@ def _with_flat_pointers(body: Body) -> Body:
     return rewrite(body, lambda stmt: (stmt.op.as_store(stmt),) if is_op(stmt, AsyncCopy) else None)
 
 
+def is_product(stmt: Stmt) -> bool:
+    return type(stmt) is Attr and stmt.key == PRODUCT
+
+
 def composite_destinations(statements: list[Stmt]) -> set[Buffer]:
     return {stmt.target.buffer for stmt in statements if isinstance(stmt, Store) and is_composite(stmt.value)}
 
@@ -92,5 +100,9 @@ def _empty_inits(body: Body) -> Body:
 
 
 def _in_turns(stmt: Intrinsic[TileOp] | For, above: Body, active: ActiveThreads) -> Body:
+    if is_op(stmt, MatrixProduct) and has_independent_iterations(stmt) and (formula := stmt.op.as_formula(stmt)):
+        participants, threads = threads_for(stmt, above, active)
+        is_first = Let(Var("is_first", BOOL), build.binary("==", participants.number, threads.start), stmt.span)
+        return (Attr(None, PRODUCT, 1, (is_first, formula), stmt.span),)
     nest = stmt.op.as_loops(stmt) if isinstance(stmt, Intrinsic) else stmt
     return (replace(in_turns(nest, stmt, above, active), annotations={INDEPENDENT: 1}),)

@@ -1,7 +1,7 @@
 """Translates the matrix instructions. Each lane moves its own elements, and a warp's product is one NumPy call."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Final
 
 import numpy as np
@@ -10,8 +10,8 @@ from irtool.diagnostics import Diagnostic
 from irtool.interp import accesses
 from irtool.interp.expressions import Translator
 from irtool.interp.numerics import Array
-from irtool.interp.points import Action, Evaluator, Points, Values
-from irtool.interp.poison import or_clean
+from irtool.interp.points import Action, Evaluator, Points, Values, mapped
+from irtool.interp.products import multiplied
 from irtool.ir import build
 from irtool.ir.nodes import Access, Expr, Intrinsic, Var
 from irtool.ir.types import BOOL, FLOAT32, INT32, INT64, UINT64, DType
@@ -82,7 +82,7 @@ class _Operand:
 
         def run(points: Points, values: Values) -> None:
             self._bind(points, offsets_of(points))
-            store(points, values if self.count > 1 else _mapped(values, lambda each: each.reshape(-1)))
+            store(points, values if self.count > 1 else mapped(values, lambda each: each.reshape(-1)))
 
         return run
 
@@ -207,7 +207,7 @@ class _Instruction:
                 )
                 return _by_lane(matrices.swapaxes(1, 2) if is_transposed else matrices, layout)
 
-            store(points, _mapped(load(pointing), spread))
+            store(points, mapped(load(pointing), spread))
 
         return run
 
@@ -224,7 +224,7 @@ class _Instruction:
 
         def run(points: Points) -> None:
             check(pointing := points.where(points.lanes < layout.rows * layout.columns // columns))
-            store(pointing, _mapped(values_of(points), rows))
+            store(pointing, mapped(values_of(points), rows))
 
         return run
 
@@ -271,7 +271,7 @@ class _Instruction:
         def sums(points: Points) -> Values:
             values, are_kept = load_sums(points), accumulates(points)
             return (
-                values if are_kept.all() else _mapped(values, lambda each: np.where(are_kept, each, each.dtype.type(0)))
+                values if are_kept.all() else mapped(values, lambda each: np.where(are_kept, each, each.dtype.type(0)))
             )
 
         action = self.multiply("cabc", [c, a, b, c], loads=[left, negated if op.is_negated(self.stmt) else right, sums])
@@ -292,20 +292,15 @@ class _Instruction:
         loads = loads or [self._loader(name, layout.slots) for name, layout in zip(names[1:], layouts[1:], strict=True)]
         is_truncated = self._first("a").dtype is FLOAT32 and not self.arithmetic.is_wide
 
-        def run(points: Points) -> None:
-            given = [(load(points), layout) for load, layout in zip(loads, layouts[1:], strict=True)]
-            a, b, c = (_by_warp(data, layout) for (data, _), layout in given)
+        def multiply(a: Array, b: Array, c: Array) -> Array:
             if is_truncated:
                 a, b = ((each.view(np.uint32) & _TF32_BITS).view(np.float32) for each in (a, b))
-            total = (
-                self.arithmetic.matmul(a, b, c, dtype) if dtype.is_float else _of_integers(a, b, c, dtype, saturates)
-            )
-            poison = None
-            if any(own is not None for (_, own), _ in given):
-                a, b, c = (_by_warp(np.broadcast_to(or_clean(own), data.shape), at) for (data, own), at in given)
-                worst = np.maximum(np.maximum(a.max(2, keepdims=True), b.max(1, keepdims=True)), c)
-                poison = _by_lane(worst, layouts[0])
-            store(points, (_by_lane(total, layouts[0]), poison))
+            return self.arithmetic.matmul(a, b, c, dtype) if dtype.is_float else _of_integers(a, b, c, dtype, saturates)
+
+        def run(points: Points) -> None:
+            pairs = zip(loads, layouts[1:], strict=True)
+            given = [mapped(load(points), partial(_by_warp, layout=layout)) for load, layout in pairs]
+            store(points, mapped(multiplied(multiply, *given), partial(_by_lane, layout=layouts[0])))
 
         return run
 
@@ -314,10 +309,6 @@ def _of_integers(a: Array, b: Array, c: Array, dtype: DType, saturates: bool) ->
     """Sums of so few products of bytes are exact in float32, which NumPy multiplies far sooner."""
     total = (a.astype(np.float32) @ b.astype(np.float32)).astype(np.int64) + c
     return np.asarray(np.clip(total, dtype.lowest, dtype.highest) if saturates else total).astype(c.dtype)
-
-
-def _mapped(values: Values, change: Callable[[Array], Array]) -> Values:
-    return change(values[0]), None if values[1] is None else change(values[1])
 
 
 @cache

@@ -114,7 +114,7 @@ class Points:
         if self is whole or self._origin is None:
             return values
         parent, key = self._origin
-        return _changed(parent.pick(values, whole), partial(_gathered, key))
+        return mapped(parent.pick(values, whole), partial(_gathered, key))
 
     def put(self, array: Array, own: Array, whole: Points) -> None:
         """Fill in this subset's part of an array that has an element for each of some points that it was taken from."""
@@ -205,13 +205,13 @@ def _in_grid(grid: Grid, of_host: Mapping[Var, Values], var: Var) -> Values:
     return (grid.positions(_AXIS_OF[var]), None) if var in _AXIS_OF else of_host[var]
 
 
-def _changed(values: Values, change: Callable[[Array], Array]) -> Values:
+def mapped(values: Values, change: Callable[[Array], Array]) -> Values:
     data, poison = values
     return change(data), None if poison is None else change(poison)
 
 
 def _inherited(parent: Mapping[Var, Values], change: Callable[[Array], Array], var: Var) -> Values:
-    return _changed(parent[var], change)
+    return mapped(parent[var], change)
 
 
 def _gathered(key: tuple[Array, ...], array: Array) -> Array:

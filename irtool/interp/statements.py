@@ -20,9 +20,11 @@ from irtool.interp import (
     loops,
     matrices,
     mbarriers,
+    products,
     reductions,
     updates,
 )
+from irtool.interp.definitions import is_product
 from irtool.interp.expressions import Translator
 from irtool.interp.points import Action, Points
 from irtool.ir import nodes as ir
@@ -86,7 +88,7 @@ class Statements(Translator):
             case ir.Block():
                 return reductions.block(self, stmt)
             case ir.Attr():
-                return self.body(stmt.body, is_last)
+                return products.translate(self, stmt) if is_product(stmt) else self.body(stmt.body, is_last)
             case ir.Alloc():
                 return self.allocation(stmt)
             case ir.Intrinsic():

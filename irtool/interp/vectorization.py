@@ -16,7 +16,7 @@ from irtool.analysis.accesses import written
 from irtool.analysis.effects import accesses_in, is_collective
 from irtool.analysis.kernels import is_bound
 from irtool.arith.evaluate import NotEvaluable, evaluate
-from irtool.interp.definitions import INDEPENDENT
+from irtool.interp.definitions import INDEPENDENT, is_product
 from irtool.interp.update_forms import is_composite_store, is_direct, parts
 from irtool.ir import build
 from irtool.ir.addressing import footprint
@@ -85,7 +85,9 @@ class Vectorizer:
     def _plan(self, loop: For) -> Plan | None:
         statements = walk(loop.body)
         exprs = [expr for stmt in statements for expr in own_expressions(stmt)]
-        if any(is_collective(stmt) or is_op(stmt, GroupOp) for stmt in statements) or has_warp_call(*exprs):
+        if any(is_collective(stmt) or is_op(stmt, GroupOp) or is_product(stmt) for stmt in statements):
+            return None
+        if has_warp_call(*exprs):
             return None
         private = [stmt.buffer for stmt in statements if isinstance(stmt, Alloc) and stmt.buffer.space != "shared"]
         has_threads = any(map(is_bound, statements))

@@ -100,6 +100,11 @@ def _remainder(a: Any, b: Any) -> Any:
     return math.fmod(a, b) if isinstance(a, float) else a - _divide(a, b) * b
 
 
+def _floor_remainder(np: Any, a: Any, b: Any) -> Any:
+    """NumPy divides integers by one number ten times as fast as it finds their remainders."""
+    return a - a // b * b if b.size == 1 and a.dtype.kind != "f" else np.mod(a, b)
+
+
 def count_ones(np: Any, a: Any) -> Any:
     return np.bitwise_count(a.view(f"u{a.itemsize}"))
 
@@ -230,7 +235,7 @@ OPERATIONS: Final = (
         folding=("floormod",),
         summary="Has the divisor's sign",
         domain="integers",
-        array="mod",
+        array=_floor_remainder,
     ),
     Elementwise(**_infix("~", "BitwiseNot bitwise_not", UNARY, operator.invert), arity=1, domain=_BITS, array="invert"),
     Elementwise(

@@ -33,8 +33,7 @@ class AsyncTileOp(TileOp):
     """Those of a copy's source and destination."""
 
     def as_plain(self, stmt: Intrinsic[StatementOp]) -> Intrinsic[TileOp]:
-        options = {each.name: stmt.options[each.name] for each in self.plain.options}
-        return self.plain(*stmt.args[: len(self.plain.operands)], span=stmt.span, **options)
+        return self.plain(*stmt.args[: len(self.plain.operands)], span=stmt.span, **stmt.options)
 
     def barrier(self, stmt: Intrinsic[StatementOp]) -> Access | None:
         return stmt.accesses[-1] if self.queue == "mbarrier" else None

@@ -5,11 +5,11 @@ from typing import Final
 from irtool.diagnostics import Diagnostic
 from irtool.ir import build
 from irtool.ir.addressing import element_of, long_axes, region_extents
-from irtool.ir.nodes import FRAGMENT, Access, Alloc, Intrinsic, Store, Var
+from irtool.ir.nodes import FRAGMENT, Access, Alloc, For, Intrinsic, Let, Store, Var
 from irtool.ir.operation import Effect, Hints, Operand, Option, StatementOp
 from irtool.ir.traverse import replace
-from irtool.ir.types import BOOL, FLOAT32
-from irtool.ops.tile import IterationSpace, TileOp, same_size, shape_text
+from irtool.ir.types import BOOL, INT32, DType
+from irtool.ops.tile import IterationSpace, TileOp, same_size, shape_text, sum_type
 
 _SIZES: Final = ("M", "N", "K")
 
@@ -44,17 +44,26 @@ class MatrixProduct(TileOp):
         if any(each.is_bool for each in dtypes) or len({each.is_float for each in dtypes}) > 1:
             raise Diagnostic("type", "`T.gemm` cannot add {} times {} to {}".format(*dtypes), stmt.span)
 
+    def as_formula(self, stmt: Intrinsic[StatementOp]) -> For | None:
+        """Return loops over rows, columns and depth that name the two factors and the addend, and store the total.
+
+        They say what is accessed, and are not meant to be run. There are none unless the shapes are constant, and the
+        operands on the chip.
+        """
+        loops, (left, right, target), dtype = _terms(stmt)
+        is_fixed = all(build.int_value(loop.stop) and loop.var.dtype is INT32 for loop in loops)
+        if not is_fixed or any(region.buffer.space == "global" for region in stmt.accesses):
+            return None
+        start = build.if_then_else(stmt.args[3], build.const(0, dtype), build.cast(target, dtype))
+        values = build.cast(left, dtype), build.cast(right, dtype), start
+        a, b, c = (Let(Var(name, dtype), value, stmt.span) for name, value in zip("abc", values, strict=True))
+        total = Let(Var("total", dtype), build.apply("+", c.var, build.apply("*", a.var, b.var)), stmt.span)
+        depth = replace(loops[2], body=(a, b, c, total, Store(target, build.cast(total.var, target.dtype), stmt.span)))
+        return replace(loops[0], body=(replace(loops[1], body=(depth,)),))
+
     def iterations(self, stmt: Intrinsic[StatementOp]) -> IterationSpace:
         """A fragment that is wide enough holds its own partial sums, so that the loop over `k` may go outermost."""
-        (a, a_axes), (b, b_axes), (c, c_axes) = _matrices(stmt)
-        extents, span, clears = (*region_extents(c)[-2:], region_extents(a)[a_axes[1]]), stmt.span, stmt.args[3]
-        loops = [build.loop(Var(name, size.dtype), size, (), span) for name, size in zip("ijk", extents, strict=True)]
-        i, j, k = (build.ZERO if build.is_single(loop) else loop.var for loop in loops)
-        left, right, target = (
-            element_of(region, dict(zip(axes, offsets, strict=True)))
-            for region, axes, offsets in ((a, a_axes, (i, k)), (b, b_axes, (k, j)), (c, c_axes, (i, j)))
-        )
-        dtype = FLOAT32 if c.dtype.is_narrow_float else c.dtype
+        (loops, (left, right, target), dtype), c, span, clears = _terms(stmt), stmt.target, stmt.span, stmt.args[3]
         is_in_place, zero = c.buffer.scope == FRAGMENT and dtype is c.dtype, build.const(0, dtype)
         total = target if is_in_place else build.register(f"{c.buffer.name}_total", dtype)
         product = build.apply("*", build.cast(left, dtype), build.cast(right, dtype))
@@ -65,6 +74,19 @@ class MatrixProduct(TileOp):
             start = Store(total, build.if_then_else(clears, zero, build.cast(target, dtype)), span)
             body = Alloc(total.buffer, span), start, summing, Store(target, build.cast(total, c.dtype), span)
         return IterationSpace([loop for loop in loops[:2] if not build.is_single(loop)], None, body)
+
+
+def _terms(stmt: Intrinsic[StatementOp]) -> tuple[list[For], list[Access], DType]:
+    """Return empty loops over `i`, `j` and `k`, each operand's element in those, and the type of the sum."""
+    (a, a_axes), _, (c, _) = matrices = _matrices(stmt)
+    extents = zip("ijk", (*region_extents(c)[-2:], region_extents(a)[a_axes[1]]), strict=True)
+    loops = [build.loop(Var(name, size.dtype), size, (), stmt.span) for name, size in extents]
+    i, j, k = (build.ZERO if build.is_single(loop) else loop.var for loop in loops)
+    elements = [
+        element_of(region, dict(zip(axes, offsets, strict=True)))
+        for (region, axes), offsets in zip(matrices, ((i, k), (k, j), (i, j)), strict=True)
+    ]
+    return loops, elements, sum_type(stmt, c.dtype)
 
 
 def _matrices(stmt: Intrinsic[StatementOp]) -> list[tuple[Access, tuple[int, int]]]:

@@ -22,6 +22,24 @@ HINTS: Final = Hints(
 )
 SOURCE: Final = Operand("src", "region")
 DESTINATION: Final = Operand("dst", "region", "write")
+_AS_TILELANG: Final = "sums_in_its_destination"
+
+
+def sum_type(stmt: Intrinsic[StatementOp], dtype: DType) -> DType:
+    if _AS_TILELANG in stmt.options and stmt.target.dtype.is_half:
+        return stmt.target.dtype
+    return FLOAT32 if dtype.is_narrow_float else dtype
+
+
+def summed_as_in_tilelang(body: Body) -> Body:
+    """TileLang keeps a sum in its destination's 16-bit type, where irtool's own lowering takes float32."""
+
+    def change(stmt: Stmt) -> Body | None:
+        if isinstance(stmt, Intrinsic) and any(each.buffer.dtype.is_half for each in stmt.targets):
+            return (replace(stmt, options={**stmt.options, _AS_TILELANG: True}),)
+        return None
+
+    return rewrite(body, change)
 
 
 class IterationSpace(NamedTuple):
@@ -128,8 +146,8 @@ class AlongAxis(TileOp):
     def accumulator(self, stmt: Intrinsic[StatementOp]) -> DType:
         """Return the type that it works in: its destination's, unless that is a narrow float."""
         source, target = stmt.source.dtype, stmt.target.dtype
-        dtype = source if source.is_float and target.is_float and source.bits > target.bits else target
-        return FLOAT32 if dtype.is_narrow_float else dtype
+        is_wider = source.is_float and target.is_float and source.bits > target.bits
+        return sum_type(stmt, source if is_wider else target)
 
     def taken_in(self, stmt: Intrinsic[StatementOp], element: Expr) -> Expr:
         value = build.cast(element, self.accumulator(stmt))
