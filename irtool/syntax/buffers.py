@@ -7,7 +7,7 @@ from typing import Final
 from irtool.diagnostics import Diagnostic, count
 from irtool.ir import build
 from irtool.ir.addressing import flat_index, is_slice, region_extents, region_origin, strides_of
-from irtool.ir.nodes import FRAGMENT, Access, Alloc, Buffer, Call, Const, Expr, Fragment, Match, Value, Var, View, node
+from irtool.ir.nodes import FRAGMENT, Access, Alloc, Buffer, Const, Expr, Fragment, Match, Value, Var, View, node
 from irtool.ir.traverse import reads_memory, replace, substitute
 from irtool.ir.types import FLOAT32, HANDLE, INT32, DType
 from irtool.syntax import expressions as read
@@ -97,8 +97,9 @@ def declaration(context: Context, name: str, call: Syntax) -> Alloc | View:
     if "data" not in bound:
         return Alloc(declared_buffer(context, name, bound), call.span)
     owner = read.value(context, bound["data"])
+    is_for_an_index = context.builtin(call) == "Buffer" and _is_one_more(bound["shape"]) and bound.pop("shape")
     buffer = declared_buffer(context, name, bound, owner.storage if isinstance(owner, Buffer) else None)
-    if len(buffer.shape) == 1 and _is_for_an_index(context, buffer.shape[0], call):
+    if is_for_an_index or (len(buffer.shape) == 1 and reads_memory(buffer.shape[0])):
         buffer = replace(buffer, shape=(any_length(context),))
     if isinstance(owner, Buffer):
         return View(buffer, call.span)
@@ -108,10 +109,10 @@ def declaration(context: Context, name: str, call: Syntax) -> Alloc | View:
     return View(buffer, call.span, owner)
 
 
-def _is_for_an_index(context: Context, length: Expr, call: Syntax) -> bool:
-    """Tell whether TileLang has made a view just long enough for an element whose address it takes."""
-    is_one_more = isinstance(length, Call) and length.op == "+" and build.int_value(length.args[1]) == 1
-    return reads_memory(length) or (is_one_more and context.builtin(call) == "Buffer")
+def _is_one_more(shape: Syntax) -> bool:
+    """TileLang makes a view just long enough for an element whose address it takes, and may print it too early."""
+    (kind, _, parts), *others = items(shape) or [shape]
+    return not others and kind == "operator" and parts[0] == "+" and parts[1][-1][::2] == ("literal", 1)
 
 
 def any_length(context: Context) -> Var:

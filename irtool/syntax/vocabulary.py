@@ -1,6 +1,7 @@
 """What to say about a `T.name` that means nothing where it stands."""
 
 from collections.abc import Iterable
+from functools import cache
 
 from irtool.diagnostics import Diagnostic, suggest
 from irtool.ir.operation import StatementOp, spelled
@@ -60,6 +61,12 @@ def _places() -> dict[str, str]:
     return places
 
 
+@cache
+def _misspelled(name: str, known: tuple[str, ...]) -> str:
+    is_foreign = name.startswith(_FOREIGN) and not suggest(name, known, closeness=0.96)
+    return "" if is_foreign else suggest(name, known, closeness=0.75).replace("`", "`T.", 1)
+
+
 def unknown_builtin(name: str, syntax: Syntax, functions: Iterable[str]) -> Diagnostic:
     """An `unsupported` one may be a builtin that irtool has no record of."""
     if name in FRONT_END:
@@ -70,7 +77,6 @@ def unknown_builtin(name: str, syntax: Syntax, functions: Iterable[str]) -> Diag
     known = [*places, *spelled(), *functions, *SCALARS]
     if name in known:
         return Diagnostic("type", f"`{syntax.parts}` must be called", syntax.span)
-    near = suggest(name, known, closeness=0.75).replace("`", "`T.", 1)
-    if near and not (name.startswith(_FOREIGN) and not suggest(name, known, closeness=0.96)):
+    if near := _misspelled(name, tuple(known)):
         return Diagnostic("type", f"unknown name `{syntax.parts}`", syntax.span, help=near)
     return Diagnostic("unsupported", f"`{syntax.parts}` is not supported", syntax.span)
