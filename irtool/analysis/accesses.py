@@ -10,7 +10,7 @@ from irtool.analysis.pointers import Reach, reach_of
 from irtool.arith.analyzer import Analyzer, Facts
 from irtool.arith.linear import Linear
 from irtool.ir import build
-from irtool.ir.nodes import FRAGMENT, Access, Alloc, Body, Buffer, Call, Expr, Let, Stmt, Var, View, node
+from irtool.ir.nodes import FRAGMENT, Access, Alloc, Body, Buffer, Call, Expr, Intrinsic, Let, Stmt, Var, View, node
 from irtool.ir.operation import is_op
 from irtool.ir.traverse import children, replace, targets, uses, walk
 from irtool.ops.pointer import AddressOp
@@ -45,6 +45,12 @@ class MemoryAccess:
     @property
     def buffer(self) -> Buffer:
         return self.access.buffer
+
+    @property
+    def key(self) -> object:
+        """Is equal for accesses that have the same dependences."""
+        update = self.stmt if type(self.stmt) is Intrinsic else None
+        return self.buffer, self.access.dtype, self.is_store, update, self.facts, *map(Linear.key, self.forms)
 
     @property
     def conditions(self) -> list[Expr]:

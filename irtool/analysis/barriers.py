@@ -198,12 +198,14 @@ class BarrierPlacer:
             ]
             if len(conflicting) > _MAX_PENDING:
                 return Level.BLOCK
+            levels: dict[object, Level] = {}
             for earlier, after_earlier in conflicting:
                 # No barrier helps an update; across iterations, its store meets itself too.
                 if is_update(earlier, later) or not self.must_order(earlier, later):
                     continue
-                found = carriers(self.analyzer, earlier, later, self.threads, fixed, counter)
-                level = self._level({self.threads[var] for var in found})
+                if (level := levels.get(key := earlier.key)) is None:
+                    found = carriers(self.analyzer, earlier, later, self.threads, fixed, counter)
+                    level = levels[key] = self._level({self.threads[var] for var in found})
                 if level > max(after_earlier, before_later):
                     needed = max(needed, level)
             if needed is Level.BLOCK:

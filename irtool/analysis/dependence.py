@@ -60,8 +60,7 @@ def independent_loops(
     """Return the variables, of `loops`, that carry no dependence between any two of some accesses."""
     distinct: dict[Buffer, dict[object, MemoryAccess]] = {}  # fused stages make the same access many times over
     for each in accesses:
-        key = (each.buffer, each.access.dtype, each.is_store, each.facts, *map(Linear.key, each.forms))
-        distinct.setdefault(each.buffer.storage, {})[key] = each
+        distinct.setdefault(each.buffer.storage, {})[each.key] = each
     if any(len(own) > _MAX_ACCESSES for own in distinct.values()):
         return set()
     pairs = (pair for own in distinct.values() for pair in combinations_with_replacement(own.values(), 2))

@@ -145,6 +145,10 @@ def _needs_device(expr: Expr) -> bool:
     return (reads_memory(expr) and any(type(s) is Buffer and s.space != HOST for s in expr.uses)) or has_warp_call(expr)
 
 
+def _steers(stmt: Stmt) -> bool:
+    return type(stmt) not in (Let, Axis) and any(map(is_on_host, uses(stmt)))
+
+
 def divide(body: Body) -> list[Kernel | Stmt]:
     """Divide one body of host code. A statement that comes back may hold more kernels in its own bodies."""
     parts: list[Kernel | Stmt] = []
@@ -152,8 +156,7 @@ def divide(body: Body) -> list[Kernel | Stmt]:
     on_device: set[Var | Buffer] = set()  # lets that read memory, which the host cannot
     for stmt in body:
         bindings = _find_bindings((stmt,), {}) if stmt.BODIES else {}
-        steers = type(stmt) not in (Let, Axis) and any(map(is_on_host, uses(stmt)))
-        if not (steers or _has_grid(bindings)):
+        if not (_has_grid(bindings) or _steers(stmt)):
             on_host = isinstance(stmt, (Alloc, View, Let, Axis, Assert)) and not any(
                 _needs_device(expr) or on_device & expr.uses or expr.dtype.lanes > 1 for expr in expressions(stmt)
             )
@@ -162,7 +165,8 @@ def divide(body: Body) -> list[Kernel | Stmt]:
             unbound.append((stmt, on_host))
             continue
         own = [] if is_bound(stmt) else own_expressions(stmt)
-        if on_device & uses(stmt) or (isinstance(stmt, While) and not steers) or any(map(_needs_device, own)):
+        is_unknown = (on_device and on_device & uses(stmt)) or any(map(_needs_device, own))
+        if is_unknown or (isinstance(stmt, While) and not _steers(stmt)):
             message = "this kernel is launched with, or under, a value that is read from the device's memory"
             raise Diagnostic("unsupported", message, stmt.span, help="read the value inside the kernel")
         parts += _single_blocks(unbound, on_device)

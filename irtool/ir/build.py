@@ -21,6 +21,8 @@ _RIGHT_IDENTITY = {"+": 0, "-": 0, "<<": 0, ">>": 0, "*": 1, "/": 1, "//": 1}
 
 def const(value: float, dtype: DType) -> Expr:
     """Return a number as a value of any type, vectors included."""
+    if type(value) is int and dtype.is_int and dtype.lanes == 1 and 0 <= value <= dtype.highest:  # as most are
+        return Const(value, dtype)
     if dtype.lanes > 1:
         return broadcast(const(value, dtype.scalar), dtype.lanes)
     value = value if value == value else math.nan  # the text of a NaN has no sign

@@ -173,9 +173,10 @@ Attrs: TypeAlias = Mapping[str, Value]
 class _Statement:
     """`EXPRS` and `BODIES` name the fields that hold expressions and bodies, in the order that they run."""
 
-    __slots__ = ("cached_uses",)
+    __slots__ = ("cached_inside", "cached_uses")
     EXPRS: ClassVar[tuple[str, ...]] = ()
     BODIES: ClassVar[tuple[str, ...]] = ()
+    cached_inside: list[Stmt]
     cached_uses: Symbols
     span: Span | None
 

@@ -86,7 +86,10 @@ def subexpressions(*roots: Expr) -> Iterator[Expr]:
     while stack:
         expr = stack.pop()
         yield expr
-        stack += operands(expr)[::-1]
+        if type(expr) is Call:
+            stack += expr.args[::-1]
+        elif type(expr) is Access:
+            stack += expr.indices[::-1]
 
 
 def is_larger(nodes: int, *roots: Expr) -> bool:
@@ -180,7 +183,13 @@ def body_of(stmt: Stmt, parent: Stmt) -> Body:
 def walk(body: Iterable[Stmt]) -> list[Stmt]:
     """Return every statement, parents first, in program order."""
     found: list[Stmt] = []
-    _walk(body, found)
+    for stmt in body:
+        found.append(stmt)
+        if stmt.BODIES:
+            if (inside := getattr(stmt, "cached_inside", None)) is None:
+                _walk(children(stmt), inside := [])
+                stmt.cached_inside = inside
+            found += inside
     return found
 
 

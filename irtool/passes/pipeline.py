@@ -1,6 +1,8 @@
-"""Runs passes over a module: verifies after each, times each, and keeps the stages if asked."""
+"""Runs passes over a module: verifies what they make, times each, and keeps the stages if asked."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Final, NamedTuple
 
@@ -21,6 +23,7 @@ from irtool.target.devices import CPU, Target, target_of, with_target
 FOR_FINISHED: Final = (*RESPELLINGS, *CPU_ONLY)
 """The passes that even a function with nothing left to lower may need, before it is emitted."""
 _FIND_THEIR_WORK: Final = ("legalize-accesses", "schedule-reductions")
+_Made = tuple[Step, Function, float]
 
 
 class Stage(NamedTuple):
@@ -51,12 +54,14 @@ def run_passes(
     seconds = [0.0] * len(steps)
     versions: list[list[Function]] = [[] for _ in steps]
     starts, results = [], []
+    verifies_each = keep_stages or any(step.what.is_loaded for step in steps)
     for function in module.functions:
         machine = target or target_of(function)
         if steps and target and (target == CPU or not only_if_needed or not is_finished(function, target)):
             function = with_target(function, target)
         starts.append(function)
-        for at, (_, result, spent) in enumerate(lowering(starts[-1], steps, machine, only_if_needed)):
+        run = partial(lowering, function, steps, machine, only_if_needed)
+        for at, (_, result, spent) in enumerate(run() if verifies_each else _verified_once(run)):
             function = result
             seconds[at] += spent
             if keep_stages:
@@ -73,14 +78,24 @@ def run_passes(
     return Lowered(module_of(results), module_of(starts), stages)
 
 
+def _verified_once(run: Callable[[bool], Iterator[_Made]]) -> list[_Made]:
+    """Verify only the result. After any failure, run again and verify each stage, so that the right pass is blamed."""
+    with suppress(Exception):
+        made = list(run(False))
+        for _, function, _ in made[-1:]:
+            Verifier().verify(function)
+        return made
+    return list(run(True))
+
+
 def lowering(
-    function: Function, steps: Sequence[Step], target: Target, only_if_needed: bool = False
-) -> Iterator[tuple[Step, Function, float]]:
+    function: Function, steps: Sequence[Step], target: Target, only_if_needed: bool = False, verifies: bool = True
+) -> Iterator[_Made]:
     """Yield each step, with the function that it gives and the seconds that it took.
 
     With `only_if_needed`, a function with nothing left to lower is taken as written, but a CPU runs it in loops.
     """
-    verifier, is_skipped = Verifier(), only_if_needed and is_finished(function, target)
+    verifier, is_skipped = Verifier() if verifies else None, only_if_needed and is_finished(function, target)
     if steps:
         check_scopes(function)
     pending = front_ends(function) if steps else {}
@@ -111,11 +126,11 @@ def is_finished(function: Function, target: Target) -> bool:
     return not needs_lowering(function) and (target == CPU or not is_unscheduled(function))
 
 
-def _run_step(step: Step, function: Function, target: Target, verifier: Verifier) -> Function:
+def _run_step(step: Step, function: Function, target: Target, verifier: Verifier | None) -> Function:
     try:
         with running(step.what.name):
             result = step(function, target)
-        if result is not function:
+        if verifier and result is not function:
             assert isinstance(result, Function), f"it returned {type(result).__name__}, not a Function"
             try:
                 verifier.verify(result)

@@ -38,7 +38,7 @@ It leaves alone a function that binds any thread, or has tile operations.
 """
 
 from collections import Counter
-from collections.abc import Set
+from collections.abc import Callable, Set
 from math import inf
 from typing import Annotated, Final
 
@@ -126,7 +126,7 @@ class _Scheduler:
         )
         self.depends_on_target = False
 
-    def run(self) -> Body:
+    def _fused(self, is_regular: Callable[[LoopNest], bool]) -> list[LoopNest | Stmt]:
         parts: list[LoopNest | Stmt] = []
         for stmt in self.nests.body:
             if isinstance(stmt, (Alloc, View, Let)):  # none reads memory, so it may go before the kernel it interrupts
@@ -134,13 +134,27 @@ class _Scheduler:
                 continue
             nest, at = self.nests.of(stmt), len(parts)
             while self.fuses and at and isinstance(last := parts[at - 1], LoopNest):
-                if both := fused(last, nest, self.nests, self._is_regular):
+                if both := fused(last, nest, self.nests, is_regular):
                     nest = both
                     del parts[at - 1]
                 elif not goes_before(nest, last):
                     break
                 at -= 1
             parts.insert(at, nest)
+        return parts
+
+    def run(self) -> Body:
+        """Most fusions are regular, and to test each in turn takes quadratic time. So test their results first."""
+        assumed: list[LoopNest] = []
+
+        def assume(nest: LoopNest) -> bool:
+            assumed.append(nest)
+            return True
+
+        parts = self._fused(assume)
+        final = {id(part) for part in parts}
+        if not all(self._is_regular(nest) for nest in assumed if id(nest) in final):
+            parts = self._fused(self._is_regular)
         users = Counter(buffer for part in parts if isinstance(part, LoopNest) for buffer in buffers_in(part))
         private = {buffer for buffer in self.temporaries if users[buffer] == 1}
         body = [
