@@ -347,7 +347,7 @@ def bench(
             experiment = Experiment(_entry(module), arguments, one_trial(arguments), job.target, max_work=max_work)
             runner = on_backend(gpu, job.target, time_limit)
             questions = Questions(experiment, Tolerance())
-            if mismatch := questions.ask(job.function, runner, is_compiled=True).finding:
+            if mismatch := questions.ask(job.function, *experiment.run(job.function, runner), True).finding:
                 raise mismatch
             check = not (questions.unjudged() or questions.unordered(has_agreed=False))
         return time_job(job, arguments.chosen, check)
@@ -398,6 +398,7 @@ def check(
     read: Callable[[Path], Source] = read_source,
     reference: Callable[..., object] | None = None,
     tensors: bool = False,
+    jobs: int = 1,
 ) -> list[Verdict]:
     """Run every stage against what the source means, and return a verdict on each function.
 
@@ -406,7 +407,8 @@ def check(
     holds a function is its source, unless `against` is.
 
     The source is also compared with a `reference`, which takes the inputs as arrays or `tensors` and returns the
-    outputs. `rtol` and `atol` are then for that comparison alone.
+    outputs. `rtol` and `atol` are then for that comparison alone. With several `jobs`, forked processes share
+    a long check.
     """
     from irtool.check.checking import check_histories, check_passes
     from irtool.check.compare import Tolerance
@@ -414,7 +416,7 @@ def check(
     from irtool.check.settings import Settings
     from irtool.check.stages import LOWERED
 
-    settings = Settings(inputs, seed, trials, Tolerance(rtol, atol), backend, time_limit, max_work)
+    settings = Settings(inputs, seed, trials, Tolerance(rtol, atol), backend, time_limit, max_work, jobs=jobs)
     if tensors and reference is None:
         raise UsageError("--tensors says what the reference gets: name one with --reference")
     if reference is not None:

@@ -34,7 +34,7 @@ def _column(expr: Expr, columns: dict[Expr, Sequence[float]], rows: int) -> Sequ
 
 
 def evaluate(expr: Expr, values: Mapping[Var, float]) -> float:
-    return tabulate(expr, {var: [value] for var, value in values.items()}, 1)[0]
+    return tabulate(expr, {var: [values[var]] for var in expr.uses if type(var) is Var and var in values}, 1)[0]
 
 
 class Points:

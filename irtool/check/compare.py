@@ -1,7 +1,8 @@
 """Measures how far a stage's outputs are from the source's, and how far they may be."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
+from itertools import product
 from math import inf
 from typing import Final, NamedTuple, TypeAlias
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from irtool.diagnostics import Diagnostic, Span, UsageError, count
 from irtool.interp.interpreter import Contents
-from irtool.interp.numerics import Array, differs, element_name
+from irtool.interp.numerics import Array, differs
 from irtool.ir.nodes import Buffer
 
 _MARGIN: Final = 4  # how many times as far as any sample is "far further"
@@ -18,6 +19,7 @@ _PATIENCE_WITH_JUMPS: Final = 16  # each sample tips a tie only about every othe
 _MOST_SAMPLES: Final = 64
 _GROSS: Final = 1000  # times the allowance, which no further sample of a continuous function will explain
 _POOLED: Final = 1024  # elements of a trial that stand for all of it
+_TILE: Final = 1 << 15  # elements
 
 Arrays: TypeAlias = dict[Buffer, Array]
 """Something about each element of each output, with a first axis of trials."""
@@ -38,47 +40,84 @@ class Tolerance(NamedTuple):
 class Expected:
     """A parameter after the source's run, in each trial. `is_input` says that the stage is given its first contents.
 
-    In the trials that `may_overflow`, only finite values bind the stage.
+    In the trials that `may_overflow`, only finite values bind the stage. Of a sample, `places` has the flat position
+    of each element, and the parameter's shape.
     """
 
-    def __init__(self, value: Array, is_written: Array, is_input: bool, may_overflow: Array | None = None) -> None:
+    def __init__(
+        self,
+        value: Array,
+        is_written: Array,
+        is_input: bool,
+        may_overflow: Array | None = None,
+        places: tuple[Array, tuple[int, ...]] | None = None,
+    ) -> None:
+        self.places = places
         self.value = value
         self.is_written = is_written
         self.is_input = is_input
         self.may_overflow = np.zeros(value.shape[:1], np.bool_) if may_overflow is None else may_overflow
 
     def at(self, trials: int | slice | list[int]) -> "Expected":
-        return Expected(self.value[trials], self.is_written[trials], self.is_input, self.may_overflow[trials])
+        return Expected(
+            self.value[trials], self.is_written[trials], self.is_input, self.may_overflow[trials], self.places
+        )
 
     @cached_property
     def size(self) -> Array:
         """Of each finite value."""
         size: Array = np.abs(self.value, dtype=np.float64)
-        return size if np.isfinite(size).all() else np.where(np.isfinite(size), size, 0)
+        size[~np.isfinite(size)] = 0
+        return size
 
     @cached_property
-    def scale(self) -> Array:
-        """Each value's size, or its trial's usual one if that is more, since it may be a difference of those."""
-        scale: Array = np.maximum(self.size, _typical(self.size))
-        return scale
+    def _usual(self) -> Array:
+        return _typical(self.size)
+
+    def scaled(self, factor: float) -> Array:
+        """Return a share of each value's size, or of its trial's usual one if that is more: it may be a difference."""
+        scale: Array = np.maximum(self.size, self._usual)
+        return np.multiply(scale, factor, out=scale)
+
+    def is_near(self, error: Array, factor: float) -> bool:
+        """Tell whether no error is above what `scaled` gives."""
+        parts = _tiles(error, self.size, np.broadcast_to(self._usual, self.size.shape))
+        return all((own <= np.maximum(size, usual) * factor).all() for own, size, usual in parts)
 
     def distance(self, got: Contents, tells_specials: bool = True) -> Array:
         """Return how far off each element is. Unless it `tells_specials`, an infinity is as good as a NaN."""
-        (values, unwritten), trials = got, slice(len(got.values))
-        want, is_written = self.value[trials], self.is_written[trials]
+        error = np.empty(got.values.shape)
+        may_overflow = np.broadcast_to(self.may_overflow.reshape(-1, *[1] * (error.ndim - 1)), self.value.shape)
+        for out, values, unwritten, want, is_written, may in _tiles(
+            error, *got, self.value, self.is_written, may_overflow
+        ):
+            out[...] = self._distance(values, unwritten, want, is_written, may, tells_specials)
+        return error
+
+    def _distance(
+        self, values: Array, unwritten: Array, want: Array, is_written: Array, may_overflow: Array, tells_specials: bool
+    ) -> Array:
         with np.errstate(all="ignore"):
             error = np.abs(np.subtract(values, want, dtype=np.float64))
         if want.dtype.kind != "f":  # in floats, a difference of large integers could vanish
             error = np.maximum(error, values != want)
         elif (is_special := ~np.isfinite(error)).any():
             is_other = differs(values, want) & (tells_specials | np.isfinite(values) | np.isfinite(want))
-            is_other &= np.isfinite(want) | ~self.may_overflow[trials].reshape(-1, *[1] * (want.ndim - 1))
-            error = np.where(is_special, np.where(is_other, np.inf, 0), error)
+            error[is_special] = 0
+            error[is_special & is_other & (np.isfinite(want) | ~may_overflow)] = np.inf
         if unwritten.any() or not is_written.all():
             # What the source leaves alone must keep what it held: its input, or nothing.
             is_spoiled = ~unwritten & ((error > 0) | (not self.is_input))
             error = np.where(np.where(is_written, unwritten, is_spoiled), np.inf, np.where(is_written, error, 0))
         return np.asarray(error)
+
+
+def _tiles(first: Array, *others: Array) -> Iterator[list[Array]]:
+    """Yield the same parts of some arrays, in the trials that the first has. A part stays in the cache."""
+    arrays = [each[: len(first)].reshape(len(first), first.size // max(1, len(first))) for each in (first, *others)]
+    (trials, elements), height = arrays[0].shape, max(1, _TILE * len(first) // max(1, first.size))
+    for trial, start in product(range(0, trials, height), range(0, elements, _TILE)):
+        yield [each[trial : trial + height, start : start + _TILE] for each in arrays]
 
 
 def _typical(sizes: Array) -> Array:
@@ -161,9 +200,8 @@ class Errors(NamedTuple):
 def summary(errors: Arrays, allowed: Mapping[Buffer, Array]) -> Errors:
     """Leave out the elements that may be anything."""
     found = Errors()
-    for param, error in errors.items():
+    for error, bound in (each for param, own in errors.items() for each in _tiles(own, allowed[param])):
         if error.any():
-            bound = allowed[param][: len(error)]
             with np.errstate(all="ignore"):
                 share = np.fmax.reduce(error / bound, axis=None, initial=0)
             found = found.joined(Errors(float(error.max(where=bound < inf, initial=0)), float(share)))
@@ -173,16 +211,16 @@ def summary(errors: Arrays, allowed: Mapping[Buffer, Array]) -> Errors:
 def mismatch(param: Buffer, got: Contents, want: Expected, wrong: Array, span: Span | None) -> Diagnostic:
     """Report the first wrong element of one trial."""
     at = np.unravel_index(np.argmax(wrong), wrong.shape)
-    element, right = f"`{element_name(param.name, wrong)}`", spelled(want.value[at], param)
+    place = np.unravel_index(want.places[0][at], want.places[1]) if want.places else at
+    element, right = f"`{param.name}[{', '.join(map(str, place)) or '()'}]`", spelled(want.value[at], param)
     if got.unwritten[at]:
         message = f"{element} is never written, but should be {right}"
     elif not want.is_written[at]:
         message = f"{element} is set to {spelled(got.values[at], param)}, but should be left alone"
     else:
         message = f"{element} is {spelled(got.values[at], param)}, but should be {right}"
-    return Diagnostic(
-        "mismatch", message, span, f"{wrong.sum():,} of its {count(wrong.size, 'element')} came out wrong"
-    )
+    elements = count(wrong.size, "sampled element" if want.places else "element")
+    return Diagnostic("mismatch", message, span, f"{wrong.sum():,} of its {elements} came out wrong")
 
 
 def spelled(value: Array, param: Buffer) -> str:

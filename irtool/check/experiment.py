@@ -1,6 +1,7 @@
 """One set of sizes with its trials, what the source means on them, and the running of a stage on the same inputs."""
 
 from collections.abc import Mapping
+from math import prod
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +13,7 @@ from irtool.check.observers import Drawn
 from irtool.check.patterns import LARGE, MIXED_SCALES
 from irtool.check.reference import run_source
 from irtool.check.runners import Runner, alone, interpreter
+from irtool.check.sampling import Sample
 from irtool.check.trials import Trials
 from irtool.diagnostics import Diagnostic, Span, count
 from irtool.interp.arithmetic import WIDE, Arithmetic
@@ -30,7 +32,10 @@ Outputs: TypeAlias = dict[Buffer, Contents]
 
 
 class Experiment:
-    """`rejection` is where and why the source cannot take its inputs, if that is so of every trial."""
+    """`rejection` is where and why the source cannot take its inputs, if that is so of every trial.
+
+    With a `part`, only that sample of each function runs.
+    """
 
     def __init__(
         self,
@@ -40,14 +45,19 @@ class Experiment:
         target: Target,
         drawn: Drawn | None = None,
         max_work: int = MAX_WORK,
+        part: Sample | None = None,
         arithmetic: Arithmetic = WIDE,
     ) -> None:
         self.source, self.target, self.is_drawn = source, target, drawn is not None
         self.scalars, _, self.chosen = arguments
-        self.options = Options(max_work, arithmetic, on_target=False, judges_races=False)
+        self.part, self.declared = part, Options(max_work, sample=part.blocks if part else None)
+        self.options = self.declared._replace(arithmetic=arithmetic, on_target=False, judges_races=False)
+        self.elements = sum(prod(shape_of(source, param, self.scalars)) for param in source.buffer_params)
         self.reference = run_source(
             source, target, self.scalars, trials.arrays, len(trials.patterns), drawn, self.options
         )
+        if part:
+            self.reference.expected.update({param: part.kept(each) for param, each in self.reference.expected.items()})
         _, kept, dropped, inputs, *_ = self.reference
         self.rejection = None if kept else dropped[0]
         chosen = kept if kept and dropped else slice(None)
@@ -62,7 +72,8 @@ class Experiment:
         if stage not in self._matches:
             match, stored, outputs = match_arguments(self.source, self.scalars, stage), written(stage.body), {}
             for param, (own, _) in match.params.items():
-                if param not in self.reference.unsettled and (param in self.reference.expected or own in stored):
+                is_output = param in self.reference.expected or (own in stored and not self.part)
+                if is_output and param not in self.reference.unsettled:
                     outputs[param] = own
                     self.expected[param] = self.expected.get(param) or self._untouched(param)
             self._matches[stage] = match, outputs
@@ -86,8 +97,9 @@ class Experiment:
         }
         outcome, outputs = runner.run(stage, match.scalars, arrays, taken), {}
         for param, own in compared.items():
-            shape = (taken, *self.expected[param].value.shape[1:])
-            outputs[param] = Contents(*(array.reshape(shape) for array in outcome.contents[own]))
+            got, want = outcome.contents[own], self.expected[param]
+            got = self.part.of_stage(stage, got, want) if self.part else got
+            outputs[param] = Contents(*(array.reshape(taken, *want.value.shape[1:]) for array in got))
         return outputs, outcome.warnings
 
     def run(self, stage: Function, runner: Runner) -> tuple[Outputs, list[Diagnostic]]:

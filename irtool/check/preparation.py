@@ -11,6 +11,7 @@ from irtool.analysis.index_parameters import index_params
 from irtool.check.experiment import Experiment
 from irtool.check.observers import Drawn
 from irtool.check.reference import watched
+from irtool.check.sampling import Sample
 from irtool.check.settings import Settings
 from irtool.check.sizes import NoSizes, Sizes
 from irtool.check.trials import Draw, Trials, draw_trials, one_trial
@@ -51,6 +52,7 @@ class Setup:
         self.drawn = Drawn(frozenset(params), frozenset(self.indices), is_foreign and has_wide) if draws else None
         self.arguments = Arguments({}, {}, {})
         self.trials: Trials | None = None
+        self.sample: Sample | None = None
 
     def experiment(self, arguments: Arguments, is_tame: bool = False) -> Experiment:
         """Raise the source's fault, unless other values of its free integers avoid it."""
@@ -102,7 +104,9 @@ class Setup:
 
     def _experiment(self, trials: Trials) -> Experiment:
         """A fault counts as the declared types show it. Without rounding, a computed index may be another."""
-        attempt = partial(Experiment, self.function, self.arguments, trials, self.target, self.drawn, self.max_work)
+        attempt = partial(
+            Experiment, self.function, self.arguments, trials, self.target, self.drawn, self.max_work, self.sample
+        )
         try:
             return attempt()
         except Diagnostic as fault:

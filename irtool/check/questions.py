@@ -14,7 +14,6 @@ from irtool.check.dataflow import Dataflow
 from irtool.check.experiment import Experiment, Outputs, last_store
 from irtool.check.noise import Reordering, Rounding, folded_constants, has_jumps, least_error, rounded_by_hand, unit
 from irtool.check.observers import AtomicOrder
-from irtool.check.runners import Runner
 from irtool.diagnostics import Diagnostic, Span
 from irtool.interp.arithmetic import DECLARED
 from irtool.interp.interpreter import Contents
@@ -22,6 +21,7 @@ from irtool.interp.numerics import Array, differs
 from irtool.interp.program import program_of
 from irtool.ir.nodes import Buffer, Const, Function
 from irtool.ir.traverse import expressions_in, subexpressions, walk
+from irtool.workers import Take, take_none
 
 _SAME: Final = 2.0**-40  # a relative difference in wide arithmetic that needs no explanation
 _NEAR: Final = 32  # roundings of a float32 or a float64 that need none, once the function is known to be the same
@@ -48,10 +48,13 @@ class Questions:
         self._excused: Arrays = {}
         self._reordered: set[Buffer] = set()
         """The outputs that turn on the order of atomics, and that some stage has given other values."""
+        self.take: Take = take_none
+        """Gives what other processes have run: by the function, a wide run."""
 
-    def ask(self, stage: Function, runner: Runner, is_compiled: bool = False) -> Answer:
-        """Raise the stage's fault, if it has one. Compiled code can answer only the second question."""
-        got, warnings = self.experiment.run(stage, runner)
+    def ask(self, stage: Function, got: Outputs, warnings: list[Diagnostic], is_compiled: bool = False) -> Answer:
+        """Judge a run in the declared types. Compiled code, or a screened stage, answers only the second question."""
+        self.experiment.outputs(stage)
+        is_screened = not is_compiled and any(len(each.values) < len(self.experiment.patterns) for each in got.values())
         for param in got.keys() & self.experiment.reference.unordered.keys():
             if not self._is_near({param: self.expected[param].distance(got.pop(param))}):
                 self._reordered.add(param)
@@ -59,7 +62,7 @@ class Questions:
             return Answer(self._passed[1], None, warnings, is_deferred=not is_compiled)
         errors = {param: self.expected[param].distance(each, tells_specials=False) for param, each in got.items()}
         is_strict = is_compiled or not self.experiment.options.arithmetic.is_wide
-        is_deferred = not is_strict and self._is_near(errors)
+        is_deferred = is_screened or (not is_strict and self._is_near(errors))
         if not (is_strict or is_deferred):
             first = self.same_function(stage, got)
             warnings, is_strict = warnings + first.warnings, first.is_deferred
@@ -69,10 +72,10 @@ class Questions:
         if stage is self.experiment.source and not self.tolerance:
             allowance.widen(errors, list(range(len(self.experiment.patterns))))
         if finding := self._judge(stage, got, errors, allowance, states_tolerance=True):
-            if is_deferred and (first := self.same_function(stage, got)).finding:
+            if is_deferred and not is_screened and (first := self.same_function(stage, got)).finding:
                 return first._replace(warnings=warnings)
             finding.notes += ["it is the same function, but rounds far worse"] * (not (is_strict or self.tolerance))
-        elif is_strict:
+        elif is_strict and not is_screened:
             self._note_excused(errors, allowance)
         found = summary(errors, allowance.allowed)
         self._passed = None if finding else (got, found)
@@ -81,29 +84,40 @@ class Questions:
     def _is_near(self, errors: Arrays) -> bool:
         """Tell whether only the last bits of a float32 differ, so that no other function is likely to hide in them."""
         return all(
-            not param.dtype.is_narrow_float and (error <= self.expected[param].scale * _last_bits(param)).all()
+            not param.dtype.is_narrow_float and self.expected[param].is_near(error, _last_bits(param))
             for param, error in errors.items()
         )
 
+    def _asked(self, stage: Function) -> list[Buffer]:
+        """Return the outputs that the first question is about."""
+        experiment = self.experiment
+        asked = [param for param in experiment.outputs(stage) if param not in experiment.reference.unordered]
+        is_asked = stage is not experiment.source and experiment.options.arithmetic.is_wide
+        return [param for param in asked if is_asked and not (self.tolerance and param.dtype.is_float)]
+
+    def run_wide(self, stage: Function) -> tuple[Outputs, list[Diagnostic]]:
+        """Return a stage's outputs and warnings. There are none if wide arithmetic would show nothing new."""
+        order, experiment, asked = AtomicOrder(program := program_of(stage)), self.experiment, self._asked(stage)
+        if not asked or not (program.has_floats or order.has_atomics):
+            return {}, []
+        got, outputs = (
+            experiment.values(stage, experiment.options._replace(observers=[order])),
+            experiment.outputs(stage),
+        )
+        causes = Dataflow(program.body).blamed(order.found) if order.found else {}
+        return got, [_unordered(outputs[param], causes[outputs[param]]) for param in asked if outputs[param] in causes]
+
     def same_function(self, stage: Function, declared: Outputs | None = None) -> Answer:
         """Ask the first question. It stays deferred if the stage runs only in its declared types."""
-        experiment, outputs = self.experiment, self.experiment.outputs(stage)
-        asked = [param for param in outputs if param not in experiment.reference.unordered]
-        asked = [param for param in asked if not (self.tolerance and param.dtype.is_float)]
-        if stage is experiment.source or not asked or not experiment.options.arithmetic.is_wide:
+        experiment, asked = self.experiment, self._asked(stage)
+        try:
+            got, warnings = self.take(stage) or self.run_wide(stage)
+        except Diagnostic:
+            message = "this stage runs only in its declared types, so it cannot be compared in wide arithmetic"
+            return Answer(Errors(), None, [Diagnostic("limit", message, stage.span, is_warning=True)], True)
+        if not asked or not (got := got or declared or {}):  # or else its one kind of arithmetic has been judged
             return Answer(Errors(), None, [])
         ours, theirs = program_of(experiment.source), program_of(stage)
-        order = AtomicOrder(theirs)
-        if theirs.has_floats or order.has_atomics:
-            try:
-                got = experiment.values(stage, experiment.options._replace(observers=[order]))
-            except Diagnostic:
-                message = "this stage runs only in its declared types, so it cannot be compared in wide arithmetic"
-                return Answer(Errors(), None, [Diagnostic("limit", message, stage.span, is_warning=True)], True)
-        elif not (got := declared or {}):  # its one kind of arithmetic has been judged
-            return Answer(Errors(), None, [])
-        causes = Dataflow(theirs.body).blamed(order.found) if order.found else {}
-        warnings = [_unordered(outputs[param], causes[outputs[param]]) for param in asked if outputs[param] in causes]
         errors = {param: self.expected[param].distance(got[param]) for param in asked}
         if not any(error.any() for error in errors.values()):
             return Answer(Errors(), None, warnings)
@@ -118,7 +132,7 @@ class Questions:
             moved = [experiment.sample(side.function, at, arithmetic, trials) for side, at in sides if side.has_floats]
             return moved if arithmetic.has_erred else []
 
-        floor = {param: self.expected[param].scale * (_SAME * param.dtype.is_float) for param in asked}
+        floor = {param: self.expected[param].scaled(_SAME * param.dtype.is_float) for param in asked}
         allowance = Allowance(floor, sample, has_jumps(ours) or has_jumps(theirs))
         if finding := self._judge(stage, got, errors, allowance, states_tolerance=False):
             is_rounded = not (declared and _are_alike(declared, {each: got[each] for each in declared}, finding.trial))
@@ -136,7 +150,8 @@ class Questions:
                 return np.zeros(want.value.shape)
             if tolerance:
                 return (tolerance.atol or 0) + (tolerance.rtol or 0) * want.size
-            near = want.size * (2 * unit(dtype) if is_strict else _last_bits(param)) + least_error(dtype)
+            near = want.size * (2 * unit(dtype) if is_strict else _last_bits(param))
+            near += least_error(dtype)
             return near * (want.value != np.rint(want.value)) if is_strict else near
 
         def sample(seed: Seed, trials: list[int]) -> list[Arrays]:
@@ -210,4 +225,4 @@ def _are_alike(a: Outputs, b: Outputs, trial: int | None = None) -> bool:
     """Tell whether a run gave the same as another, in one trial or in all of its own."""
     pairs = ((x, y[: len(x)]) for param in a for x, y in zip(a[param], b[param], strict=True))
     chosen = slice(None) if trial is None else trial
-    return a.keys() == b.keys() and not any(differs(x[chosen], y[chosen]).any() for x, y in pairs)
+    return a.keys() == b.keys() and all(len(x) == len(y) and not differs(x[chosen], y[chosen]).any() for x, y in pairs)

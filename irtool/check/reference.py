@@ -66,7 +66,8 @@ def run_source(
     dropped: dict[int, tuple[Span | None, str]] = {}
     budget = Budget(options.max_work)
     for storage, (count, span) in global_sizes(source, scalars).items():
-        budget.hold(storage, count * trials * (_READ_BYTES if storage in params - stored else _STORED_BYTES), span)
+        is_read = options.sample or storage in params - stored
+        budget.hold(storage, count * trials * (_READ_BYTES if is_read else _STORED_BYTES), span)
 
     def run_one(trial: int) -> None:
         given, own = (

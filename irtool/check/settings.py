@@ -22,3 +22,7 @@ class Settings(NamedTuple):
     time_limit: float = TIME_LIMIT
     max_work: int = MAX_WORK
     reference: "UserReference | None" = None
+    jobs: int = 1
+    """How many processes may share the work."""
+    is_one_of_many: bool = False
+    """Whether the function is checked with so many others that the check is long, however small it is."""

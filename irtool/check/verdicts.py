@@ -14,12 +14,13 @@ Status = Literal["source", "ok", "no change", "wrong", "fault", "refused", "skip
 
 @dataclass
 class Row:
-    """`reason` says why a stage was skipped."""
+    """`reason` says why a stage was skipped. One that `is_screened` ran on the first trials alone."""
 
     stage: Stage
     status: Status = "not run"
     errors: Errors | None = None
     is_race_free: bool = False
+    is_screened: bool = False
     reason: str = ""
     warnings: list[Diagnostic] = field(default_factory=list)
 

@@ -8,6 +8,7 @@ import click
 from irtool import api
 from irtool.cli import options
 from irtool.cli.console import Console
+from irtool.workers import cores
 
 _INCONCLUSIVE: Final = 4  # the exit status
 
@@ -157,7 +158,7 @@ def check(
     subject = file if Path(file).is_dir() else read(file, is_foreign=bool(against))
     settings |= {"function": function, "sizes": sizes, "read": lambda path: options.load_source(console, str(path))}
     with console.progress():
-        verdicts = api.check(subject, options.load_inputs(console, inputs), against=source, **settings)
+        verdicts = api.check(subject, options.load_inputs(console, inputs), against=source, jobs=cores(), **settings)
     console.notes([note for each in verdicts for note in each.notes])
     results = {each.result for each in verdicts}
     status = 1 if "finding" in results else _INCONCLUSIVE * ("inconclusive" in results and not allow_inconclusive)

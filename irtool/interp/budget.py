@@ -85,7 +85,7 @@ def global_sizes(function: Function, scalars: Mapping[Var, float]) -> dict[Buffe
     values = dict(scalars)
 
     def value_of(expr: Expr) -> int:
-        return int(evaluate(expr, {var: values[var] for var in expr.uses if isinstance(var, Var) and var in values}))
+        return int(evaluate(expr, values))
 
     def visit(body: Body) -> None:
         for stmt in body:

@@ -16,9 +16,15 @@ AXES: Final = (*THREAD_AXES, *BLOCK_AXES, TRIAL)
 
 
 class Grid:
-    """Blocks `first` to `first + blocks` of a launch. Their threads are numbered from 0, block by block."""
+    """Blocks `first` to `first + blocks` of a launch. Their threads are numbered from 0, block by block.
 
-    def __init__(self, extents: Mapping[str, int], first: int, blocks: int, warp_size: int) -> None:
+    If the launch runs only a `sample` of its blocks, all numbers count those alone, and reports give the real ones.
+    """
+
+    def __init__(
+        self, extents: Mapping[str, int], first: int, blocks: int, warp_size: int, sample: Array | None = None
+    ) -> None:
+        self._sample = sample
         self.extents = {axis: extents.get(axis, 1) for axis in AXES}
         self.block_size = prod(self.extents[axis] for axis in THREAD_AXES)
         self.first = first
@@ -38,12 +44,17 @@ class Grid:
             return np.zeros(1, np.int64)
         if axis in THREAD_AXES:
             return np.tile(np.arange(self.block_size) // stride % extent, self.blocks)
-        of_blocks = np.arange(self.first, self.first + self.blocks) // (stride // self.block_size) % extent
+        numbers = np.arange(self.first, self.first + self.blocks)
+        of_blocks = (numbers if self._sample is None else self._sample[numbers]) // (stride // self.block_size) % extent
         return of_blocks[:1] if (of_blocks == of_blocks[0]).all() else np.repeat(of_blocks, self.block_size)
+
+    def _real(self, number: int) -> int:
+        block, thread = divmod(number, self.block_size)
+        return number if self._sample is None else int(self._sample[block]) * self.block_size + thread
 
     def place(self, axes: tuple[str, ...], number: int) -> list[int]:
         rank = max((at + 1 for at, axis in enumerate(axes) if self.extents[axis] > 1), default=1)
-        return [number // self.stride(axis) % self.extents[axis] for axis in axes[:rank]]
+        return [self._real(number) // self.stride(axis) % self.extents[axis] for axis in axes[:rank]]
 
     def describe(self, number: int) -> str:
         """Return "thread 3 of block (0, 1)" for a thread numbered in the whole launch."""
@@ -60,8 +71,8 @@ class Grid:
 
     def blame(self, finding: Diagnostic, *numbers: int) -> Diagnostic:
         """Record in a finding the threads that it names, and their trial."""
-        finding.trial = numbers[0] // self.stride(TRIAL)
-        finding.threads = [number % self.stride(TRIAL) for number in numbers]
+        finding.trial = self._real(numbers[0]) // self.stride(TRIAL)
+        finding.threads = [self._real(number) % self.stride(TRIAL) for number in numbers]
         return finding
 
 

@@ -29,6 +29,7 @@ from irtool.interp.phases import Phases
 from irtool.interp.points import BLOCK, POSITIONS, THREAD, Action, Points
 from irtool.interp.program import Program
 from irtool.interp.races import RaceDetector
+from irtool.interp.sampling import chosen_blocks, chosen_loops
 from irtool.interp.schedule_races import ScheduleRaces
 from irtool.interp.scheduler import Scheduler
 from irtool.interp.shadow import SHADOW_BYTES
@@ -54,6 +55,7 @@ class Options(NamedTuple):
     Races are judged only if there is nothing left to lower, since text before that need not hold its barriers yet.
     Where they are not, a run that `judges_schedule` still finds those that no barrier would mend.
     With `tracks_stores`, an element that is given but not stored to counts as unwritten in the outcome.
+    A run with a `sample` tracks them too, and takes only so many blocks of each launch.
     """
 
     max_work: int
@@ -63,6 +65,7 @@ class Options(NamedTuple):
     tracks_stores: bool = False
     observers: Sequence[Observer] = ()
     judges_schedule: bool = False
+    sample: int | None = None
 
 
 class Contents(NamedTuple):
@@ -133,7 +136,9 @@ class _Run(Host):
         self, program: Program, target: Target, scalars: Mapping[Var, float], trials: int, options: Options
     ) -> None:
         super().__init__(program, target, scalars, options.max_work, options.arithmetic, options.observers)
-        self.trials, self.options, self.program = trials, options, program
+        self.trials, self.program = trials, program
+        self.options = options._replace(tracks_stores=True) if options.sample else options
+        self.state.sampled_loops = chosen_loops(program) if options.sample else []
         self.is_synchronized = options.judges_races and not needs_lowering(program.function)
         self.stored = written(program.body)
         self.barriers = {each.buffer.storage for s in program.statements if is_op(s, MBarrierOp) for each in s.accesses}
@@ -267,6 +272,10 @@ class _Run(Host):
         if self.options.on_target:
             check_launch(kernel, state.target, extents)
         block_size, blocks = (prod(max(0, extents.get(axis, 1)) for axis in axes) for axes in (THREAD_AXES, BLOCK_AXES))
+        numbers = None
+        if self.options.sample and blocks > self.options.sample:
+            chosen = chosen_blocks([extents.get(axis, 1) for axis in BLOCK_AXES], self.options.sample)
+            blocks, numbers = len(chosen), (np.arange(self.trials)[:, None] * blocks + chosen).ravel()
         blocks *= self.trials * bool(block_size)
         if block_size * blocks > MAX_LAUNCH_THREADS:
             raise TooLarge(f"this launch has more than the simulator's {MAX_LAUNCH_THREADS:,} threads", kernel.span)
@@ -285,7 +294,8 @@ class _Run(Host):
         budget.hold(Observer, SHADOW_BYTES * sum(memories[storage].length for storage in shadowed), kernel.span)
         budget.batches = max(1, blocks / batch)
         for first in range(0, blocks, batch):
-            grid = Grid({**extents, TRIAL: self.trials}, first, min(batch, blocks - first), state.target.warp_size)
+            count = min(batch, blocks - first)
+            grid = Grid({**extents, TRIAL: self.trials}, first, count, state.target.warp_size, numbers)
             everyone = Points.everyone(grid, self.alone.values)
             memories |= {alloc.buffer: self._on_chip(alloc, everyone) for alloc in on_chip}
             for observer in observers:

@@ -47,6 +47,7 @@ def serial_loop(translator: Translator, loop: For, vectorizer: Vectorizer | None
     state, budget, observers, var = translator.state, translator.state.budget, translator.observers, loop.var
     bounds, body = trip_counts(translator, loop), translator.body(loop.body)
     is_nest, has_left = any(stmt.BODIES for stmt in loop.body), exit_test(translator, loop)
+    is_sampled = loop in state.sampled_loops
 
     def plan_for(points: Points, most: int) -> Plan | None:
         is_small = points.size * _LEAST_ITERATIONS <= _POINTS and (is_nest or most >= _LEAST_ITERATIONS)
@@ -57,7 +58,9 @@ def serial_loop(translator: Translator, loop: For, vectorizer: Vectorizer | None
 
     def run(points: Points) -> None:
         start, counts = bounds(points)
-        most = int(counts.max())
+        most, step = int(counts.max()), loop.step
+        if is_sampled and most > 2:
+            counts, most, step = np.where(counts == most, 2, np.minimum(counts, 1)), 2, step * (most - 1)
         plan = plan_for(points, most)
         chunk = _chunk(plan, points, most, state) if plan else 1
         if most > 1 and points.carried and vectorizer and not points.carried.isdisjoint(vectorizer.stored(loop)):
@@ -83,7 +86,7 @@ def serial_loop(translator: Translator, loop: For, vectorizer: Vectorizer | None
                 numbers, own_start, own_counts = numbers + first, start[..., None, :], counts[..., None, :]
             else:
                 here, numbers, own_start, own_counts = points, np.array([first]), start, counts
-            here.values[var] = own_start + (numbers * loop.step).astype(start.dtype), None
+            here.values[var] = own_start + (numbers * step).astype(start.dtype), None
             body(here if counts.size == 1 else here.where(numbers < own_counts))
             state.memories.update(outer)
         budget.repeats = around

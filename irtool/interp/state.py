@@ -15,7 +15,7 @@ from irtool.interp.phases import Phases
 from irtool.interp.points import Values
 from irtool.interp.poison import Poisons
 from irtool.interp.program import Program
-from irtool.ir.nodes import Block, Buffer, Var
+from irtool.ir.nodes import Block, Buffer, For, Var
 from irtool.target.devices import Target
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ class State:
     init since."""
     widths: dict[str, int] = field(default_factory=dict)
     """How many threads run the innermost loop on each axis."""
+    sampled_loops: list[For] = field(default_factory=list)
+    """Those of which only the first and the last iteration run."""
     is_interleaved: bool = False
     """Whether other threads are elsewhere in the kernel, and have not ended."""
     watchers: set[object] = field(default_factory=set)

@@ -32,8 +32,10 @@ _MAX_ROWS: Final = 24  # in a longer table, stages that follow each other with n
 def _cells(rows: list[Row]) -> list[str]:
     row = rows[0]
     name = printable(row.stage.name) + f" and {len(rows) - 1} more" * (len(rows) > 1)
-    if not row.errors or row.status not in ("ok", "wrong", "inconclusive"):
+    if row.status not in ("ok", "wrong", "inconclusive"):
         return [name, row.status, "", "", ""]
+    if not row.errors:
+        return [name, row.status, "none" * row.is_race_free, "", ""]
     largest, share = row.errors
     used = f"{max(share, 0.01):.0%}" if share <= 10 else "over 10x"
     return [name, row.status, "none" * row.is_race_free, f"{largest:.2g}", used * bool(largest)]
@@ -62,6 +64,9 @@ def conclusions(verdict: Verdict) -> list[str]:
             lines.append(f"Skipped {first.stage.name}{more}: {first.reason}.")
     if verdict.bad is None and not any(row.is_race_free for row in rows):
         lines.append("Missing barriers were not judged, since no stage that ran is fully lowered.")
+    if screened := sum(row.is_screened for row in rows):
+        stages = f"{count(screened, 'stage')} ran on the first trials alone"
+        lines.insert(0, f"{stages}, and a later one on all. With --trials, each runs on all.")
     if verdict.unreached:
         places = f"line{'s' * (len(verdict.unreached) > 1)} {', '.join(map(str, verdict.unreached))}"
         lines.append(f"No input reached {places} of the source: give one that does with --inputs.")
@@ -115,6 +120,7 @@ def verdict_record(verdict: Verdict) -> dict[str, Any]:
             "name": row.stage.name,
             "result": row.status,
             "race_free": row.is_race_free,
+            "screened": row.is_screened,
             "largest_error": number(row.errors.largest) if row.errors else None,
             "share_of_tolerance": number(row.errors.share) if row.errors else None,
             "reason": row.reason,
