@@ -126,10 +126,94 @@ def branches(random: Random) -> tuple[str, str]:
     )
 
 
+def gemm_then_reduction(random: Random) -> tuple[str, str]:
+    m, n, k, rounds = random.choice((32, 64)), random.choice((32, 64)), random.choice((16, 32)), random.randint(1, 3)
+    kind, dim = random.choice(("sum", "max", "absmax")), random.randint(0, 1)
+    policy = random.choice(("Square", "FullRow", "FullCol"))
+    return (
+        _tensors(
+            A=((m, k), "float16"), B=((_ragged(random, n, 1) + n * (rounds - 1), k), "float16"), Y=((m, n), "float32")
+        ),
+        f"""
+        with T.Kernel(1, threads={random.choice((32, 64, 128))}) as bx:
+            a = T.alloc_shared(({m}, {k}), "float16")
+            b = T.alloc_shared(({n}, {k}), "float16")
+            c = T.alloc_fragment(({m}, {n}), "float32")
+            y = T.alloc_fragment(({m}, {n}), "float32")
+            line = T.alloc_fragment(({(n, m)[dim]},), "float32")
+            T.copy(A, a)
+            T.clear(y)
+            for k in T.Pipelined({rounds}, num_stages={random.randint(0, 2)}):
+                T.copy(B[k * {n}, 0], b)
+                T.gemm(a, b, c, transpose_B=True, clear_accum=True, policy=T.GemmWarpPolicy.{policy})
+                T.reduce_{kind}(c, line, dim={dim})
+                for i, j in T.Parallel({m}, {n}):
+                    y[i, j] += c[i, j] - line[{"ji"[dim]}]
+            T.copy(y, Y)
+        """,
+    )
+
+
+def running_reduction(random: Random) -> tuple[str, str]:
+    rows, columns, rounds = random.choice((1, 3, 4, 16)), random.choice((24, 32, 64, 128)), random.randint(1, 4)
+    kind, dtype = random.choice(("sum", "max", "min")), random.choice(("float32", "float16", "bfloat16", "int32"))
+    return (
+        _tensors(X=((rows, columns * rounds), dtype), Y=((rows,), dtype)),
+        f"""
+        with T.Kernel(1, threads={random.choice((32, 64, 96, 128))}) as bx:
+            x = T.alloc_{random.choice(("fragment", "shared"))}(({rows}, {columns}), "{dtype}")
+            y = T.alloc_{random.choice(("fragment", "shared"))}(({rows},), "{dtype}")
+            T.fill(y, {random.randint(0, 2)})
+            for k in T.Pipelined({rounds}, num_stages={random.randint(0, 2)}):
+                T.copy(X[0, k * {columns}], x)
+                T.reduce_{kind}(x, y, dim=1, clear=False)
+            T.copy(y, Y)
+        """,
+    )
+
+
+def atomics(random: Random) -> tuple[str, str]:
+    rows, columns, blocks = random.choice((1, 2, 8)), random.choice((6, 16, 32, 50, 128)), random.randint(1, 3)
+    dtype, width = random.choice(("float32", "float16", "int32")), _ragged(random, columns, 1)
+    elements = f"for i, j in T.Parallel({rows}, {columns}): T.atomic_add(Y[{{}}], x[i, j])".format
+    update = random.choice(("T.atomic_add(Y[0, 0], x)", elements("i, j"), elements("0, j"), elements("i, j // 2")))
+    return (
+        _tensors(X=((blocks * rows, columns), dtype), Y=((rows, width), dtype)),
+        f"""
+        with T.Kernel({blocks}, threads={random.choice((32, 64, 128))}) as bx:
+            x = T.alloc_{random.choice(("fragment", "shared"))}(({rows}, {columns}), "{dtype}")
+            T.copy(X[bx * {rows}, 0], x)
+            {update}
+        """,
+    )
+
+
+def transpose(random: Random) -> tuple[str, str]:
+    rows, columns = random.choice((4, 16, 24, 32)), random.choice((8, 32, 40, 64))
+    height, width = _ragged(random, rows), _ragged(random, columns)
+    dtype = random.choice(("float32", "float16", "int8"))
+    return (
+        _tensors(X=((height, width), dtype), Y=((width, height), dtype)),
+        f"""
+        with T.Kernel({-(-height // rows)}, threads={random.choice((32, 64, 128))}) as bx:
+            s = T.alloc_shared(({rows}, {columns}), "{dtype}")
+            t = T.alloc_{random.choice(("fragment", "shared"))}(({columns}, {rows}), "{dtype}")
+            for k in T.Pipelined({-(-width // columns)}, num_stages={random.randint(0, 2)}):
+                T.copy(X[bx * {rows}, k * {columns}], s)
+                for j, i in T.Parallel({columns}, {rows}):
+                    t[j, i] = s[i, j]
+                T.copy(t, Y[k * {columns}, bx * {rows}])
+        """,
+    )
+
+
+KINDS = (reduction, running_reduction, scan, pipeline, gemm, gemm_then_reduction, branches, atomics, transpose)
+
+
 def drawn(seed: int) -> tuple[str, str]:
     """Return a program's text, and its architecture."""
     random = Random(seed)
-    params, body = random.choice((reduction, reduction, scan, pipeline, gemm, branches))(random)
+    params, body = random.choice(KINDS)(random)
     return HEAD.format(params=params) + indent(dedent(body).lstrip("\n"), "    "), random.choice(("sm_80", "sm_90"))
 
 
