@@ -33,7 +33,7 @@ def attention(heads=2, length=80, dim=32, causal=False, tile=32):
     def main(
         Q: T.Tensor(shape, dtype), K: T.Tensor(shape, dtype), V: T.Tensor(shape, dtype), Out: T.Tensor(shape, dtype)
     ):
-        with T.Kernel(T.ceildiv(length, tile), heads, threads=64) as (bx, head):
+        with T.Kernel(T.ceildiv(length, tile), heads, threads=2 * tile) as (bx, head):
             q = T.alloc_shared((tile, dim), dtype)
             k = T.alloc_shared((tile, dim), dtype)
             v = T.alloc_shared((tile, dim), dtype)
