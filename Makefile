@@ -3,12 +3,11 @@ BIN := .venv/bin
 GPU_PYTHON := .venv-gpu/bin/python
 GPU_TESTS := $(GPU_PYTHON) -m pytest -m gpu --require-gpu --numprocesses=auto --maxprocesses=6
 
-.PHONY: demo test test-runner test-compilers lint bench bench-counts bench-tiles picture gpu-smoke gpu-test gpu-bench wheels wheels-all clean
+.PHONY: demo test test-runner test-compilers lint bench bench-counts bench-tiles docs picture gpu-smoke gpu-test gpu-bench wheels wheels-all clean
 
+# It finds a race, so irtool exits with 1.
 demo: .venv/with-irtool
-	$(BIN)/irtool lower samples/softmax.tir --passes lower-cross-thread-reduction --diff
-	$(BIN)/irtool check samples/softmax.tir
-	$(BIN)/irtool emit samples/softmax.tir --target cuda:sm_90
+	$(BIN)/irtool check samples/dumps/missing_barrier; test $$? = 1
 
 test: .venv/with-dev
 	$(BIN)/pytest --numprocesses=auto --maxprocesses=8
@@ -43,6 +42,11 @@ bench-tiles:
 	$(PYTHON) -m venv .venv-tiles
 	.venv-tiles/bin/python -m pip install --quiet --editable . tilelang==0.1.16
 	.venv-tiles/bin/python benchmarks/against_tilelang.py
+
+docs: .venv/with-irtool
+	$(BIN)/python scripts/option_tables.py > docs/options.md
+	$(BIN)/python scripts/pass_manuals.py > docs/pass-manuals.md
+	$(BIN)/python scripts/operation_table.py > docs/operations.md
 
 # It needs Chromium.
 picture: .venv/with-dev

@@ -10,7 +10,7 @@ from irtool.ops.warp import WarpReduction
 
 TOP = """# Operations
 
-`python scripts/operation_table.py` prints this page from `irtool/ops`. [The format](../formats/README.md)
+`make docs` generates this page from `irtool/ops`. [The format](../formats/README.md)
 has the rest of the language. An operation with no meaning here has that of Python or of C's math library. A name
 without `T.` is that of a function in `T.call_extern`."""
 FAMILIES = """arithmetic math library derived undefined macro structure warp barrier atomic tile rearrangement

@@ -1,4 +1,4 @@
-"""Takes the README's picture of the page: `picture.py OUT.png`. It needs Chromium, and the `browser` extra."""
+"""Takes the manual's picture of the HTML report: `picture.py OUT.png`. It needs Chromium, and the `browser` extra."""
 
 import shutil
 import subprocess
@@ -8,17 +8,16 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-SAMPLE = Path(__file__).parent.parent / "samples" / "softmax.tir"
+SAMPLE = Path(__file__).parent.parent / "samples" / "dumps" / "missing_barrier"
 
 
 def main(picture: str) -> None:
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
         html = Path(folder) / "page.html"
-        subprocess.run([sys.executable, "-m", "irtool", "check", SAMPLE, "--html", html], check=True)
+        subprocess.run([sys.executable, "-m", "irtool", "check", SAMPLE, "--html", html], check=False)  # it has a race
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1600, "height": 760})
+        page = browser.new_page(viewport={"width": 1500, "height": 660})
         page.goto(html.as_uri())
-        page.locator(".line", has_text="T.tvm_thread_allreduce").first.click()
         page.screenshot(path=picture)
 
 

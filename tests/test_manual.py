@@ -26,7 +26,10 @@ def test_a_kernel_in_a_python_file(irtool):
     assert irtool(*shlex.split(command)[1:])[::2] == (0, "")
 
 
-@pytest.mark.parametrize(("script", "page"), [("pass_manuals", "pass-manuals"), ("operation_table", "operations")])
+@pytest.mark.parametrize(
+    ("script", "page"),
+    [("pass_manuals", "pass-manuals"), ("operation_table", "operations"), ("option_tables", "options")],
+)
 def test_a_generated_page_is_current(script, page, capsys):
     runpy.run_path(str(ROOT / "scripts" / f"{script}.py"), run_name="__main__")
-    assert capsys.readouterr().out == (ROOT / "docs" / f"{page}.md").read_text()
+    assert capsys.readouterr().out == (ROOT / "docs" / f"{page}.md").read_text(), "run `make docs`"

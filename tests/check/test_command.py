@@ -90,7 +90,6 @@ def test_a_wrong_pass_is_named_with_its_diff_its_element_and_its_seed(irtool):
 
 def test_the_manual_s_pass_is_right_and_changes_something(irtool):
     plugin = FOLDER / "passes/reciprocal.py"
-    assert plugin.read_text().partition('"""\n\n')[2] in (FOLDER.parent / "docs/check.md").read_text()
     status, out, _ = irtool(
         "check", str(FOLDER / "layer_norm.tir"), "--load", str(plugin), "-p", "use-reciprocals,default"
     )

@@ -27,7 +27,7 @@ def test_everything_compiles_without_a_warning(name, tmp_path):
 
 
 def test_the_manual_s_program_runs(tmp_path):
-    (program,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/emitted.md").read_text(), re.DOTALL)
+    (program,) = re.findall(r"```c\n(.*?)```", (ROOT / "docs/emit.md").read_text(), re.DOTALL)
     (tmp_path / "app.c").write_text(program)
     (tmp_path / "row_sum.c").write_text(api.emit(api.load(ROOT / "samples/row_sum_symbolic.tir"), target="c"))
     subprocess.run([compiler("cc"), *STRICT, "app.c", "row_sum.c", "-lm"], cwd=tmp_path, check=True)

@@ -16,7 +16,7 @@ ROOT = Path(__file__).parent.parent.parent
 
 
 def manual_program():
-    return re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/emitted.md").read_text(), re.DOTALL)[0]
+    return re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/emit.md").read_text(), re.DOTALL)[0]
 
 
 def nvcc(source, folder, *options):
