@@ -32,16 +32,16 @@ bench: .venv/with-bench
 	$(BIN)/python benchmarks/against_tvm.py
 	$(BIN)/python benchmarks/goldens.py
 	$(BIN)/python benchmarks/checking.py
+	$(BIN)/python benchmarks/against_release.py
 
 # It needs nvcc.
 bench-counts: .venv/with-counts
 	$(BIN)/python benchmarks/counted.py
 
-# TileLang brings PyTorch, and a TVM of its own.
-bench-tiles:
-	$(PYTHON) -m venv .venv-tiles
-	.venv-tiles/bin/python -m pip install --quiet --editable . tilelang==0.1.16
-	.venv-tiles/bin/python benchmarks/against_tilelang.py
+# It needs nvcc.
+bench-tiles: .venv-tilelang/ready
+	.venv-tilelang/bin/python benchmarks/against_tilelang.py
+	.venv-tilelang/bin/python benchmarks/checking_tiles.py
 
 docs: .venv/with-irtool
 	$(BIN)/python scripts/option_tables.py > docs/options.md
