@@ -33,7 +33,9 @@ class AsyncTileOp(TileOp):
     """Those of a copy's source and destination."""
 
     def as_plain(self, stmt: Intrinsic[StatementOp]) -> Intrinsic[TileOp]:
-        return self.plain(*stmt.args[: len(self.plain.operands)], span=stmt.span, **stmt.options)
+        own = {each.name for each in self.options} - {each.name for each in self.plain.options}
+        options = {name: value for name, value in stmt.options.items() if name not in own}
+        return self.plain(*stmt.args[: len(self.plain.operands)], span=stmt.span, **options)
 
     def barrier(self, stmt: Intrinsic[StatementOp]) -> Access | None:
         return stmt.accesses[-1] if self.queue == "mbarrier" else None
