@@ -112,7 +112,11 @@ def declaration(context: Context, name: str, call: Syntax) -> Alloc | View:
 def _is_one_more(shape: Syntax) -> bool:
     """TileLang makes a view just long enough for an element whose address it takes, and may print it too early."""
     (kind, _, parts), *others = items(shape) or [shape]
-    return not others and kind == "operator" and parts[0] == "+" and parts[1][-1][::2] == ("literal", 1)
+    if others or kind != "operator" or parts[0] != "+":
+        return False
+    last = parts[1][-1]
+    terms = last.parts[1] if last.kind == "call" else [last]  # as in T.int64(1)
+    return [(each.kind, each.parts) for each in terms] == [("literal", 1)]
 
 
 def any_length(context: Context) -> Var:

@@ -141,9 +141,10 @@ def test_another_compiler_may_sum_a_tile_in_its_destinations_type():
     assert api.check(api.parse(tiles(lowered.replace("64", "63"), 32, **params)), against=against)[0].error
 
 
-def test_a_view_for_an_address_may_be_printed_before_its_index_is_defined():
-    body = """
-        flat = T.Buffer((i * 32 + tx + 1,), data=B.data)
+@pytest.mark.parametrize("length", ["i * 32 + tx + 1", 'T.Cast("int64", i * 32 + tx) + T.int64(1)'])
+def test_a_view_for_an_address_may_be_printed_before_its_index_is_defined(length):
+    body = f"""
+        flat = T.Buffer(({length},), data=B.data)
         for i in T.unroll(2):
             T.atomic_add_elem_op(T.address_of(flat[i * 32 + tx]), A[i, tx])
     """
