@@ -18,6 +18,13 @@ from irtool.interp.phases import Phases
 from irtool.interp.points import Points
 
 
+def _maxima(rows: Array, starts: Array) -> Array:
+    """Return the maximum of each run of rows. `reduceat` walks down each column, which takes far longer."""
+    if (np.diff(starts, append=len(rows)) == len(rows) // len(starts)).all():
+        return np.asarray(rows.reshape(len(starts), -1, rows.shape[1]).max(axis=1))
+    return np.maximum.reduceat(rows, starts)
+
+
 class Clocks:
     """`reach` is a warp's size, or the block's if barriers may join some of its warps."""
 
@@ -76,7 +83,7 @@ class Clocks:
     def join(self, threads: Points, groups: Array) -> None:
         """Let threads see all that the others of their group have. `groups` never falls."""
         _, starts, group = np.unique(groups, return_index=True, return_inverse=True)
-        self._seen[threads.ids] = np.maximum.reduceat(self._own(threads), starts)[group]
+        self._seen[threads.ids] = _maxima(self._own(threads), starts)[group]
 
     def release(self, barriers: Phases, at: Array, threads: Points, has_ended: Array) -> None:
         if barriers not in self._of_barriers:
@@ -87,7 +94,7 @@ class Clocks:
             order = np.flatnonzero(chosen)[np.argsort(at[chosen], kind="stable")]
             places, starts = np.unique(at[order], return_index=True)
             if len(order):
-                clocks[places] = np.maximum(gathered[places], np.maximum.reduceat(own[order], starts))
+                clocks[places] = np.maximum(gathered[places], _maxima(own[order], starts))
 
     def acquire(self, barriers: Phases, at: Array, threads: Points) -> None:
         """A thread that is not sure that the phase before the last has ended could have passed before it did."""
