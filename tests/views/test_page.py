@@ -206,6 +206,7 @@ def test_a_findings_lines_have_the_numbers_of_its_diagnostic(show, irtool):
     file = written("# Two lines\n\n" + REVERSE)
     page = show("check", file)
     assert f"--> {page.inner_text('.place')}\n" in irtool("check", file)[2]
+    assert page.inner_text(".finding button small").endswith("in input, line 8")
     marked = page.locator(".row:has(.label)")
     assert texts(marked, ".number.right") == texts(page, ".excerpt .number") == ["7", "8"]
     assert texts(marked, ".label") == ["▲ thread 63 of block 0 writes it", "▲ thread 0 of block 0 reads it"]

@@ -83,16 +83,12 @@ function findingDetails(finding) {
 }
 
 function findingCard(finding, at) {
-  const { severity, code, message, stage, isGap } = finding;
+  const { severity, code, message, stage, isGap, labels } = finding;
   const isOpen = at === state.finding;
   const onclick = () => (isOpen ? update({ finding: null }) : show(stage, { finding: at, selected: null }));
   const title = make("b", {}, `${isGap ? "not judged" : severity}[${code}]: `, ...prose(message));
-  const head = make(
-    "button",
-    { onclick, ariaExpanded: String(isOpen) },
-    title,
-    make("small", {}, ` in ${stageAt(stage).name}`),
-  );
+  const place = [stageAt(stage).name, ...labels.slice(0, 1).map(({ line }) => `line ${line}`)].join(", ");
+  const head = make("button", { onclick, ariaExpanded: String(isOpen) }, title, make("small", {}, ` in ${place}`));
   return make("article", { className: `finding ${severity}` }, head, ...(isOpen ? [findingDetails(finding)] : []));
 }
 
